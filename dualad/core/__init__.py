@@ -1,0 +1,1 @@
+"""Nesting levels, values, primitives and their dispatch. Start with `values.py`."""

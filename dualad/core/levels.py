@@ -1,0 +1,75 @@
+"""Nesting levels, which keep the perturbations of different transforms apart.
+
+Every call of a transform opens a level with a rank higher than all before it. Among the operands
+of an operation, the highest level handles it and sees the others as constants. Ranks come from
+one atomic counter and not from a nesting depth, so overlapping threads cannot confuse them.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from dualad.errors import LostDerivativeError, explain
+
+# The gap between two transforms' ranks leaves room for numbers that the user nests by hand.
+_GAP = 1 << 20
+_ranks = itertools.count(2 * _GAP, _GAP)
+
+
+class Level:
+    """One layer of nesting. `directions` is the shape of the leading axes of its tangents."""
+
+    __slots__ = ("_by_hand", "alive", "directions", "rank")
+
+    def __init__(self, rank: int, directions: tuple[int, ...] = ()) -> None:
+        self.rank = rank
+        self.directions = directions
+        self.alive = True
+        self._by_hand: dict[int, Level] = {}
+
+    @property
+    def is_by_hand(self) -> bool:
+        """Whether the user made the numbers of this level with `Dual(...)` or `Adjoint(...)`."""
+        return self.rank > _GAP and self.rank % _GAP != 0
+
+    def require_alive(self) -> None:
+        if not self.alive:
+            raise LostDerivativeError(
+                explain(
+                    "A traced value was used after the transform that made it had returned.",
+                    "Return it from the function (see has_aux=True) instead of storing it, or "
+                    "store dualad.stop_gradient(x).",
+                )
+            )
+
+
+_innermost: ContextVar[Level] = ContextVar("dualad_level", default=Level(_GAP))  # noqa: B039
+
+
+@contextmanager
+def new_level(directions: tuple[int, ...] = ()) -> Iterator[Level]:
+    """Open a level above all others; its values are unusable once the block ends."""
+    level = Level(next(_ranks), directions)
+    token = _innermost.set(level)
+    try:
+        yield level
+    finally:
+        level.alive = False
+        _innermost.reset(token)
+
+
+def level_by_hand(parity: int, contents: list[Level]) -> Level:
+    """The level of a number that the user makes around values of the levels `contents`.
+
+    Numbers of one kind (`parity`) at one depth share a level, so that `Dual(2, 1) * Dual(3, 0)`
+    has one perturbation. The level lies above the running transform's, so that the user can read
+    the parts of whatever is computed from such a number.
+    """
+    below = max([_innermost.get(), *contents], key=lambda level: level.rank)
+    rank = below.rank + 1 + (below.rank + 1 + parity) % 2
+    level = Level(rank)
+    level._by_hand = below._by_hand
+    return below._by_hand.setdefault(rank, level)

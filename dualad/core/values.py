@@ -1,0 +1,151 @@
+"""Values, and the primitives that act on them.
+
+A *number* is a plain scalar or array, or a `Value`: an immutable scalar or array that belongs to
+a level. Values of a *mode* (`Dual`, `Adjoint`) wrap numbers of lower levels. Values of a *domain*
+(graph nodes) sit at the bottom, as plain numbers do. `Primitive.bind` hands an operation to the
+highest level among its operands, which peels itself off and binds the operation again.
+
+Users hold arrays through a mutable `Handle`; nothing below the frontend sees mutation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from dualad.core.levels import Level
+
+Number: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+
+FLOAT64 = np.dtype(np.float64)
+
+
+class Value:
+    """An immutable number of some level."""
+
+    __slots__ = ()
+    _level: Level
+
+    @property
+    def shape(self) -> Shape:
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        raise NotImplementedError
+
+    def _apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Number:
+        """Carry out `primitive`. No operand has a higher level than this value's."""
+        raise NotImplementedError
+
+    def _constant(self, plain: Number) -> Number:
+        """`plain` as a number of the domain at the bottom of this value."""
+        raise NotImplementedError
+
+
+class Handle:
+    """A mutable name for a value."""
+
+    __slots__ = ()
+
+    def _read(self) -> Number:
+        raise NotImplementedError
+
+
+class Linearization(Protocol):
+    """The derivative of one application of a primitive, as a linear map.
+
+    Tangents and cotangents may have leading axes beyond their value's: many directions at once.
+    `None` stands for an exact zero.
+    """
+
+    def push(self, tangents: Sequence[Number | None], lead: Shape) -> Number | None:
+        """The result's tangent, from one tangent for each operand."""
+
+    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
+        """One cotangent for each operand, from the result's."""
+
+
+class Primitive:
+    """An operation that every mode and domain knows. All else is composed from these.
+
+    `spec` is an application's hashable, constant parameter.
+    """
+
+    #: False if the result is a constant to every mode, as that of a comparison is.
+    differentiable = True
+
+    def __init__(self, name: str, evaluate: Callable[..., Number]) -> None:
+        self.name = name
+        self.evaluate = evaluate
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def bind(self, args: Sequence[Number], spec: Hashable = None) -> Number:
+        top = None
+        for arg in args:
+            if isinstance(arg, Value):
+                if top is None or arg._level.rank > top._level.rank:
+                    top = arg
+            elif isinstance(arg, Handle):
+                return self.bind([current(a) for a in args], spec)
+        if top is None:
+            return self.evaluate(*args) if spec is None else self.evaluate(*args, spec)
+        top._level.require_alive()
+        return top._apply(self, args, spec)
+
+    def result_shape(self, shapes: Sequence[Shape], spec: Any) -> Shape:
+        raise NotImplementedError
+
+    def result_dtype(self, dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
+        return np.result_type(*set(dtypes))
+
+    def bind_rows(self, args: Sequence[Number], has_rows: Sequence[bool], spec: Any) -> Number:
+        """Apply the primitive row by row; the marked operands have an extra first axis."""
+        return self.bind(args, spec)
+
+    def linearize(
+        self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: Any
+    ) -> Linearization:
+        """The derivative with respect to the `active` operands.
+
+        It must not keep an inactive plain array without copying it: the user may overwrite it.
+        """
+        raise NotImplementedError
+
+
+def current(x: Number) -> Number:
+    """The value behind `x` if it is a handle, else `x`."""
+    return x._read() if isinstance(x, Handle) else x
+
+
+def shape_of(x: Number) -> Shape:
+    return getattr(x, "shape", ())
+
+
+def dtype_of(x: Number) -> np.dtype[Any]:
+    if type(x) is float:
+        return FLOAT64
+    dtype: np.dtype[Any] | None = getattr(x, "dtype", None)
+    return np.result_type(type(x)) if dtype is None else dtype
+
+
+def lift(plain: Number, like: Number) -> Number:
+    """The constant `plain` in the domain and precision of `like`.
+
+    Seeds and the constants in rules are lifted before any arithmetic is done on them, so that
+    the domain sees every rounding.
+    """
+    if isinstance(like, Value):
+        return like._constant(plain)
+    dtype = dtype_of(like)
+    return np.asarray(plain, dtype if dtype.kind in "fc" else FLOAT64)[()]
+
+
+def frozen(x: Number) -> Number:
+    """`x`, safe from later writes by the user."""
+    return x.copy() if isinstance(x, np.ndarray) else x

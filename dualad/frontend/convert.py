@@ -1,0 +1,63 @@
+"""From whatever users pass to a number: a plain scalar or array, or a `Value`."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from dualad.core.values import Handle, Number, Value, dtype_of, shape_of
+from dualad.rules.chain import WHERE
+from dualad.rules.structure import reshape, stack
+
+_PYTHON_SCALARS = (float, int, bool, complex)
+
+
+def as_number(x: Any) -> Number:
+    """`x` as an operand of a primitive. Lists and object arrays of values are packed into one."""
+    if isinstance(x, Value) or type(x) in _PYTHON_SCALARS:
+        return x
+    if isinstance(x, Handle):
+        return x._read()
+    if isinstance(x, list | tuple):
+        return _pack(x)
+    if isinstance(x, Fraction):
+        return float(x)
+    if isinstance(x, np.matrix) or (hasattr(x, "mask") and isinstance(x, np.ndarray)):
+        raise TypeError(
+            f"a {type(x).__name__} has arithmetic of its own, which dualad does not follow; "
+            "pass a plain array"
+        )
+    array = np.asarray(x)
+    if array.dtype.kind in "biufc":
+        return array if array.ndim else array[()]
+    if array.dtype.kind == "O" and (array.ndim or array is x):
+        return reshape(_pack(list(array.flat)), array.shape)
+    found = "text" if array.dtype.kind in "SUT" else type(x).__name__
+    raise TypeError(f"expected a number or an array of numbers, got {found}: {x!r:.60}")
+
+
+def _pack(items: list[Any] | tuple[Any, ...]) -> Number:
+    numbers = [as_number(item) for item in items]
+    if not any(isinstance(number, Value) for number in numbers):
+        array = np.array(numbers)
+        return array.astype(float) if array.dtype.kind == "O" else array  # huge ints
+    if len({shape_of(number) for number in numbers}) > 1:
+        raise ValueError("the items of this list differ in shape, so they form no array")
+    return stack(numbers)
+
+
+def as_array(x: Any) -> Number:
+    """As `as_number`, but the result always has `.shape` and `.dtype`."""
+    number = as_number(x)
+    return np.asarray(number)[()] if type(number) in _PYTHON_SCALARS else number
+
+
+def as_inexact(x: Any) -> Number:
+    """As `as_array`, with integers and Booleans taken as float64."""
+    number = as_number(x)
+    if isinstance(number, Value):
+        kind = number.dtype.kind
+        return number if kind in "fc" else WHERE(True, number, number._constant(0.0))
+    return np.asarray(number, None if dtype_of(number).kind in "fc" else float)[()]

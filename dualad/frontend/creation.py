@@ -1,0 +1,97 @@
+"""NumPy's functions that make an array like another, or that only inspect one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dualad.core.trees import map_leaves
+from dualad.core.values import Number, Value, dtype_of
+from dualad.errors import TraceError, explain
+from dualad.frontend.array import Array, implements
+from dualad.frontend.convert import as_array, as_number
+from dualad.frontend.protocol import ArrayLike
+from dualad.rules.elementwise import ELEMENTWISE
+
+
+def _filled(shape: Any, fill: Any, dtype: Any) -> Any:
+    """A new array. If it is real it is a handle, so that traced values can be written into it."""
+    zeros = np.zeros(shape, dtype)
+    if zeros.dtype.kind not in "fc":
+        return np.full(shape, fill, dtype)
+    return Array(zeros)._store(fill)
+
+
+def _like(fill: float) -> Callable[..., Any]:
+    return lambda a, dtype=None, *, shape=None: full_like(a, fill, dtype, shape=shape)
+
+
+def _new(fill: float) -> Callable[..., Any]:
+    return lambda shape, dtype=None, order="C": _filled(shape, fill, dtype)
+
+
+implements(np.zeros_like, np.empty_like)(_like(0))
+implements(np.ones_like)(_like(1))
+implements(np.zeros, np.empty)(_new(0))
+implements(np.ones)(_new(1))
+
+
+@implements(np.full_like)
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    like = as_array(a)
+    return _filled(like.shape if shape is None else shape, fill_value, dtype or like.dtype)
+
+
+@implements(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
+    return _filled(shape, fill_value, dtype or dtype_of(as_number(fill_value)))
+
+
+@implements(np.copy)
+def copy(a: Any) -> Any:
+    return Array(a._read()) if type(a) is Array else as_number(a)
+
+
+@implements(np.array)
+def array(object: Any, dtype: Any = None) -> Any:
+    """`np.array(..., like=x)`."""
+    value = as_array(object)
+    return _filled(value.shape, value, dtype or value.dtype)
+
+
+@implements(np.asarray)
+def asarray(a: Any, dtype: Any = None) -> Any:
+    """`np.asarray(..., like=x)`."""
+    return a if isinstance(a, Array) and dtype in (None, a.dtype) else array(a, dtype)
+
+
+def _inspecting(function: Any, stand_in: Callable[[Any], Any]) -> Callable[..., Any]:
+    def replace(nest: Any) -> Any:
+        return map_leaves(lambda x: stand_in(x) if isinstance(x, ArrayLike) else x, nest)
+
+    return lambda *args, **kwargs: function(*replace(args), **replace(kwargs))
+
+
+def _outline(x: Any) -> Number:
+    return np.broadcast_to(np.zeros((), x.dtype), x.shape)
+
+
+def _plain(x: Any) -> Number:
+    value = ELEMENTWISE["stop_gradient"](x)
+    if isinstance(value, Value):
+        raise TraceError(
+            explain(
+                "This function needs the numbers of one point, and inside batch there are none.",
+                "Write it with comparisons, np.where, np.min and np.max.",
+            )
+        )
+    return value
+
+
+for _function in (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj):
+    implements(_function)(_inspecting(_function, _outline))
+# Their results are indices or truth values, which have no derivative to lose.
+for _finder in (np.argsort, np.nonzero, np.flatnonzero, np.searchsorted, np.array_equal):
+    implements(_finder)(_inspecting(_finder, _plain))

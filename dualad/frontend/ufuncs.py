@@ -1,0 +1,170 @@
+"""NumPy's and SciPy's elementwise functions, mapped onto the rule table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dualad.core.values import Number, Value, current, dtype_of
+from dualad.errors import no_rule
+from dualad.frontend.array import expose, implements
+from dualad.frontend.convert import as_array, as_inexact, as_number
+from dualad.frontend.registry import FUNCTIONS, UFUNCS
+from dualad.rules.chain import WHERE, Maths
+from dualad.rules.elementwise import ELEMENTWISE, SPECIAL
+from dualad.rules.structure import full, is_boolean, reshape
+
+m = Maths(1.0)
+
+_ALIASES = {"fabs": "absolute", "radians": "deg2rad", "degrees": "rad2deg"}
+_BITWISE = {
+    "bitwise_and": "logical_and",
+    "bitwise_or": "logical_or",
+    "bitwise_xor": "logical_xor",
+    "invert": "logical_not",
+}
+#: Beyond this, `k - 1` in the rule of the integer power would round.
+_LARGEST_WHOLE_EXPONENT = 2.0**52
+
+
+def register_ufunc(name: str, function: Callable[..., Any]) -> None:
+    """`function` takes numbers, and returns one or a tuple of them."""
+
+    def exposed(*inputs: Any) -> Any:
+        result = function(*map(as_number, inputs))
+        return tuple(map(expose, result)) if type(result) is tuple else expose(result)
+
+    UFUNCS[name] = exposed
+
+
+def _power(base: Number, exponent: Number) -> Number:
+    if isinstance(exponent, Value) or dtype_of(exponent).kind == "c":
+        return m.power(base, exponent)
+    if isinstance(exponent, int | float):
+        exponent = float(exponent) if type(exponent) is not np.float64 else exponent
+        if exponent == 2:
+            return m.square(base)
+    else:
+        exponent = exponent.astype(np.result_type(dtype_of(base), exponent, 1.0))
+    whole = (exponent == np.rint(exponent)) & (abs(exponent) < _LARGEST_WHOLE_EXPONENT)
+    return (m.pown if np.all(whole) else m.power)(base, exponent)
+
+
+def _logical(name: str) -> Callable[..., Number]:
+    def function(*operands: Number) -> Number:
+        if not all(map(is_boolean, operands)):
+            raise TypeError(f"{name} takes conditions here, not real numbers")
+        return ELEMENTWISE[_BITWISE[name]](*operands)
+
+    return function
+
+
+def _modf(x: Number) -> tuple[Number, Number]:
+    finite = WHERE(m.isinf(x), m.copysign(0.0, x), x)
+    return m.fmod(finite, 1.0), m.trunc(x)
+
+
+def _frexp(x: Number) -> tuple[Number, Number]:
+    exponent = m.exponent(x)
+    return m.ldexp(x, m.negative(exponent)), exponent
+
+
+def _require_real(name: str, x: Any) -> Number:
+    if dtype_of(as_number(x)).kind == "c":
+        raise no_rule(f"numpy.{name} of complex numbers")
+    return x
+
+
+for _name, _rule in ELEMENTWISE.items():
+    if _name in SPECIAL or isinstance(getattr(np, _name, None), np.ufunc):
+        register_ufunc(_name, _rule)
+for _name, _target in _ALIASES.items():
+    register_ufunc(_name, ELEMENTWISE[_target])
+for _name in _BITWISE:
+    register_ufunc(_name, _logical(_name))
+register_ufunc("power", _power)
+register_ufunc("float_power", _power)
+register_ufunc("divmod", lambda a, b: (m.floor_divide(a, b), m.remainder(a, b)))
+register_ufunc("modf", _modf)
+register_ufunc("frexp", _frexp)
+register_ufunc("conjugate", lambda x: _require_real("conjugate", x))
+
+
+def _outer(name: str) -> Callable[[Any, Any], Any]:
+    def outer(a: Any, b: Any) -> Any:
+        a, b = as_array(a), as_array(b)
+        return UFUNCS[name](reshape(a, a.shape + (1,) * b.ndim), b)
+
+    return outer
+
+
+for _name in UFUNCS:
+    if getattr(getattr(np, _name, None), "nin", 0) == 2:
+        FUNCTIONS[getattr(np, _name), "outer"] = _outer(_name)
+
+
+@implements(np.real)
+def real(val: Any) -> Any:
+    return _require_real("real", val)
+
+
+@implements(np.imag)
+def imag(val: Any) -> Number:
+    return full(0, val.shape, current(_require_real("imag", val)))
+
+
+@implements(np.where)
+def where(condition: Any, *branches: Any) -> Any:
+    if not branches:
+        return np.nonzero(condition)
+    if len(branches) != 2:
+        raise ValueError("np.where takes both of x and y, or neither")
+    return WHERE(as_condition(condition), *map(as_number, branches))
+
+
+def as_condition(x: Any) -> Number:
+    number = as_number(x)
+    return number if is_boolean(number) else m.not_equal(number, 0)
+
+
+@implements(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise ValueError("np.clip got a bound twice")
+    lo, hi = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    bounds = (-np.inf if lo is None else lo), (np.inf if hi is None else hi)
+    return m.clip(as_number(a), *map(as_number, bounds))
+
+
+@implements(np.round, np.around)
+def round_(a: Any, decimals: int = 0) -> Number:
+    x, unit = as_number(a), 10.0 ** abs(decimals)
+    if decimals < 0:
+        return m.multiply(m.rint(m.divide(x, unit)), unit)
+    return m.divide(m.rint(m.multiply(x, unit)), unit)
+
+
+@implements(np.isclose)
+def isclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Number:
+    x, y = (m.stop_gradient(as_inexact(v)) for v in (a, b))
+    with np.errstate(invalid="ignore"):
+        close = (abs(x - y) <= atol + rtol * abs(y)) & np.isfinite(y) | (x == y)
+    return current(close | np.isnan(x) & np.isnan(y) if equal_nan else close)
+
+
+@implements(np.astype)
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+    number, dtype = as_number(x), np.dtype(dtype)
+    if dtype == dtype_of(number):
+        return number if copy else x
+    if dtype.kind == "b":
+        return as_condition(number)
+    if dtype.kind == "f" and dtype_of(number).kind in "biu":
+        return as_inexact(number)
+    if dtype == np.float64 and dtype_of(number).kind == "f":
+        return m.multiply(number, np.float64(1))
+    raise no_rule(f"the conversion of {dtype_of(number)} to {dtype}")

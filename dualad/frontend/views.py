@@ -1,0 +1,105 @@
+"""Rearranging a value the way any NumPy call rearranges an array.
+
+We make the call on a *shadow*, an array of bytes that is never read, and look at what comes
+back. Its offset and strides say which elements it shows; NumPy has checked the arguments. Most
+results are a slice and a transposition, or a reshape. Any other is a `take`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from dualad.core.values import Number, Shape, shape_of
+from dualad.rules.structure import SLICE, broadcast, permute, reshape, take
+
+Rearrangement: TypeAlias = Callable[[Any], Any]
+Shadow: TypeAlias = np.ndarray[Any, Any]
+
+
+class Layout(NamedTuple):
+    """Which elements of a contiguous array a view shows."""
+
+    offset: int
+    shape: Shape
+    strides: tuple[int, ...]
+
+    def positions(self) -> np.ndarray[Any, Any]:
+        """For each element of the view, its flat position in the array."""
+        steps = (np.arange(n) * step for n, step in zip(self.shape, self.strides, strict=True))
+        return np.asarray(sum(np.ix_(*steps), self.offset), np.intp)
+
+
+def new_shadow(shape: Shape) -> Shadow:
+    return np.empty(shape, np.uint8)
+
+
+def layout_in(root: Shadow, view: Any) -> Layout | None:
+    """Where `view` lies in `root`; None if it is a copy."""
+    if view is not root and not (isinstance(view, np.ndarray) and np.may_share_memory(view, root)):
+        return None
+    offset = view.__array_interface__["data"][0] - root.__array_interface__["data"][0]
+    return Layout(offset, view.shape, view.strides)
+
+
+def by_positions(value: Number, call: Rearrangement) -> Number:
+    """`call(value)`, for a call that copies elements around."""
+    shape = shape_of(value)
+    return take(value, call(np.arange(math.prod(shape)).reshape(shape)))
+
+
+def rearrange(value: Number, call: Rearrangement) -> Number:
+    """`call(value)`, for a call that would return a view of a contiguous array."""
+    shadow = new_shadow(shape_of(value))
+    layout = layout_in(shadow, call(shadow))
+    if layout is None:
+        return by_positions(value, call)
+    if layout.offset == 0 and _is_contiguous(layout) and math.prod(layout.shape) == shadow.size:
+        return reshape(value, layout.shape)
+    plan = _as_slice(shadow.shape, shadow.strides, layout)
+    if plan is None:
+        return take(value, layout.positions())
+    ranges, order, unstretched = plan
+    if ranges != tuple(map(range, shadow.shape)):
+        value = SLICE(value, shadow.shape, tuple(map(len, ranges)), ranges)
+    if order != tuple(sorted(order)):
+        lengths = tuple(len(ranges[axis]) for axis in sorted(order))
+        value = permute(reshape(value, lengths), [sorted(order).index(axis) for axis in order])
+    return broadcast(reshape(value, unstretched), layout.shape)
+
+
+def _is_contiguous(layout: Layout) -> bool:
+    expected = 1
+    for length, stride in zip(reversed(layout.shape), reversed(layout.strides), strict=True):
+        if length > 1 and stride != expected:
+            return False
+        expected *= length
+    return True
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_slice(
+    shape: Shape, strides: tuple[int, ...], layout: Layout
+) -> tuple[tuple[range, ...], tuple[int, ...], Shape] | None:
+    """`layout` as a range on each axis, an order of the axes, and a shape to broadcast from."""
+    starts = [int(start) for start in np.unravel_index(layout.offset, shape)]
+    ranges = [range(start, start + 1) for start in starts]
+    order: list[int] = []
+    unstretched = []
+    for length, stride in zip(layout.shape, layout.strides, strict=True):
+        unstretched.append(length if stride else 1)
+        if unstretched[-1] == 1:
+            continue
+        for axis, start in enumerate(starts):
+            step, rest = divmod(stride, strides[axis])
+            if not rest and axis not in order and 0 <= start + step * (length - 1) < shape[axis]:
+                ranges[axis] = range(start, start + step * length, step)
+                order.append(axis)
+                break
+        else:
+            return None
+    return tuple(ranges), tuple(order), tuple(unstretched)

@@ -1,0 +1,1 @@
+"""The number types that carry derivatives. They know no particular function."""

@@ -1,0 +1,125 @@
+"""Reverse mode. `tape.py` describes the recording."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from dualad.core.levels import Level, level_by_hand
+from dualad.core.values import Linearization, Number, frozen, lift, shape_of
+from dualad.errors import LostDerivativeError, explain
+from dualad.frontend.array import expose
+from dualad.frontend.convert import as_inexact
+from dualad.modes.base import Mode, levels_of, unboxed
+from dualad.modes.scalars import add_fast_paths
+from dualad.modes.tape import Record, next_key, sweep
+from dualad.rules.chain import ACCUMULATE
+from dualad.rules.structure import full
+
+_new = object.__new__
+_accumulating = threading.RLock()
+
+
+class _Gradient:
+    """Where `backward` leaves the gradient of an input that the user made."""
+
+    total: Number = None
+
+
+class Adjoint(Mode):
+    """A value that records what is computed from it: reverse mode, define-by-run.
+
+    >>> x = Adjoint(3.0)
+    >>> (x * x).backward()
+    >>> x.value, x.grad
+    (3.0, 6.0)
+    """
+
+    __slots__ = ("_record",)
+    __module__ = "dualad"
+    _record: Record
+
+    def __new__(cls, value: Any) -> Any:
+        value = frozen(as_inexact(value))
+        return expose(make_input(level_by_hand(0, levels_of(value)), value, _Gradient()))
+
+    def backward(self) -> None:
+        """Add the gradient of this scalar to the `grad` of every input that it depends on."""
+        if not self._level.is_by_hand:
+            raise self._hidden("backward()")
+        if self.shape:
+            raise ValueError(
+                f"backward() needs a scalar, not shape {self.shape}: sum it first, or use "
+                "dualad.vjp or dualad.jacobian"
+            )
+        reached = sweep([(self._record, lift(1, self))], ())
+        with _accumulating:
+            for record, cotangent in reached.values():
+                total = record[3].total
+                record[3].total = cotangent if total is None else ACCUMULATE(total, cotangent)
+
+    def _gradient(self) -> _Gradient:
+        if not self._level.is_by_hand:
+            raise self._hidden("grad")
+        if not isinstance(self._record[3], _Gradient):
+            raise LostDerivativeError(
+                explain(
+                    "Only an input made by Adjoint(...) has a gradient; this one was computed, "
+                    "or changed in place.",
+                    "Read `.grad` of the input. To take a step, make a new input: "
+                    "w = Adjoint(w.value - rate * w.grad).",
+                )
+            )
+        return self._record[3]
+
+    @property
+    def grad(self) -> Any:
+        """The sum of the gradients from all calls of `backward` since `zero_grad`."""
+        total = self._gradient().total
+        return expose(unboxed(frozen(full(0, self.shape, self) if total is None else total)))
+
+    def zero_grad(self) -> None:
+        """Set `grad` to zero."""
+        self._gradient().total = None
+
+    def _chain(self, result: Number, linear: Linearization, operands: Sequence[Any]) -> Adjoint:
+        parents = tuple(x if x is None else x._record for x in operands)
+        return _make(self._level, result, (next_key(), None, parents, linear, shape_of(result)))
+
+    def _chain_floats(self, result: float, p: float, other: Any = None, q: float = 0.0) -> Any:
+        adjoint = _new(Adjoint)
+        adjoint._level, adjoint._value = self._level, result
+        adjoint._record = next_key(), self._record, p, None if other is None else other._record, q
+        return adjoint
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Adjoint:
+        """A new input if this is one, so that a copy of a model has gradients of its own."""
+        if not isinstance(self._record[3], _Gradient):
+            return self
+        return make_input(self._level, self._value, copy.copy(self._record[3]))
+
+    def __reduce__(self) -> Any:
+        raise LostDerivativeError(
+            explain(
+                "Pickling an Adjoint would cut it off from its recording.",
+                "Pickle its `.value`, and make a new Adjoint from that.",
+            )
+        )
+
+    def __repr__(self) -> str:
+        return f"Adjoint({self._value!r})"
+
+
+def _make(level: Level, value: Number, record: Record) -> Adjoint:
+    adjoint = _new(Adjoint)
+    adjoint._level, adjoint._value, adjoint._record = level, value, record
+    return adjoint
+
+
+def make_input(level: Level, value: Number, gradient: _Gradient | None = None) -> Adjoint:
+    return _make(level, unboxed(value), (next_key(), None, (), gradient, shape_of(value)))
+
+
+add_fast_paths(Adjoint)

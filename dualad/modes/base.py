@@ -1,0 +1,112 @@
+"""What `Dual` and `Adjoint` share: a value one level down, and one way to apply a primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dualad.core.levels import Level
+from dualad.core.values import (
+    Linearization,
+    Number,
+    Primitive,
+    Shape,
+    Value,
+    dtype_of,
+    lift,
+    shape_of,
+)
+from dualad.errors import LostDerivativeError, explain
+from dualad.frontend.array import expose
+from dualad.frontend.protocol import ArrayLike, NumberType
+
+
+class Mode(Value, ArrayLike, metaclass=NumberType):
+    """A number `_value` with first-order information attached. Scalars hold Python floats."""
+
+    __slots__ = ("_level", "_value")
+    _value: Number
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self._value)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return dtype_of(self._value)
+
+    @property
+    def value(self) -> Any:
+        """The number without its derivative. An array is read-only."""
+        if not self._level.is_by_hand and any(level.is_by_hand for level in self._levels()):
+            raise self._hidden("value")
+        return readable(self._value)
+
+    def _levels(self) -> list[Level]:
+        inner = self._value._levels() if isinstance(self._value, Mode) else []
+        return [self._level, *inner]
+
+    def _hidden(self, attribute: str) -> LostDerivativeError:
+        return LostDerivativeError(
+            explain(
+                f"This number belongs to a running transform, so `.{attribute}` would mix up its "
+                "derivative with yours.",
+                "Use dualad.jvp or dualad.grad, which nest, or make your Dual or Adjoint inside "
+                "the function being transformed.",
+            )
+        )
+
+    def _constant(self, plain: Number) -> Number:
+        return lift(plain, self._value)
+
+    def _apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Number:
+        level = self._level
+        active = [isinstance(arg, Value) and arg._level is level for arg in args]
+        # A Python float would be weak in NumPy's promotion, and raise on division by zero.
+        values = [
+            (np.float64(arg._value) if type(arg._value) is float else arg._value) if ours else arg
+            for arg, ours in zip(args, active, strict=True)
+        ]
+        result = primitive.bind(values, spec)
+        if not primitive.differentiable:
+            return result
+        with np.errstate(all="ignore"):  # the user's arithmetic may warn; ours must not
+            linear = primitive.linearize(values, result, active, spec)
+            operands = [arg if ours else None for arg, ours in zip(args, active, strict=True)]
+            return self._chain(unboxed(result), linear, operands)
+
+    def _chain(self, result: Number, linear: Linearization, operands: Sequence[Any]) -> Mode:
+        """The chain rule. `operands` has None for each that is constant at this level."""
+        raise NotImplementedError
+
+    def _chain_floats(self, result: float, p: float, other: Any = None, q: float = 0.0) -> Any:
+        """The chain rule for floats with partials `p` and `q`, or None to decline."""
+        raise NotImplementedError
+
+    def __bool__(self) -> bool:
+        return bool(self._value)
+
+    def __copy__(self) -> Mode:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Mode:
+        return self
+
+
+def unboxed(x: Number) -> Number:
+    """A float64 scalar as a Python float, whose arithmetic is faster."""
+    return float(x) if type(x) is np.float64 else x
+
+
+def readable(x: Number) -> Any:
+    """A part of a number, for the user to read but not to change."""
+    if isinstance(x, np.ndarray):
+        x = x.view()
+        x.flags.writeable = False
+    return expose(x)
+
+
+def levels_of(*numbers: Number) -> list[Level]:
+    return [number._level for number in numbers if isinstance(number, Value)]

@@ -1,0 +1,1 @@
+"""The primitives and their derivatives, each stated once for every mode and domain."""

@@ -1,0 +1,130 @@
+"""The primitives that combine many elements and are not linear: `max`, `min` and `matmul`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualad.core.values import (
+    Linearization,
+    Number,
+    Primitive,
+    Shape,
+    current,
+    dtype_of,
+    frozen,
+    lift,
+)
+from dualad.errors import no_rule
+from dualad.rules.chain import ACCUMULATE, CHAIN, has_nan
+from dualad.rules.elementwise import ELEMENTWISE
+from dualad.rules.structure import (
+    SUM,
+    Mapping,
+    Move,
+    align,
+    align_rows,
+    permute,
+    reducer,
+    unbroadcast,
+)
+
+
+class Extremum(Mapping):
+    """Reduces axes to length 1 by the elementwise primitive `name`. Ties share the derivative."""
+
+    def __init__(self, name: str, pairwise: str) -> None:
+        super().__init__(name, reducer(getattr(np, pairwise)))
+        self.pairwise = pairwise
+
+    def linearize(
+        self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: Move
+    ) -> Linearization:
+        if dtype_of(result).kind == "c":
+            raise no_rule(f"{self.name} of complex numbers")
+        x, y = (ELEMENTWISE["stop_gradient"](v) for v in (args[0], result))
+        hits = ELEMENTWISE["where"](x == y, lift(1, y), lift(0, y))
+        return _Weighted(current(hits / SUM(hits, spec.old, spec.new)), spec)
+
+
+class _Weighted(NamedTuple):
+    weights: Number
+    move: Move
+
+    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
+        return SUM(CHAIN(tangents[0], self.weights), self.move.old, self.move.new)
+
+    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
+        return [CHAIN(cotangent, self.weights)]
+
+
+MAX = Extremum("max", "maximum")
+MIN = Extremum("min", "minimum")
+
+
+class Product(Primitive):
+    """The product of two stacks of matrices, whose terms are formed by the primitive `times`."""
+
+    def __init__(self, name: str, evaluate: Any, times: str) -> None:
+        super().__init__(name, evaluate)
+        self.times = times
+
+    def __call__(self, a: Number, b: Number) -> Number:
+        return self.bind((a, b))
+
+    def result_shape(self, shapes: Sequence[Shape], spec: None) -> Shape:
+        a, b = shapes
+        return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
+
+    def bind_rows(self, args: Sequence[Number], has_rows: Sequence[bool], spec: None) -> Number:
+        return self.bind(align_rows(args, has_rows))
+
+    def linearize(
+        self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: None
+    ) -> Linearization:
+        a, b = (x if wanted else frozen(x) for x, wanted in zip(args, active, strict=True))
+        return _Multiplied(
+            a if active[1] else None, b if active[0] else None, a.shape, b.shape, result.shape
+        )
+
+
+class _Multiplied(NamedTuple):
+    a: Number  # None unless b is active, and the other way round
+    b: Number
+    a_shape: Shape
+    b_shape: Shape
+    shape: Shape
+
+    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
+        terms, ndim = [], len(self.shape)
+        if self.b is not None:
+            terms.append(CHAIN_MATMUL(align(tangents[0], self.a_shape, ndim), self.b))
+        if self.a is not None:
+            terms.append(CHAIN_MATMUL(self.a, align(tangents[1], self.b_shape, ndim)))
+        return terms[0] if len(terms) == 1 else ACCUMULATE(*terms)
+
+    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
+        def summed(product: Number, shape: Shape) -> Number:
+            return unbroadcast(product, self.shape[:-2] + shape[-2:], shape)
+
+        to_a = to_b = None
+        if self.b is not None:
+            to_a = summed(CHAIN_MATMUL(cotangent, permute(self.b, (1, 0))), self.a_shape)
+        if self.a is not None:
+            to_b = summed(CHAIN_MATMUL(permute(self.a, (1, 0)), cotangent), self.b_shape)
+        return [to_a, to_b]
+
+
+def _chain_matmul(a: Number, b: Number) -> Number:
+    product = np.matmul(a, b)
+    if not has_nan(product):
+        return product
+    terms = (CHAIN(a[..., :, k, None], b[..., None, k, :]) for k in range(a.shape[-1]))
+    return np.where(np.isnan(product), sum(terms), product)
+
+
+MATMUL = Product("matmul", np.matmul, "multiply")
+#: The product in a derivative, where an exact zero wins over NaN and infinity.
+CHAIN_MATMUL = Product("chain_matmul", _chain_matmul, "chain")

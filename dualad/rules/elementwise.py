@@ -1,0 +1,196 @@
+"""The table of elementwise derivative rules. `chain.py` says how to read a line.
+
+In a partial, `x` (or `a` and `b`) is the operand and `y` the result. Each is written in the form
+that neither cancels nor overflows in the function's tails, to second order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from dualad.core.values import Number
+from dualad.rules.chain import ELEMENTWISE
+from dualad.rules.chain import Elementwise as rule
+
+__all__ = ["ELEMENTWISE", "SPECIAL"]
+
+real_rule = partial(rule, analytic=False)
+
+
+def _special(name: str) -> Callable[[Number], Number]:
+    def evaluate(x: Number) -> Number:
+        import scipy.special  # optional: only its own functions lead here
+
+        return getattr(scipy.special, name)(x)
+
+    return evaluate
+
+
+def _expit(x: Number) -> Number:
+    try:
+        return _special("expit")(x)
+    except ImportError:  # the rule of np.logaddexp needs it, with or without SciPy
+        return np.exp(-np.logaddexp(0, -x))
+
+
+# Arithmetic
+rule("add", 1, 1)
+rule("subtract", 1, -1)
+rule("negative", -1)
+rule("positive", 1)
+rule("multiply", lambda m, a, b, y: b, lambda m, a, b, y: a)
+rule("divide", lambda m, a, b, y: 1 / b, lambda m, a, b, y: -y / b)
+rule("reciprocal", lambda m, x, y: -m.square(y))
+rule("deg2rad", lambda m, x, y: m.pi / 180, formula=lambda m, x: x * (m.pi / 180))
+rule("rad2deg", lambda m, x, y: 180 / m.pi, formula=lambda m, x: x * (180 / m.pi))
+real_rule("ldexp", lambda m, x, n, y: m.ldexp(m.exact(1), n), None, verbatim=(1,))
+
+# Powers. `pown` has a constant whole exponent, and so is defined for a negative base.
+rule("square", lambda m, x, y: 2 * x)
+rule("sqrt", lambda m, x, y: 0.5 / m.positive_zero(y))
+real_rule("cbrt", lambda m, x, y: 1 / (3 * m.square(y)))
+rule(
+    "pown",
+    lambda m, x, k, y: m.chain(k, m.pown(x, k - 1)),
+    None,
+    evaluate=np.power,
+    verbatim=(1,),
+)
+rule(
+    "power",
+    lambda m, a, b, y: m.chain(b, m.power(a, b - 1)),
+    lambda m, a, b, y: m.chain(y, m.log(a)),
+)
+real_rule("hypot", lambda m, a, b, y: m.cosine_of(a, b), lambda m, a, b, y: m.cosine_of(b, a))
+
+# Exponentials and logarithms
+rule("exp", lambda m, x, y: y)
+rule("exp2", lambda m, x, y: y * m.log(m.exact(2)))
+rule("expm1", lambda m, x, y: m.exp(x))
+rule("log", lambda m, x, y: m.log_slope(x))
+rule("log2", lambda m, x, y: m.log_slope(x) / m.log(m.exact(2)))
+rule("log10", lambda m, x, y: m.log_slope(x) / m.log(m.exact(10)))
+rule("log1p", lambda m, x, y: m.log_slope(1 + x))
+real_rule(
+    "logaddexp", lambda m, a, b, y: m.expit(m.gap(a, b)), lambda m, a, b, y: m.expit(m.gap(b, a))
+)
+real_rule(
+    "logaddexp2",
+    lambda m, a, b, y: m.expit(m.gap(a, b) * m.log(m.exact(2))),
+    lambda m, a, b, y: m.expit(m.gap(b, a) * m.log(m.exact(2))),
+)
+
+# Trigonometric and hyperbolic functions
+rule("sin", lambda m, x, y: m.cos(x))
+rule("cos", lambda m, x, y: -m.sin(x))
+rule("tan", lambda m, x, y: 1 + m.square(y))
+rule("arcsin", lambda m, x, y: 1 / m.sqrt(m.one_minus_square(x)))
+rule("arccos", lambda m, x, y: -1 / m.sqrt(m.one_minus_square(x)))
+rule("arctan", lambda m, x, y: m.arctan_slope(x))
+real_rule(
+    "arctan2",
+    lambda m, a, b, y: m.cosine_of(b, a) / m.hypot(a, b),
+    lambda m, a, b, y: -m.cosine_of(a, b) / m.hypot(a, b),
+)
+rule("sinh", lambda m, x, y: m.cosh(x))
+rule("cosh", lambda m, x, y: m.sinh(x))
+rule("tanh", lambda m, x, y: m.sech_squared(x))
+real_rule("arcsinh", lambda m, x, y: 1 / m.hypot(x, 1.0))
+rule("arccosh", lambda m, x, y: 1 / (m.sqrt(x - 1) * m.sqrt(x + 1)))
+rule("arctanh", lambda m, x, y: m.log_slope(m.one_minus_square(x)))
+
+# scipy.special
+SPECIAL = ("erf", "erfc", "ndtr", "expit")
+rule("erf", lambda m, x, y: 2 / m.sqrt(m.pi) * m.exp(-m.square(x)), evaluate=_special("erf"))
+rule("erfc", lambda m, x, y: -2 / m.sqrt(m.pi) * m.exp(-m.square(x)), evaluate=_special("erfc"))
+rule(
+    "ndtr",
+    lambda m, x, y: 1 / m.sqrt(2 * m.pi) * m.exp(-m.square(x) / 2),
+    evaluate=_special("ndtr"),
+)
+real_rule("expit", lambda m, x, y: m.sech_squared(x / 2) / 4, evaluate=_expit)
+
+# Kinks. The last operand of `step` is the share of the derivative that a tie gets.
+real_rule("absolute", lambda m, x, y: 2 * m.step(x, 0.0, 0.5) - 1)
+real_rule("copysign", lambda m, a, b, y: (2 * m.step(a, 0.0, 0.5) - 1) * m.copysign(1.0, b), None)
+real_rule("maximum", lambda m, a, b, y: m.step(a, b, 0.5), lambda m, a, b, y: m.step(b, a, 0.5))
+real_rule("minimum", lambda m, a, b, y: m.step(b, a, 0.5), lambda m, a, b, y: m.step(a, b, 0.5))
+real_rule(
+    "fmax",
+    lambda m, a, b, y: m.unless_nan(a, b, m.step(a, b, 0.5)),
+    lambda m, a, b, y: m.unless_nan(b, a, m.step(b, a, 0.5)),
+)
+real_rule(
+    "fmin",
+    lambda m, a, b, y: m.unless_nan(a, b, m.step(b, a, 0.5)),
+    lambda m, a, b, y: m.unless_nan(b, a, m.step(a, b, 0.5)),
+)
+real_rule(
+    "clip",
+    lambda m, x, lo, hi, y: m.step(x, lo, 1.0) * m.step(hi, x, 1.0),
+    lambda m, x, lo, hi, y: m.step(lo, x, 0.0) * m.step(hi, lo, 1.0),
+    lambda m, x, lo, hi, y: m.step(m.maximum(x, lo), hi, 0.0),
+    formula=lambda m, x, lo, hi: m.minimum(m.maximum(x, lo), hi),
+)
+
+# Jumps: the derivative is that of the piece on which the point lies.
+for _name in ("sign", "floor", "ceil", "trunc", "rint", "spacing"):
+    real_rule(_name, None)
+real_rule("floor_divide", None, None)
+real_rule("remainder", 1, lambda m, a, b, y: -m.floor_divide(a, b))
+real_rule("fmod", 1, lambda m, a, b, y: -m.rint((a - y) / b))
+real_rule("heaviside", None, lambda m, x, h, y: m.equal(x, 0.0))
+real_rule("nextafter", 1, None)
+
+# Results that are constants to every mode
+for _name in (
+    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
+    *("logical_and", "logical_or", "logical_xor"),
+):
+    rule(_name, None, None, differentiable=False)
+for _name in ("logical_not", "isnan", "isinf", "isfinite", "signbit"):
+    rule(_name, None, differentiable=False)
+rule("exponent", None, evaluate=lambda x: np.frexp(x)[1], differentiable=False)
+rule("stop_gradient", None, evaluate=lambda x: np.array(x)[()], differentiable=False)
+
+
+# The parts from which the partials above are built
+def _real_or_nan(x: Number) -> Number:
+    return x if np.iscomplexobj(x) else np.where(np.less(x, 0), np.nan, np.abs(x))[()]
+
+
+real_rule(
+    "step",
+    *(None, None, None),
+    formula=lambda m, a, b, tie: m.where(
+        a > b, m.exact(1), m.where(a < b, m.exact(0), m.where(a == b, tie, m.exact(np.nan)))
+    ),
+)
+real_rule(
+    "unless_nan",
+    *(None, None, None),
+    formula=lambda m, a, b, share: m.where(
+        m.isnan(b), m.exact(1), m.where(m.isnan(a), m.exact(0), share)
+    ),
+)
+# a - b, but 0 for equal infinities
+real_rule("gap", 1, -1, formula=lambda m, a, b: m.where(a == b, m.exact(0), a - b))
+# x, but +0 for -0, so that the slope at the edge of a domain has the sign of that inside it
+rule("positive_zero", 1, formula=lambda m, x: x + 0.0)
+# 1 / x where log(x) is defined. Elsewhere NaN: a NaN value must not come with a plausible slope.
+rule("log_slope", lambda m, x, y: -m.square(y), evaluate=lambda x: 1 / _real_or_nan(x))
+rule("one_minus_square", lambda m, x, y: -2 * x, formula=lambda m, x: (1 - x) * (1 + x))
+rule("arctan_slope", lambda m, x, y: -2 * m.chain(x, y) * y, formula=lambda m, x: 1 / (1 + x * x))
+rule(
+    "sech_squared", lambda m, x, y: -2 * m.tanh(x) * y, formula=lambda m, x: m.square(1 / m.cosh(x))
+)
+# a / hypot(a, b), and 0 at the origin
+real_rule(
+    "cosine_of",
+    lambda m, a, b, y: m.chain(m.square(m.cosine_of(b, a)), 1 / m.hypot(a, b)),
+    lambda m, a, b, y: -m.chain(y * m.cosine_of(b, a), 1 / m.hypot(a, b)),
+    formula=lambda m, a, b: m.where(a == 0, m.exact(0), a / m.hypot(a, b)),
+)

@@ -1,0 +1,285 @@
+"""The linear primitives: they move, repeat and add up elements, so each is its own derivative.
+
+A `Move` describes the *last* axes of its operand. Any axes before them ride along, which is how
+tangents carry many directions and the NumPy engine many points. The moves come in pairs, each
+the transpose of the other, and that is all that reverse mode needs to know.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualad.core.values import Linearization, Number, Primitive, Shape, dtype_of, lift, shape_of
+
+# A slice this many times smaller than its array hands its cotangent back as a `Piece`.
+_SPARSE = 16
+
+
+class Move(NamedTuple):
+    """From last axes of shape `old` to last axes of shape `new`, by way of `where`."""
+
+    old: Shape
+    new: Shape
+    where: Any = None
+
+    def lead(self, shape: Shape) -> Shape:
+        return shape[: len(shape) - len(self.old)]
+
+    @property
+    def changed_axes(self) -> tuple[int, ...]:
+        """The axes, counted from the end, whose length differs between `old` and `new`."""
+        return tuple(i for i in range(-len(self.old), 0) if self.old[i] != self.new[i])
+
+
+class Positions:
+    """Flat positions in an array: the `where` of `TAKE` and `SCATTER`. Hashed by identity."""
+
+    __slots__ = ("flat",)
+
+    def __init__(self, flat: Any) -> None:
+        self.flat = np.asarray(flat, np.intp)
+
+
+class Piece(NamedTuple):
+    """The cotangent of a few elements of an array. `assemble` sums many in linear time."""
+
+    cotangent: Number
+    positions: np.ndarray[Any, Any]
+
+
+class Mapping(Primitive):
+    """A primitive of one operand whose spec is a `Move`."""
+
+    def __call__(self, x: Number, old: Shape, new: Shape, where: Any = None) -> Number:
+        if where is None and old == new:
+            return x
+        return self.bind((x,), Move(old, new, where))
+
+    def result_shape(self, shapes: Sequence[Shape], spec: Move) -> Shape:
+        return spec.lead(shapes[0]) + spec.new
+
+
+class Linear(Mapping):
+    transpose: Linear
+
+    def linearize(
+        self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: Move
+    ) -> Linearization:
+        return _Moved(self, spec, whole=shape_of(args[0]) == spec.old)
+
+
+class _Moved(NamedTuple):
+    primitive: Linear
+    move: Move
+    whole: bool  # the move describes all of the operand's axes
+
+    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
+        return self.primitive.bind(tangents, self.move)
+
+    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
+        old, new, where = self.move
+        if self.whole and self.primitive is TAKE:
+            return [Piece(cotangent, where.flat)]
+        if self.whole and self.primitive is SLICE and _SPARSE * math.prod(new) < math.prod(old):
+            grid = np.ix_(*(np.arange(r.start, r.stop, r.step) for r in where))
+            return [Piece(cotangent, np.ravel_multi_index(grid, old))]
+        if self.primitive is PERMUTE:
+            where = tuple(where.index(axis) for axis in range(len(where)))
+        return [self.primitive.transpose(cotangent, new, old, where)]
+
+
+def _slices(ranges: tuple[range, ...]) -> tuple[Any, ...]:
+    return (..., *(slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in ranges))
+
+
+def _reshape(x: Number, move: Move) -> Number:
+    x = np.asarray(x)
+    return x.reshape(move.lead(x.shape) + move.new)[()]
+
+
+def _permute(x: Number, move: Move) -> Number:
+    skip = x.ndim - len(move.old)
+    return x.transpose(*range(skip), *(skip + axis for axis in move.where))
+
+
+def _embed(x: Number, move: Move) -> Number:
+    result = np.zeros(move.lead(x.shape) + move.new, x.dtype)
+    result[_slices(move.where)] = x
+    return result
+
+
+def _take(x: Number, move: Move) -> Number:
+    x, flat = np.asarray(x), move.where.flat
+    if flat.ndim == 0 and move.old:  # one element: do not flatten, which may copy everything
+        return x[(..., *np.unravel_index(flat, move.old))][()]
+    return x.reshape(*move.lead(x.shape), math.prod(move.old))[..., flat][()]
+
+
+def _scatter(x: Number, move: Move) -> Number:
+    x = np.asarray(x)
+    lead = move.lead(x.shape)
+    result = np.zeros((*lead, math.prod(move.new)), x.dtype)
+    np.add.at(result, (..., move.where.flat), x)
+    return result.reshape(lead + move.new)[()]
+
+
+def reducer(ufunc: np.ufunc) -> Callable[[Number, Move], Number]:
+    return lambda x, move: ufunc.reduce(x, axis=move.changed_axes, keepdims=True)
+
+
+RESHAPE = Linear("reshape", _reshape)
+#: `where` is the new order of the axes.
+PERMUTE = Linear("permute", _permute)
+#: Stretches axes of length 1; `SUM` adds axes up to length 1.
+BROADCAST = Linear("broadcast", lambda x, move: np.broadcast_to(x, move.lead(x.shape) + move.new))
+SUM = Linear("sum", reducer(np.add))
+#: `where` is a range for each axis; `EMBED` puts its operand there among zeros.
+SLICE = Linear("slice", lambda x, move: x[_slices(move.where)])
+EMBED = Linear("embed", _embed)
+#: `where` is a `Positions`; `SCATTER` adds its operand's elements there to zeros.
+TAKE = Linear("take", _take)
+SCATTER = Linear("scatter", _scatter)
+
+for _a, _b in [(RESHAPE,) * 2, (PERMUTE,) * 2, (BROADCAST, SUM), (SLICE, EMBED), (TAKE, SCATTER)]:
+    _a.transpose, _b.transpose = _b, _a
+
+
+class Concatenate(Primitive):
+    """Joins its operands along the axis `spec`, which counts from the end."""
+
+    def result_shape(self, shapes: Sequence[Shape], spec: int) -> Shape:
+        return _with_length(shapes[0], spec, sum(shape[spec] for shape in shapes))
+
+    def bind_rows(self, args: Sequence[Number], has_rows: Sequence[bool], spec: int) -> Number:
+        rows = args[has_rows.index(True)].shape[0]
+        pairs = zip(args, has_rows, strict=True)
+        return self.bind([x if ok else broadcast(x, (rows, *x.shape)) for x, ok in pairs], spec)
+
+    def linearize(
+        self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: int
+    ) -> Linearization:
+        return _Joined([arg.shape for arg in args], result.shape, active, spec)
+
+
+class _Joined(NamedTuple):
+    shapes: list[Shape]
+    shape: Shape
+    active: Sequence[bool]
+    axis: int
+
+    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
+        like = next(t for t in tangents if t is not None)
+        pairs = zip(tangents, self.shapes, strict=True)
+        parts = [full(0, lead + shape, like) if t is None else t for t, shape in pairs]
+        return CONCATENATE.bind(parts, self.axis)
+
+    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
+        parts, start = [], 0
+        for shape, active in zip(self.shapes, self.active, strict=True):
+            ranges = [range(length) for length in shape]
+            ranges[self.axis] = range(start, start + shape[self.axis])
+            parts.append(SLICE(cotangent, self.shape, shape, tuple(ranges)) if active else None)
+            start += shape[self.axis]
+        return parts
+
+
+CONCATENATE = Concatenate("concatenate", lambda *args: np.concatenate(args[:-1], args[-1]))
+
+
+def _with_length(shape: Shape, axis: int, length: int) -> Shape:
+    lengths = list(shape)
+    lengths[axis] = length
+    return tuple(lengths)
+
+
+def _padded(shape: Shape, ndim: int) -> Shape:
+    return (1,) * (ndim - len(shape)) + shape
+
+
+def reshape(x: Number, shape: Shape) -> Number:
+    return RESHAPE(x, shape_of(x), shape)
+
+
+def flat(x: Number) -> Number:
+    return reshape(x, (math.prod(shape_of(x)),))
+
+
+def permute(x: Number, order: Sequence[int]) -> Number:
+    """Put the last `len(order)` axes of `x` in that order."""
+    if list(order) == sorted(order):
+        return x
+    old = x.shape[x.ndim - len(order) :]
+    return PERMUTE(x, old, tuple(old[axis] for axis in order), tuple(order))
+
+
+def slice_axis(x: Number, axis: int, part: slice) -> Number:
+    ranges = [range(length) for length in x.shape]
+    ranges[axis] = ranges[axis][part] or range(0)
+    return SLICE(x, x.shape, tuple(map(len, ranges)), tuple(ranges))
+
+
+def take(x: Number, flat_positions: Any) -> Number:
+    where = Positions(flat_positions)
+    return TAKE(x, shape_of(x), where.flat.shape, where)
+
+
+def align(x: Number, shape: Shape, ndim: int) -> Number:
+    """Pad the last axes of `x`, which are `shape`, to `ndim` axes, as broadcasting does."""
+    return RESHAPE(x, shape, _padded(shape, ndim))
+
+
+def align_rows(args: Sequence[Number], has_rows: Sequence[bool]) -> list[Number]:
+    """Make operands broadcast against each other although some have an extra first axis."""
+    shapes = [shape_of(x)[1:] if ok else shape_of(x) for x, ok in zip(args, has_rows, strict=True)]
+    ndim = max(map(len, shapes))
+    triples = zip(args, shapes, has_rows, strict=True)
+    return [align(x, shape, ndim) if ok else x for x, shape, ok in triples]
+
+
+def broadcast(x: Number, shape: Shape) -> Number:
+    old = _padded(shape_of(x), len(shape))
+    if shape_of(x) != shape and np.broadcast_shapes(old, shape) != shape:
+        raise ValueError(f"could not broadcast shape {shape_of(x)} to shape {shape}")
+    return BROADCAST(reshape(x, old), old, shape)
+
+
+def unbroadcast(cotangent: Number, old: Shape, new: Shape) -> Number:
+    """Undo broadcasting: sum last axes of shape `old` down to the operand's shape `new`."""
+    if old == new:
+        return cotangent
+    padded = _padded(new, len(old))
+    return RESHAPE(SUM(cotangent, old, padded), padded, new)
+
+
+def full(fill: float, shape: Shape, like: Number) -> Number:
+    """A constant array in the domain of `like`."""
+    return broadcast(lift(fill, like), shape)
+
+
+def concatenate(parts: Sequence[Number], axis: int) -> Number:
+    """Join `parts` along `axis`, which counts from the end."""
+    if len({_with_length(part.shape, axis, 0) for part in parts}) > 1:
+        shapes = ", ".join(str(shape) for shape in dict.fromkeys(part.shape for part in parts))
+        raise ValueError(f"cannot join arrays whose shapes do not match: {shapes}")
+    return parts[0] if len(parts) == 1 else CONCATENATE.bind(parts, axis)
+
+
+def stack(parts: Sequence[Number]) -> Number:
+    """Join `parts` along a new first axis."""
+    rows = [reshape(part, (1, *shape_of(part))) for part in parts]
+    return concatenate(rows, -min(row.ndim for row in rows))
+
+
+def assemble(pieces: Sequence[Piece], shape: Shape) -> Number:
+    """The cotangent of an array of `shape`, from those of parts of it."""
+    parts = [RESHAPE(part, where.shape, (where.size,)) for part, where in pieces]
+    where = Positions(np.concatenate([piece.positions.ravel() for piece in pieces]))
+    return SCATTER(concatenate(parts, -1), where.flat.shape, shape, where)
+
+
+def is_boolean(x: Number) -> bool:
+    return dtype_of(x).kind == "b"

@@ -1,0 +1,1 @@
+"""Functions of functions: `grad` and its kin. `passes.py` runs the two modes for them."""

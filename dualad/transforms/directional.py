@@ -1,0 +1,117 @@
+"""Derivatives along one direction: `jvp`, `vjp`, `hvp`, `derivative`; and `stop_gradient`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dualad.core.trees import Tree, map_leaves
+from dualad.core.values import Number, Value, dtype_of, frozen, lift, shape_of
+from dualad.frontend.boundary import deliver, require_callable
+from dualad.frontend.convert import as_inexact, as_number
+from dualad.rules.elementwise import ELEMENTWISE
+from dualad.rules.structure import full
+from dualad.transforms.jacobians import grad
+from dualad.transforms.passes import forward, holds_values, pose, reverse
+
+
+def _seeds(nest: Any, tree: Tree, numbers: Sequence[Number], what: str) -> list[Number]:
+    """The leaves of `nest`, checked against the `numbers` whose directions they are."""
+    seeds = []
+    for leaf, x in zip(tree.leaves_of(nest, what), numbers, strict=True):
+        seed = frozen(as_inexact(leaf))
+        if seed.shape != shape_of(x):
+            raise ValueError(f"{what} must have shape {shape_of(x)}, not {seed.shape}")
+        as_given = isinstance(seed, Value) or dtype_of(seed).kind == "c"
+        seeds.append(seed if as_given else lift(seed, x))
+    return seeds
+
+
+def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """`f(*primals)` and its derivative along `tangents`, in one forward pass.
+
+    >>> y, dy = jvp(lambda a, b: a * b, (2.0, 3.0), (1.0, 0.0))
+    >>> print(y, dy)
+    6.0 3.0
+    """
+    require_callable(f, "jvp")
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError("jvp takes tuples of primals and tangents, as in jvp(f, (x,), (v,))")
+    problem = pose(lambda args: f(*args), tuple(primals))
+    outcome, pushed = forward(problem, _seeds(tangents, problem.tree, problem.inputs, "a tangent"))
+    return outcome.value(), outcome.tree.build(map(deliver, pushed))
+
+
+def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """`y = f(*primals)`, and a function that maps a cotangent of `y` to one for each primal.
+
+    >>> y, pullback = vjp(lambda a, b: a * b, 2.0, 3.0)
+    >>> print(*pullback(1.0))
+    3.0 2.0
+    """
+    require_callable(f, "vjp")
+    problem = pose(lambda args: f(*args), primals)
+    outcome, pull = reverse(problem)
+
+    def pullback(cotangent: Any) -> tuple[Any, ...]:
+        seeds = _seeds(cotangent, outcome.tree, outcome.outputs, "the cotangent")
+        return tuple(problem.tree.build(map(deliver, pull(seeds, ()))))
+
+    return outcome.value(), pullback
+
+
+@dataclass(frozen=True)
+class _HessianProduct:
+    gradient: Callable[..., Any]
+
+    def __call__(self, x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+        return jvp(lambda point: self.gradient(point, *args, **kwargs), (x,), (v,))[1]
+
+
+def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of `(x, v, *args)`: the Hessian of `f(x, *args)` times `v`, never formed.
+
+    >>> hvp(lambda x: x[0] * x[1] ** 2)([3, 2], [0, 1])
+    array([4., 6.])
+    """
+    require_callable(f, "hvp")
+    return _HessianProduct(grad(f, mode="reverse"))
+
+
+@dataclass(frozen=True)
+class _Derivative:
+    function: Callable[..., Any]
+    order: int
+
+    def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        inner = self.function if self.order <= 1 else _Derivative(self.function, self.order - 1)
+        problem = pose(lambda point: inner(point, *args, **kwargs), x)
+        outcome, pushed = forward(problem, [full(1, shape_of(v), v) for v in problem.inputs])
+        return outcome.tree.build(map(deliver, pushed)) if self.order else outcome.value()
+
+
+def derivative(f: Callable[..., Any], order: int = 1) -> Callable[..., Any]:
+    """The `order`-th derivative of `f(x + t)` in `t`: elementwise when `f` is.
+
+    It nests forward mode, so the cost grows exponentially with `order`.
+
+    >>> derivative(lambda x: x**3, 2)([1, 2])
+    array([ 6., 12.])
+    """
+    require_callable(f, "derivative")
+    if isinstance(order, bool) or not isinstance(order, int | np.integer) or order < 0:
+        raise ValueError(f"order must be a whole number that is not negative, not {order!r}")
+    return _Derivative(f, int(order))
+
+
+def stop_gradient(x: Any) -> Any:
+    """The value of `x` as a constant to every transform. `x` may be a nest of numbers.
+
+    >>> print(grad(lambda x: x * stop_gradient(x))(3.0))
+    3.0
+    """
+    stop = ELEMENTWISE["stop_gradient"]
+    return map_leaves(lambda v: deliver(stop(as_number(v))) if holds_values(v) else v, x)

@@ -1,0 +1,103 @@
+"""One pass of each mode over a function. Every transform is built from these two."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from dualad.core.levels import Level, new_level
+from dualad.core.trees import Tree, flatten, map_leaves
+from dualad.core.values import Handle, Number, Shape, Value, current, frozen, shape_of
+from dualad.frontend.array import expose
+from dualad.frontend.boundary import call_traced, deliver, result_leaves
+from dualad.frontend.convert import as_inexact, as_number
+from dualad.modes.adjoint import make_input
+from dualad.modes.dual import make_dual
+from dualad.modes.tape import sweep
+from dualad.rules.structure import full
+
+
+class Problem(NamedTuple):
+    """`function(tree.build(inputs))` is to be differentiated with respect to `inputs`."""
+
+    function: Callable[[Any], Any]
+    inputs: list[Number]
+    tree: Tree
+    has_aux: bool = False
+
+
+class Outcome(NamedTuple):
+    outputs: list[Number]
+    tree: Tree
+    aux: Any
+
+    def value(self) -> Any:
+        return self.tree.build(map(deliver, self.outputs))
+
+
+def pose(function: Callable[[Any], Any], point: Any, has_aux: bool = False) -> Problem:
+    leaves, tree = flatten(point)
+    return Problem(function, [frozen(as_inexact(leaf)) for leaf in leaves], tree, has_aux)
+
+
+def _belongs(x: Any, level: Level) -> bool:
+    return isinstance(x, Value) and x._level is level
+
+
+def _run(problem: Problem, level: Level, traced: Sequence[Number]) -> tuple[Outcome, list[Any]]:
+    """Call the function; return its outputs one level down, and each as traced, or None."""
+    result = call_traced(problem.function, problem.tree.build(map(expose, traced)))
+    aux = None
+    if problem.has_aux:
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError("with has_aux=True the function must return a pair (result, aux)")
+        result, aux = result[0], map_leaves(lambda leaf: _peel(leaf, level), result[1])
+    numbers, tree = result_leaves(result, level, as_inexact)
+    ours = [x if _belongs(x, level) else None for x in numbers]
+    outputs = [x._value if _belongs(x, level) else x for x in numbers]
+    return Outcome(outputs, tree, aux), ours
+
+
+def holds_values(leaf: Any) -> bool:
+    """Whether `leaf` is a traced number, or an object array with one in it."""
+    if isinstance(leaf, Value | Handle):
+        return True
+    return getattr(leaf, "dtype", None) == object and any(map(holds_values, leaf.ravel()))  # noqa: E721
+
+
+def _peel(leaf: Any, level: Level) -> Any:
+    if not holds_values(leaf):
+        return leaf
+    number = current(as_number(leaf))
+    return deliver(number._value if _belongs(number, level) else number)
+
+
+def forward(
+    problem: Problem, tangents: Sequence[Number], lead: Shape = ()
+) -> tuple[Outcome, list[Number]]:
+    """The outputs and their tangents. Tangents have the axes `lead` in front of their own."""
+    with new_level(lead) as level:
+        duals = [make_dual(level, x, t) for x, t in zip(problem.inputs, tangents, strict=True)]
+        outcome, ours = _run(problem, level, duals)
+    return outcome, [
+        full(0, lead + shape_of(y), y) if dual is None else dual._tangent
+        for y, dual in zip(outcome.outputs, ours, strict=True)
+    ]
+
+
+def reverse(problem: Problem) -> tuple[Outcome, Callable[[Sequence[Number], Shape], list[Number]]]:
+    """The outputs, and a function from their cotangents and `lead` to those of the inputs."""
+    with new_level() as level:
+        inputs = [make_input(level, x) for x in problem.inputs]
+        outcome, ours = _run(problem, level, inputs)
+    records = [y if y is None else y._record for y in ours]
+
+    def pull(cotangents: Sequence[Number], lead: Shape) -> list[Number]:
+        seeds = [(r, c) for r, c in zip(records, cotangents, strict=True) if r is not None]
+        reached = sweep(seeds, lead)
+        return [
+            reached[x._record[0]][1] if x._record[0] in reached else full(0, lead + x.shape, x)
+            for x in inputs
+        ]
+
+    return outcome, pull
