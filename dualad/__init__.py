@@ -1,7 +1,31 @@
 """Automatic differentiation of plain NumPy functions, at one point or at millions."""
 
+from dualad.batching.batch import batch
 from dualad.errors import DeviceError, DualadError, DualadWarning, LostDerivativeError
 from dualad.modes.adjoint import Adjoint
 from dualad.modes.dual import Dual
+from dualad.opencl.devices import devices
 from dualad.transforms.directional import derivative, hvp, jvp, stop_gradient, vjp
 from dualad.transforms.jacobians import grad, hessian, jacobian, value_and_grad, value_and_jacobian
+
+__version__ = "0.1.0"
+__all__ = [
+    "Adjoint",
+    "DeviceError",
+    "Dual",
+    "DualadError",
+    "DualadWarning",
+    "LostDerivativeError",
+    "batch",
+    "derivative",
+    "devices",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "stop_gradient",
+    "value_and_grad",
+    "value_and_jacobian",
+    "vjp",
+]

@@ -1,0 +1,35 @@
+"""`python -m dualad`: the OpenCL devices, their self-test results, and what "auto" chooses."""
+
+from __future__ import annotations
+
+import argparse
+
+from dualad import __version__
+from dualad.errors import DeviceError
+from dualad.opencl.devices import HOW_TO_GET_ONE, choose, discover, resolve
+
+
+def main() -> None:
+    argparse.ArgumentParser(prog="python -m dualad", description=__doc__).parse_args()
+    print(f"dualad {__version__}")
+    found, problems = discover()
+    for device in found:
+        failure = device._failure()
+        precision = "float64" if device.float64 else "float32 only"
+        print(f"{device.kind}  {device.platform}: {device.name}  ({precision})")
+        print(f"     self-test {f'FAILED: {failure}' if failure else 'passed'}")
+    for problem in problems:
+        print(problem)
+    request = resolve("auto")
+    try:
+        chosen = choose(request)
+    except DeviceError as error:
+        if request != "auto":
+            raise SystemExit(f"DUALAD_DEVICE cannot be met. {error}") from None
+        print(f'"auto" is the NumPy engine. {HOW_TO_GET_ONE}')
+    else:
+        print(f'"auto" is {chosen.platform}: {chosen.name}')
+
+
+if __name__ == "__main__":
+    main()

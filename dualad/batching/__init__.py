@@ -1,0 +1,1 @@
+"""`batch`: a function of one point, run at many."""

@@ -1,0 +1,117 @@
+"""Sorting the arguments of a batched call into points, shared data and static values."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from dualad.core.trees import LEAF, Tree, flatten
+from dualad.core.values import FLOAT64, Handle, Number, Value, dtype_of
+from dualad.frontend.convert import as_array
+from dualad.rules.structure import permute
+
+
+class Role(enum.Enum):
+    POINT = enum.auto()  # one row for each point
+    SHARED = enum.auto()  # real numbers for all points: an argument of the kernel
+    STATIC = enum.auto()  # anything else, such as a count or an index array: part of the trace
+
+
+class Arguments(NamedTuple):
+    """The leaves of `(args, kwargs)`. A point leaf has its rows along the first axis."""
+
+    leaves: list[Any]
+    roles: list[Role]
+    tree: Tree
+    real: np.dtype[Any]
+
+    def having(self, role: Role) -> list[Any]:
+        return [leaf for leaf, own in zip(self.leaves, self.roles, strict=True) if own is role]
+
+    @property
+    def rows(self) -> int:
+        return int(self.leaves[self.roles.index(Role.POINT)].shape[0])
+
+    @property
+    def signature(self) -> Hashable:
+        """All that a trace depends on, apart from the function and the static values."""
+        points = tuple((x.shape[1:], x.dtype.kind == "b") for x in self.having(Role.POINT))
+        shared = tuple(x.shape for x in self.having(Role.SHARED))
+        return self.tree, tuple(self.roles), points, shared, self.real
+
+    def without_shared(self) -> Arguments:
+        return self._replace(roles=[Role.STATIC if r is Role.SHARED else r for r in self.roles])
+
+
+def check_axes(in_axes: Any) -> None:
+    for axis in flatten(in_axes, lambda _: False)[0]:
+        if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+            raise TypeError(f"in_axes must be made of ints and None, not {axis!r}")
+
+
+def sort_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> Arguments:
+    if isinstance(in_axes, tuple | list) and len(in_axes) != len(args):
+        raise ValueError(f"in_axes has {len(in_axes)} entries for {len(args)} arguments")
+    if isinstance(in_axes, dict):
+        raise TypeError("in_axes has one entry for each argument: wrap the dict in a tuple")
+    leaves: list[Any] = []
+    roles: list[Role] = []
+
+    def walk(nest: Any, axes: Any) -> Tree:
+        if isinstance(axes, dict | tuple | list):
+            outline = flatten(nest, lambda items: items is not nest)[1]
+            outline = outline._replace(children=(LEAF,) * len(outline.children))
+            what = "this part of in_axes"
+            pairs = zip(outline.leaves_of(nest, what), outline.leaves_of(axes, what), strict=True)
+            if outline.kind is None:
+                raise ValueError(f"in_axes has {axes!r} for an argument that is one array")
+            return outline._replace(children=tuple(walk(*pair) for pair in pairs))
+        # A batched list is a list of points, even if they are arrays.
+        own, tree = flatten(nest) if axes is None else flatten(nest, lambda _: True)
+        for leaf in own:
+            leaf, role = _shared(leaf) if axes is None else (_point(leaf, axes), Role.POINT)
+            leaves.append(leaf)
+            roles.append(role)
+        return tree
+
+    tree = Tree(tuple, (), (walk(args, in_axes), walk(kwargs, None)))
+    points = [leaf for leaf, role in zip(leaves, roles, strict=True) if role is Role.POINT]
+    lengths = [point.shape[0] for point in points]
+    if not lengths:
+        raise ValueError("batch needs at least one argument with an axis of points")
+    if len(set(lengths)) > 1:
+        raise ValueError(
+            f"the batched arguments have different lengths, {lengths}; to share an argument "
+            "among all points, give it None in in_axes"
+        )
+    single = {dtype_of(point).name for point in points} - {"bool"} == {"float32"}
+    return Arguments(leaves, roles, tree, np.dtype(np.float32) if single else FLOAT64)
+
+
+def _point(leaf: Any, axis: int) -> Number:
+    array = as_array(leaf)
+    if not array.ndim:
+        raise ValueError(
+            "a batched argument needs an axis of points, but this one is a scalar; to share it "
+            "among all points, give it None in in_axes"
+        )
+    if array.dtype.kind == "c":
+        raise TypeError("batch takes real numbers, not complex ones")
+    axis = normalize_axis_index(axis, array.ndim)
+    return permute(array, [axis, *(i for i in range(array.ndim) if i != axis)])
+
+
+def _shared(leaf: Any) -> tuple[Any, Role]:
+    numeric = isinstance(leaf, float | list | Value | Handle) or hasattr(leaf, "__array__")
+    if numeric and not hasattr(leaf, "columns"):
+        try:
+            array = as_array(leaf)
+        except TypeError:
+            return leaf, Role.STATIC
+        if array.dtype.kind == "f":
+            return array, Role.SHARED
+    return leaf, Role.STATIC

@@ -1,0 +1,192 @@
+"""Notices when anything that a function can read has changed, so that no trace goes stale.
+
+A fingerprint lists the contents of everything reachable from the function: its code, defaults,
+closure and the globals that it names, and from there containers, arrays, objects' attributes,
+classes and other functions, to any depth. NumPy, SciPy and the standard library count as
+constant. Where the walk cannot be sure, there is no fingerprint, and every call is traced anew.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+_CONSTANT_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "mpmath", "dualad"}
+#: Code that names one of these reads something that we cannot follow.
+_VOLATILE_NAMES = frozenset(
+    """eval exec globals vars getattr __dict__ __import__ import_module modules open input environ
+    getenv random rvs secrets time perf_counter datetime load loadtxt genfromtxt fromfile
+    read_text read_bytes""".split()
+)
+_VOLATILE_MODULES = frozenset({"random", "_random", "secrets", "time", "os", "posix", "nt", "io", "_io"})
+_MOST_OBJECTS = 50_000
+_ATOMS = frozenset({type(None), bool, int, str, bytes, range, type(...)})
+_OWN_IDENTITY = (
+    *(types.CodeType, types.GetSetDescriptorType, types.MemberDescriptorType, np.ufunc, np.dtype),
+    *(types.WrapperDescriptorType, types.MethodDescriptorType, type(np.sum)),
+)
+#: Entries of a class that describe it and are no data
+_BOOKKEEPING = frozenset(
+    """__annotations__ __dataclass_fields__ __dataclass_params__ _abc_impl __orig_bases__
+    __parameters__ __slotnames__""".split()
+)
+
+
+class _Unknowable(Exception):
+    pass
+
+
+class _Identity:
+    """Equal only for the same object, which it keeps alive so that its id is not used again."""
+
+    __slots__ = ("item",)
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.item is self.item
+
+    def __hash__(self) -> int:
+        return id(self.item)
+
+
+def fingerprint(root: Any) -> list[Any] | None:
+    """A list that compares equal only while nothing reachable from `root` has changed."""
+    try:
+        return _Walk().run(root)
+    except _Unknowable:
+        return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: types.CodeType) -> tuple[str, ...]:
+    inner = [name for c in code.co_consts if isinstance(c, types.CodeType) for name in _names_in(c)]
+    return tuple(dict.fromkeys([*code.co_names, *inner]))
+
+
+def _is_constant(module: Any) -> bool:
+    name = str(module)
+    if name in _VOLATILE_MODULES or name.startswith("numpy.random"):
+        raise _Unknowable
+    return name.partition(".")[0] in _CONSTANT_PACKAGES and _is_installed(name)
+
+
+@functools.cache
+def _is_installed(name: str) -> bool:
+    """False for a user's own module that has the name of a standard one, such as `code.py`."""
+    top = name.partition(".")[0]
+    path = getattr(sys.modules.get(top), "__file__", None)
+    return top not in sys.stdlib_module_names or not path or path.startswith(sys.base_prefix)
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self._tokens: list[Any] = []
+        self._pending: list[Any] = []
+        self._seen: dict[int, tuple[int, Any]] = {}
+        self._names: dict[str, None] = {}
+        self._modules: list[tuple[types.ModuleType, set[str]]] = []
+
+    def run(self, root: Any) -> list[Any]:
+        self._pending.append(root)
+        while self._pending:
+            while self._pending:
+                self._visit(self._pending.pop())
+                if len(self._tokens) > _MOST_OBJECTS:
+                    raise _Unknowable
+            # Of a user's module, follow the attributes that any of the code mentions.
+            for module, done in self._modules:
+                fresh = [name for name in self._names if name not in done]
+                done.update(fresh)
+                self._follow(vars(module), fresh)
+        return self._tokens
+
+    def _follow(self, namespace: Any, names: Iterable[str]) -> None:
+        present = [name for name in names if name in namespace]
+        self._tokens.append(present)
+        self._pending.extend(namespace[name] for name in present)
+
+    def _visit(self, item: Any) -> None:
+        kind, tokens = type(item), self._tokens
+        if kind in _ATOMS:
+            tokens.append((kind, item))
+        elif kind is float or kind is complex:
+            tokens.append(repr(item))
+        elif id(item) in self._seen:
+            tokens.append(self._seen[id(item)][0])
+        else:
+            self._seen[id(item)] = len(self._seen), item
+            self._pending.extend(self._parts(item, kind))
+
+    def _parts(self, item: Any, kind: type) -> Iterable[Any]:
+        """Add the tokens of `item` itself, and return the objects that it refers to."""
+        tokens = self._tokens
+        if kind in (list, tuple, set, frozenset, dict, types.MappingProxyType):
+            tokens.append((kind, len(item)))
+            return [*item, *item.values()] if hasattr(item, "values") else item
+        if (kind in (np.ndarray, np.memmap) or isinstance(item, np.generic)) and not item.dtype.hasobject:
+            content = np.ascontiguousarray(item).reshape(-1).view(np.uint8)
+            tokens.append((item.dtype, item.shape, hashlib.sha256(content.data).digest()))
+            return ()
+        if kind is types.FunctionType:
+            return self._function_parts(item)
+        if kind is types.MethodType:
+            return item.__func__, item.__self__
+        if kind is property:
+            return (item.fget,)
+        if kind in (staticmethod, classmethod):
+            return (item.__func__,)
+        if kind is functools.cached_property:
+            return (item.func,)
+        if isinstance(item, (*_OWN_IDENTITY, type, types.ModuleType, types.BuiltinFunctionType)):
+            tokens.append(_Identity(item))
+            return self._named_parts(item)
+        return self._object_parts(item, kind)
+
+    def _function_parts(self, function: types.FunctionType) -> Iterable[Any]:
+        try:
+            closure = [cell.cell_contents for cell in function.__closure__ or ()]
+        except ValueError:  # a variable that is not yet assigned
+            raise _Unknowable from None
+        if _is_constant(function.__globals__.get("__name__")):
+            return function.__code__, closure  # a decorator's closure holds the user's function
+        names = _names_in(function.__code__)
+        if not _VOLATILE_NAMES.isdisjoint(names):
+            raise _Unknowable
+        self._names.update(dict.fromkeys(names))
+        self._follow(function.__globals__, names)
+        imported = [sys.modules[n] for n in names if n in sys.modules and n not in _CONSTANT_PACKAGES]
+        defaults = function.__defaults__, function.__kwdefaults__
+        return function.__code__, closure, defaults, vars(function), imported
+
+    def _named_parts(self, item: Any) -> Iterable[Any]:
+        if isinstance(item, types.ModuleType):
+            if not _is_constant(item.__name__):
+                self._modules.append((item, set()))
+        elif isinstance(item, type):
+            if not _is_constant(item.__module__):
+                self._follow(vars(item), [name for name in vars(item) if name not in _BOOKKEEPING])
+                return item.__bases__
+        elif isinstance(item, types.BuiltinFunctionType):
+            return (item.__self__,)
+        return ()
+
+    def _object_parts(self, item: Any, kind: type) -> Iterable[Any]:
+        """Any other object is what it would pickle as, and its attributes."""
+        try:
+            recipe = item.__reduce_ex__(4)
+        except Exception:  # whatever cannot be pickled has state that we cannot see
+            raise _Unknowable from None
+        if isinstance(recipe, str):
+            self._tokens.append(_Identity(item))
+            return (getattr(item, "__dict__", None),)
+        items = [list(part) for part in recipe[3:5] if part is not None]
+        attributes = None if _is_constant(kind.__module__) else getattr(item, "__dict__", None)
+        return kind, recipe[1:3], items, attributes

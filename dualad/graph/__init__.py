@@ -1,0 +1,1 @@
+"""The expression graph: tracing a function into one, and evaluating one with NumPy."""

@@ -1,0 +1,83 @@
+"""The NumPy engine: evaluates a graph at many points, a block of rows for each NumPy call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dualad.core.values import Number, shape_of
+from dualad.graph.nodes import CONSTANT, POINT, SHARED, Graph
+from dualad.rules.structure import broadcast
+
+# A block's largest array should fit the cache, and all its live arrays a modest share of memory.
+_LARGEST_ARRAY = 1 << 17
+_LIVE_ELEMENTS = 1 << 25
+
+
+class Engine:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._has_rows: list[bool] = []
+        last_use = {}
+        for index, node in enumerate(graph.nodes):
+            self._has_rows.append(
+                node.primitive is POINT or any(self._has_rows[i] for i in node.args)
+            )
+            last_use.update(dict.fromkeys(node.args, index))
+        self._frees: list[list[int]] = [[] for _ in graph.nodes]
+        for operand, user in last_use.items():
+            if self._has_rows[operand] and operand not in graph.outputs:
+                self._frees[user].append(operand)
+
+    def _block_rows(self) -> int:
+        sizes = [math.prod(node.shape) for node in self._graph.nodes]
+        live, peak, largest = 0, 1, 1
+        for index, size in enumerate(sizes):
+            if self._has_rows[index]:
+                live += size
+                peak, largest = max(peak, live), max(largest, size)
+                live -= sum(sizes[i] for i in self._frees[index])
+        return max(1, min(_LARGEST_ARRAY // largest, _LIVE_ELEMENTS // peak))
+
+    def evaluate(
+        self, points: Sequence[Number], shared: Sequence[Number], values: dict[int, Number]
+    ) -> list[Number]:
+        """The outputs for one block, in any domain or mode.
+
+        `values` keeps the nodes that no point affects, for the next block.
+        """
+        for index, (primitive, args, spec, _, _) in enumerate(self._graph.nodes):
+            if primitive is POINT:
+                values[index] = points[spec]
+            elif self._has_rows[index]:
+                has_rows = [self._has_rows[i] for i in args]
+                values[index] = primitive.bind_rows([values[i] for i in args], has_rows, spec)
+                for operand in self._frees[index]:
+                    del values[operand]
+            elif primitive is SHARED or primitive is CONSTANT:
+                values[index] = shared[spec] if primitive is SHARED else spec
+            elif index not in values:
+                values[index] = primitive.bind([values[i] for i in args], spec)
+        rows = shape_of(points[0])[0]
+        outputs = self._graph.outputs
+        return [broadcast(values[i], (rows, *self._graph.nodes[i].shape)) for i in outputs]
+
+    def run(self, points: Sequence[Any], shared: Sequence[Any]) -> list[Any]:
+        """The outputs for plain arrays of any number of rows."""
+        graph, rows, step = self._graph, len(points[0]), self._block_rows()
+        nodes = [graph.nodes[i] for i in graph.outputs]
+        results = [np.empty((rows, *node.shape), node.dtype) for node in nodes]
+        values: dict[int, Number] = {}
+        with np.errstate(all="ignore"):  # as in a kernel, where nothing can warn
+            for start in range(0, rows, step):
+                # Rows run fastest in memory, so that NumPy's inner loops are long.
+                block = [
+                    np.asfortranarray(x[start : start + step], x.dtype if x.dtype == bool else graph.real)
+                    for x in points
+                ]
+                for result, part in zip(results, self.evaluate(block, shared, values), strict=True):
+                    result[start : start + step] = part
+        return results

@@ -1,0 +1,1 @@
+"""OpenCL: the emitter (strings only), the devices and the launcher. pyopencl loads lazily."""

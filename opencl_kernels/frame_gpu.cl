@@ -1,0 +1,15 @@
+/* The frame of a kernel for a GPU: one point for each work-item.
+ *
+ * Arrays are stored column by column (see transpose.cl), and scratch memory is interleaved, so
+ * neighbouring work-items always touch neighbouring addresses. A launch has fewer work-items than
+ * rows only when scratch memory is short; each then takes several rows in turn.
+ */
+#define KERNEL __kernel
+
+#define FOR_EACH_BLOCK                                                \
+    const size_t item = get_global_id(0), items = get_global_size(0); \
+    for (size_t row = item; row < rows; row += items)
+
+#define SCRATCH(index) scratch[(index) * items + item]
+#define READ(array, width, index) array[(index) * rows + row]
+#define WRITE(array, width, index, value) array[(index) * rows + row] = (value)

@@ -1,0 +1,37 @@
+/* The types of every generated kernel. The source defines SCALAR (float or double) and LANES.
+ *
+ * `lanes` holds one number for each of the LANES points that a work-item computes at once.
+ */
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+/* PYOPENCL_BUILD_OPTIONS can add options to any build, and these change results. */
+#if defined(__FAST_RELAXED_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "dualad's kernels need IEEE arithmetic: do not build with fast-math options"
+#endif
+
+/* The user's a * b + c rounds twice, as in NumPy. Fused, sqrt(x * x - y * y) can be NaN at x == y. */
+#pragma OPENCL FP_CONTRACT OFF
+
+#define PASTE_(a, b) a##b
+#define PASTE(a, b) PASTE_(a, b)
+#if LANES == 1
+#define VECTOR(type) type
+#else
+#define VECTOR(type) PASTE(type, LANES)
+#endif
+
+typedef SCALAR scalar;
+typedef VECTOR(SCALAR) lanes;
+typedef VECTOR(int) int_lanes;
+
+#define INLINE static inline __attribute__((always_inline))
+#define K(x) ((lanes)((scalar)(x)))
+#define TO_LANES(x) PASTE(convert_, VECTOR(SCALAR))(x)
+#define TO_INT_LANES(x) PASTE(PASTE(convert_, VECTOR(int)), _sat)(x)
+#if LANES == 1
+#define ANY(mask) (mask)
+#else
+#define ANY(mask) any(mask)
+#endif
