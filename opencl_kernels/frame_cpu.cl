@@ -2,19 +2,35 @@
  *
  * Arrays are read and written in place, one row for each point. A work-item's last block is moved
  * back so that it ends at the run's end; the host gives every work-item at least LANES rows.
+ *
+ * A block of rows is loaded as whole vectors and transposed in registers into one vector for each
+ * column, and stored the same way. Rows wider than STAGED are read element by element instead.
  */
 #define KERNEL __kernel __attribute__((vec_type_hint(lanes)))
 
-#define FOR_EACH_BLOCK                                                                     \
-    const size_t item = get_global_id(0), items = get_global_size(0);                      \
-    const size_t span = rows / items / LANES * LANES;                                      \
-    const size_t end = item + 1 == items ? rows : (item + 1) * span;                       \
-    for (size_t next = item * span, row = next; next < end;                                \
+#define FOR_EACH_BLOCK                                                     \
+    const size_t item = get_global_id(0), items = get_global_size(0);      \
+    const size_t span = rows / items / LANES * LANES;                      \
+    const size_t end = item + 1 == items ? rows : (item + 1) * span;       \
+    for (size_t next = item * span, row = next; next < end;                \
          next += LANES, row = min(next, end - LANES))
 
 #define SCRATCH(index) scratch[item * SCRATCH_SIZE + (index)]
-#define READ(array, width, index) gather_rows(array + row * (width) + (index), width)
-#define WRITE(array, width, index, value) scatter_rows(array + row * (width) + (index), width, value)
+
+#define STAGED 128
+#define COLUMNS(array, width) lanes array##_columns[width <= STAGED ? width : 1]
+#define OPEN_INPUT(array, width) \
+    COLUMNS(array, width);       \
+    if (width <= STAGED) load_block(array + array##_skip + row * width, width, array##_columns);
+#define READ(array, width, index)              \
+    (width <= STAGED ? array##_columns[index]  \
+                     : load_column(array + array##_skip + row * width + (index), width))
+#define OPEN_OUTPUT(array, width) COLUMNS(array, width);
+#define WRITE(array, width, index, value)                 \
+    if (width <= STAGED) array##_columns[index] = value;  \
+    else store_column(array + row * width + (index), width, value)
+#define CLOSE_OUTPUT(array, width) \
+    if (width <= STAGED) store_block(array + row * width, width, array##_columns);
 
 #define EACH_OF_8(F, k) F(k), F(k + 1), F(k + 2), F(k + 3), F(k + 4), F(k + 5), F(k + 6), F(k + 7)
 #if LANES == 8
@@ -23,15 +39,74 @@
 #define EACH_LANE(F) EACH_OF_8(F, 0), EACH_OF_8(F, 8)
 #endif
 
-INLINE lanes gather_rows(__global const scalar *first, size_t width)
+typedef lanes __attribute__((aligned(sizeof(scalar)))) unaligned_lanes;
+#define VECTOR_AT(pointer) (*(__global unaligned_lanes *)(pointer))
+
+INLINE lanes load_column(__global const scalar *first, size_t width)
 {
 #define GET(lane) first[(lane) * width]
     return (lanes)(EACH_LANE(GET));
 }
 
-INLINE void scatter_rows(__global scalar *first, size_t width, lanes value)
+INLINE void store_column(__global scalar *first, size_t width, lanes value)
 {
-    const union { lanes all; scalar one[LANES]; } parts = {value};
-#define PUT(lane) first[(lane) * width] = parts.one[lane]
+#define PUT(lane) first[(lane) * width] = value[lane]
     EACH_LANE(PUT);
+}
+
+/* Separating the even from the odd elements log2(LANES) times transposes a square. */
+INLINE void transpose_square(lanes *square)
+{
+    UNROLLED for (int round = 1; round < LANES; round *= 2) {
+        lanes next[LANES];
+        UNROLLED for (int i = 0; i < LANES / 2; i++) {
+            next[i] = (lanes)(square[2 * i].even, square[2 * i + 1].even);
+            next[i + LANES / 2] = (lanes)(square[2 * i].odd, square[2 * i + 1].odd);
+        }
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] = next[i];
+    }
+}
+
+/* Asks for the block after the next. The hardware does not see a stream in the strided accesses. */
+#if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_vec_len_hint)
+#define PREFETCH(first, width, to_write)                                      \
+    UNROLLED for (int i = 0; i < width * LANES; i += 64 / sizeof(scalar))     \
+        __builtin_prefetch(first + 2 * width * LANES + i, to_write)
+#else
+#define PREFETCH(first, width, to_write)
+#endif
+
+INLINE void load_block(__global const scalar *first, const int width, lanes *columns)
+{
+    lanes square[LANES];
+    PREFETCH(first, width, 0);
+    if (width < LANES) { /* the block is `width` consecutive vectors */
+        UNROLLED for (int i = 0; i < width; i++) square[i] = VECTOR_AT(first + i * LANES);
+#define PICK(lane) square[((lane) * width + i) / LANES][((lane) * width + i) % LANES]
+        UNROLLED for (int i = 0; i < width; i++) columns[i] = (lanes)(EACH_LANE(PICK));
+        return;
+    }
+    UNROLLED for (int start = 0; start < width; start += LANES) {
+        const int left = start + LANES > width ? width - LANES : start;
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] = VECTOR_AT(first + i * width + left);
+        transpose_square(square);
+        UNROLLED for (int i = 0; i < LANES; i++) columns[left + i] = square[i];
+    }
+}
+
+INLINE void store_block(__global scalar *first, const int width, const lanes *columns)
+{
+    PREFETCH(first, width, 1);
+    if (width < LANES) {
+#define PLACE(lane) columns[(i * LANES + (lane)) % width][(i * LANES + (lane)) / width]
+        UNROLLED for (int i = 0; i < width; i++) VECTOR_AT(first + i * LANES) = (lanes)(EACH_LANE(PLACE));
+        return;
+    }
+    UNROLLED for (int start = 0; start < width; start += LANES) {
+        const int left = start + LANES > width ? width - LANES : start;
+        lanes square[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] = columns[left + i];
+        transpose_square(square);
+        UNROLLED for (int i = 0; i < LANES; i++) VECTOR_AT(first + i * width + left) = square[i];
+    }
 }

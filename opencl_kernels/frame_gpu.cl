@@ -11,5 +11,8 @@
     for (size_t row = item; row < rows; row += items)
 
 #define SCRATCH(index) scratch[(index) * items + item]
+#define OPEN_INPUT(array, width)
 #define READ(array, width, index) array[(index) * rows + row]
+#define OPEN_OUTPUT(array, width)
 #define WRITE(array, width, index, value) array[(index) * rows + row] = (value)
+#define CLOSE_OUTPUT(array, width)

@@ -2,6 +2,7 @@
  *
  * `op_NAME` is the primitive NAME of the rule table. A truth value is the number 0 or 1; the
  * compiler turns it back into a mask. Primitives with a formula in the table are not needed here.
+ * `op_quick_NAME` is either right or NaN.
  */
 typedef lanes real;
 
@@ -26,6 +27,7 @@ typedef lanes real;
 /* The arithmetic of derivatives. `op_chain` lets an exact zero win over NaN and infinity. */
 #define op_accumulate(a, b) (a + b)
 INLINE real op_chain(real a, real b) { return IS_SET(a) & IS_SET(b) ? a * b : K(0); }
+#define op_quick_chain(a, b) (a * b)
 INLINE real op_multiply_add(real a, real b, real c)
 {
 #pragma OPENCL FP_CONTRACT ON
@@ -63,14 +65,17 @@ INLINE real op_multiply_add(real a, real b, real c)
 #define op_hypot hypot
 #define op_power pow
 #define op_pown pow
+#define op_exp math_exp
 #define op_exp2 exp2
 #define op_expm1 expm1
-#define op_log log
+#define op_log math_log
 #define op_log2 log2
 #define op_log10 log10
 #define op_log1p log1p
-#define op_sin sin
-#define op_cos cos
+#define op_sin math_sin
+#define op_cos math_cos
+#define op_quick_sin math_quick_sin
+#define op_quick_cos math_quick_cos
 #define op_tan tan
 #define op_arcsin asin
 #define op_arccos acos
@@ -80,38 +85,33 @@ INLINE real op_multiply_add(real a, real b, real c)
 #define op_arcsinh asinh
 #define op_arccosh acosh
 #define op_arctanh atanh
-#define op_erf erf
-#define op_erfc erfc
+#define op_erf math_erf
+#define op_erfc math_erfc
+#define op_ndtr math_ndtr
 #define op_ldexp(x, n) ldexp(x, TO_INT_LANES(n))
 
-#define SQRT_HALF 0.70710678118654752440
 #define LOG2_E 1.44269504088896340736
 
-/* PoCL's exp, sinh and cosh give infinity or NaN just short of overflow; go round that stretch. */
-#define NEAR_OVERFLOW K(sizeof(scalar) == 8 ? 709 : 88)
-INLINE real half_exp(real x)
+/* PoCL's sinh and cosh give NaN just short of overflow, where both are exp(|x|) / 2. */
+#define NEAR_OVERFLOW(x) (fabs(x) > K(sizeof(scalar) == 8 ? 709 : 88))
+INLINE real half_of_exp(real x)
 {
-    const real root = exp(x * K(0.5));
+    const real root = math_exp(fabs(x) * K(0.5));
     return root * K(0.5) * root;
 }
-#define op_exp exp
-INLINE real op_cosh(real x)
-{
-    return ANY(fabs(x) > NEAR_OVERFLOW) ? (fabs(x) > NEAR_OVERFLOW ? half_exp(fabs(x)) : cosh(x)) : cosh(x);
-}
-INLINE real op_sinh(real x) { return fabs(x) > NEAR_OVERFLOW ? copysign(op_cosh(x), x) : sinh(x); }
+INLINE real op_cosh(real x) { return NEAR_OVERFLOW(x) ? half_of_exp(x) : cosh(x); }
+INLINE real op_sinh(real x) { return NEAR_OVERFLOW(x) ? copysign(half_of_exp(x), x) : sinh(x); }
 
 INLINE real op_maximum(real a, real b) { return (a > b) | isnan(a) ? a : b; }
 INLINE real op_minimum(real a, real b) { return (a < b) | isnan(a) ? a : b; }
 INLINE real op_sign(real x) { return x > K(0) ? K(1) : x < K(0) ? K(-1) : fabs(x); }
 INLINE real op_heaviside(real x, real h) { return x > K(0) ? K(1) : x < K(0) ? K(0) : x == K(0) ? h : x; }
 INLINE real op_log_slope(real x) { return x < K(0) ? K(NAN) : K(1) / fabs(x); }
-INLINE real op_ndtr(real x) { return K(0.5) * erfc(-x * K(SQRT_HALF)); }
-INLINE real op_expit(real x) { return K(1) / (K(1) + exp(-x)); }
+INLINE real op_expit(real x) { return K(1) / (K(1) + math_exp(-x)); }
 
 INLINE real op_logaddexp(real a, real b)
 {
-    return op_maximum(a, b) + log1p(exp(a == b ? K(0) : -fabs(a - b)));
+    return op_maximum(a, b) + log1p(math_exp(a == b ? K(0) : -fabs(a - b)));
 }
 INLINE real op_logaddexp2(real a, real b)
 {

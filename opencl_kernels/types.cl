@@ -27,6 +27,7 @@ typedef VECTOR(SCALAR) lanes;
 typedef VECTOR(int) int_lanes;
 
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("unroll")
 #define K(x) ((lanes)((scalar)(x)))
 #define TO_LANES(x) PASTE(convert_, VECTOR(SCALAR))(x)
 #define TO_INT_LANES(x) PASTE(PASTE(convert_, VECTOR(int)), _sat)(x)

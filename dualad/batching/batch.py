@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -15,12 +14,14 @@ from dualad.errors import DeviceError, LostDerivativeError, explain, warn
 from dualad.frontend.boundary import deliver, require_callable
 from dualad.frontend.convert import as_inexact
 from dualad.opencl.devices import HOW_TO_GET_ONE, NUMPY, Device, choose, resolve
-from dualad.opencl.emitter import emit, has_fast_form
+from dualad.opencl.emitter import emit
+from dualad.opencl.shortcuts import starts_careful
+from dualad.opencl.target import target_for
 
 #: Beyond this many operations, OpenCL compilers take minutes.
 _LARGEST_PROGRAM = 40_000
 #: Every device takes this many buffers as kernel arguments, besides our own.
-_MOST_ARRAYS = 120
+_MOST_ARRAYS = 60
 
 _warned: set[str] = set()
 
@@ -29,13 +30,6 @@ def _fall_back(reason: str) -> None:
     if reason not in _warned:
         _warned.add(reason)
         warn(f"batch is using its NumPy engine, which is much slower than kernels: {reason}")
-
-
-def _kernel_shape(device: Device) -> str:
-    shape = os.environ.get("DUALAD_KERNEL_SHAPE") or ("gpu" if device.kind == "gpu" else "cpu")
-    if shape not in ("cpu", "gpu"):
-        raise ValueError(f"DUALAD_KERNEL_SHAPE must be 'cpu' or 'gpu', not {shape!r}")
-    return shape
 
 
 class Batched:
@@ -75,7 +69,7 @@ class Batched:
     def source(self, *args: Any, **kwargs: Any) -> str:
         """The OpenCL C that runs for such arguments."""
         trace, _ = self._traces.get(sort_arguments(args, kwargs, self._in_axes))
-        return emit(trace.program, _kernel_shape(self.device), not has_fast_form(trace.program))
+        return emit(trace.program, target_for(self.device), starts_careful(trace.program))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         trace, arguments = self._traces.get(sort_arguments(args, kwargs, self._in_axes))
@@ -110,11 +104,11 @@ class Batched:
 def _run_kernel(device: Device, trace: Trace, arguments: Arguments, shared: list[Any]) -> list[Any]:
     from dualad.opencl.launcher import Launcher
 
-    runtime, shape = device._runtime(), _kernel_shape(device)
-    if (device, shape) not in trace.launchers:
+    runtime, target = device._runtime(), target_for(device)
+    if (device, target) not in trace.launchers:
         _require_fit(device, trace)
-        trace.launchers[device, shape] = Launcher(runtime, trace.program, shape)
-    results = trace.launchers[device, shape].run(arguments.having(Role.POINT), shared)
+        trace.launchers[device, target] = Launcher(runtime, trace.program, target)
+    results = trace.launchers[device, target].run(arguments.having(Role.POINT), shared)
     nodes = [trace.graph.nodes[i] for i in trace.graph.outputs]
     return [
         result.reshape(arguments.rows, *node.shape).astype(node.dtype, copy=False)

@@ -13,46 +13,41 @@ from collections.abc import Iterator
 import numpy as np
 
 from dualad.lowering.indices import Derived, Index, Loop
-from dualad.lowering.program import Memory, Program, Scalar
+from dualad.lowering.program import Program, Scalar
 from dualad.opencl import sources
+from dualad.opencl.shortcuts import quick_scalars
+from dualad.opencl.target import Target
 
 _IDENTITY = {"accumulate": 0.0, "maximum": -math.inf, "minimum": math.inf}
-#: Operations whose result is NaN whenever an operand is
-_KEEP_NAN = frozenset(
-    "add subtract multiply divide negative chain accumulate sqrt maximum minimum absolute "
-    "reduce".split()
-)
 
 
-def lanes_of(shape: str, program: Program) -> int:
-    """How many points a work-item computes at once."""
-    return 1 if shape == "gpu" else 16 if program.real == np.float32 else 8
-
-
-def emit(program: Program, shape: str, careful: bool) -> str:
-    """The kernel `run`, in the frame for a `shape` of "cpu" or "gpu".
-
-    Unless `careful`, products in derivatives are plain and fused wherever a wrong NaN is sure to
-    reach an output. The launcher then runs the rows with a NaN again, carefully.
-    """
+def emit(program: Program, target: Target, careful: bool) -> str:
+    """The kernel `run`. Unless `careful`, it takes the shortcuts of `shortcuts.py`."""
+    inputs = [(f"point{i}", size) for i, (_, size) in enumerate(program.points)]
+    outputs = [(f"output{i}", size) for i, size in enumerate(program.output_sizes) if size]
     parameters = [
         "const ulong rows",
         "__global const scalar *restrict table",
         "__global const int *restrict positions",
         "__global real *restrict scratch",
         "__global int *saw_nan",
-        *(f"__global const scalar *restrict point{i}" for i in range(len(program.points))),
-        *(f"__global scalar *restrict output{i}" for i in range(len(program.output_sizes))),
+        *(f"__global const scalar *restrict {name}, const int {name}_skip" for name, _ in inputs),
+        *(f"__global scalar *restrict {name}" for name, _ in outputs),
     ]
+    own_maths = target.shape == "cpu" and program.real == np.float64
+    maths = ("coefficients", "vector_math") if own_maths else ("builtin_math",)
     lines = [
-        sources.preamble(program.real, lanes_of(shape, program), f"frame_{shape}", "point"),
+        sources.preamble(program.real, target.lanes(program), f"frame_{target.shape}", *maths, "point"),
         f"#define SCRATCH_SIZE {program.scratch_size}",
         "",
         "KERNEL void run(\n    " + ",\n    ".join(parameters) + ")",
         "{",
         "    BEGIN",
         "    FOR_EACH_BLOCK {",
+        *(f"        OPEN_INPUT({name}, {size})" for name, size in inputs),
+        *(f"        OPEN_OUTPUT({name}, {size})" for name, size in outputs),
         *_Writer(program, careful).block(None, "        "),
+        *(f"        CLOSE_OUTPUT({name}, {size})" for name, size in outputs),
         "    }",
         "    END",
         "}\n",
@@ -60,41 +55,10 @@ def emit(program: Program, shape: str, careful: bool) -> str:
     return "\n".join(lines)
 
 
-def _is_plain_factor(scalar: Scalar) -> bool:
-    return scalar.name == "constant" and math.isfinite(scalar.data) and scalar.data != 0
-
-
-def _risky_products(program: Program) -> list[Scalar]:
-    """The products in derivatives in which a zero may meet NaN or infinity."""
-    chains = (scalar for scalar in program.scalars if scalar.name == "chain")
-    return [scalar for scalar in chains if not any(map(_is_plain_factor, scalar.args))]
-
-
-def has_fast_form(program: Program) -> bool:
-    """Whether to run without care first. Not with `where`: a discarded branch is often NaN."""
-    return bool(_risky_products(program)) and all(s.name != "where" for s in program.scalars)
-
-
-def _may_hide_nan(program: Program) -> set[Scalar]:
-    """The scalars whose NaN could be lost on the way to the outputs, as in a comparison."""
-    hidden: set[Scalar] = set()
-    hidden_memory: set[Memory] = set()
-    for scalar in reversed(program.scalars):
-        if scalar.name == "load" and scalar in hidden:
-            hidden_memory.add(scalar.data[0])
-        elif scalar.name == "store":
-            hidden.update(scalar.args if scalar.data[0] in hidden_memory else ())
-        elif scalar in hidden or scalar.name not in _KEEP_NAN:
-            hidden.update(scalar.args)
-    return hidden
-
-
 class _Writer:
     def __init__(self, program: Program, careful: bool) -> None:
         self._suffix = "f" if program.real == np.float32 else ""
-        self._careful = set(_risky_products(program))
-        if not careful:
-            self._careful &= _may_hide_nan(program)
+        self._quick = quick_scalars(program, careful)
         self._uses = Counter(arg for scalar in program.scalars for arg in scalar.args)
         self._names = {scalar: f"v{i}" for i, scalar in enumerate(program.scalars)}
         self._inside: dict[Loop | None, list[Scalar]] = defaultdict(list)
@@ -124,7 +88,7 @@ class _Writer:
     def _fuse(self, total: Scalar, loop: Loop | None) -> None:
         for term in reversed(total.args):
             product, sign = (term.args[0], "-") if term.name == "negative" else (term, "")
-            plain = product.name == "chain" and product not in self._careful
+            plain = product.name == "chain" and product in self._quick
             if plain and self._uses[term] == self._uses[product] == 1 and product.loop == loop:
                 self._fused[total] = term, product, sign
                 return
@@ -162,8 +126,8 @@ class _Writer:
             term, product, sign = self._fused[scalar]
             a, b, c = (self._names[x] for x in (*product.args, args[args[0] is term]))
             return f"op_multiply_add({sign}{a}, {b}, {c})"
-        if name == "chain" and scalar not in self._careful:
-            name = "multiply"
+        if scalar in self._quick:
+            name = f"quick_{name}"
         return f"op_{name}({', '.join(self._names[arg] for arg in args)})"
 
     def _statement(self, scalar: Scalar) -> str:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from dualad.errors import DeviceError
 from dualad.lowering.program import Program
-from dualad.opencl import sources
-from dualad.opencl.emitter import emit, has_fast_form, lanes_of
+from dualad.opencl import memory, sources
+from dualad.opencl.emitter import emit
+from dualad.opencl.memory import Array
 from dualad.opencl.runtime import Runtime
-
-Array: TypeAlias = np.ndarray[Any, Any]
+from dualad.opencl.shortcuts import starts_careful
+from dualad.opencl.target import Target
 
 #: A chunk holds at most this many bytes of input and output, and this many operations, which
 #: keeps copies small and lets Ctrl-C and a display's watchdog in between launches.
@@ -29,15 +30,15 @@ _TILE = 16  # as in transpose.cl
 
 
 class Launcher:
-    """A program built for one device, in the frame `shape`."""
+    """A program built for one device."""
 
-    def __init__(self, runtime: Runtime, program: Program, shape: str) -> None:
-        self._runtime, self._program, self._shape = runtime, program, shape
-        self._lanes = lanes_of(shape, program)
+    def __init__(self, runtime: Runtime, program: Program, target: Target) -> None:
+        self._runtime, self._program, self._target = runtime, program, target
+        self._lanes = target.lanes(program)
         self._itemsize = program.real.itemsize
         self._kernels: dict[bool, Any] = {}
         self._work = program.work
-        self._may_redo = has_fast_form(program)
+        self._may_redo = not starts_careful(program)
         self._kernel(careful=not self._may_redo)
         with runtime.reporting("store a table"):
             positions = np.concatenate([np.zeros(0, np.int32), *program.positions])
@@ -45,24 +46,24 @@ class Launcher:
 
     def _kernel(self, careful: bool) -> Any:
         if careful not in self._kernels:
-            self._kernels[careful] = self._runtime.kernel(emit(self._program, self._shape, careful))
+            self._kernels[careful] = self._runtime.kernel(emit(self._program, self._target, careful))
         return self._kernels[careful]
 
     def run(self, points: Sequence[Array], shared: Sequence[Array]) -> list[Array]:
         """One array of shape `(rows, size)` for each output."""
         program, rows, step = self._program, len(points[0]), self._chunk_rows()
-        outputs = [np.empty((rows, size), program.real) for size in program.output_sizes]
+        outputs = [memory.empty((rows, size), program.real) for size in program.output_sizes]
         parts = [shared[t].ravel() if isinstance(t, int) else t for t in program.tables]
         with self._runtime.reporting("run a kernel"):
             table = self._runtime.upload(np.concatenate([[], *parts], dtype=program.real))
             for start in range(0, rows, step):
                 chunk = slice(start, start + step)
                 inputs = [
-                    np.require(points[i][chunk], program.real, "CA").reshape(-1, size)
+                    memory.contiguous(points[i][chunk], program.real).reshape(-1, size)
                     for i, size in program.points
                 ]
-                results = [output[chunk] for output in outputs]
-                if self._chunk(not self._may_redo, table, inputs, results) and self._may_redo:
+                results = [output[chunk] for output in outputs if output.size]
+                if results and self._chunk(not self._may_redo, table, inputs, results) and self._may_redo:
                     self._redo(table, inputs, results)
         return outputs
 
@@ -70,14 +71,15 @@ class Launcher:
         program, runtime = self._program, self._runtime
         sizes = [1, *program.output_sizes, *(size for _, size in program.points)]
         fits = min(
-            runtime.largest_buffer // (max(sizes) * self._itemsize),
+            (runtime.largest_buffer - memory.ALIGNMENT) // (max(sizes) * self._itemsize),
             runtime.memory // (2 * sum(sizes) * self._itemsize),
         )
         if fits < self._lanes:
             raise DeviceError(f"the arrays of one point are too large for {runtime.name}")
         comfortable = min(_CHUNK_BYTES // (sum(sizes) * self._itemsize), _CHUNK_WORK // (self._work + 1))
-        group = _GPU_GROUP if self._shape == "gpu" else self._lanes
-        return int(min(fits, max(comfortable, runtime.device.max_compute_units * group)))
+        group = _GPU_GROUP if self._target.shape == "gpu" else self._lanes
+        rows = int(min(fits, max(comfortable, runtime.device.max_compute_units * group)))
+        return rows - rows % memory.ALIGNMENT or rows  # so that every chunk is aligned
 
     def _redo(self, table: Any, inputs: list[Array], results: list[Array]) -> None:
         """Compute the rows that hold a NaN again, letting exact zeros win."""
@@ -101,14 +103,14 @@ class Launcher:
         items, group, scratch = self._grid(kernel, rows)
         flag = np.zeros(1, np.int32)
         flag_buffer = runtime.upload(flag, cl.mem_flags.READ_WRITE)
-        transfer = (_Columns if self._shape == "gpu" else _InPlace)(runtime)
+        transfer = (_Columns if self._target.shape == "gpu" else _InPlace)(runtime)
         try:
-            buffers = [*map(transfer.send, inputs), *map(transfer.prepare, results)]
+            sent = [argument for x in inputs for argument in transfer.send(x)]
+            buffers = [transfer.prepare(result) for result in results]
             fixed = np.uint64(rows), table, self._positions, scratch, flag_buffer
-            runtime.launch(kernel, items, group, *fixed, *buffers)
-            for result, buffer in zip(results, buffers[len(inputs) :], strict=True):
-                if result.size:
-                    transfer.receive(result, buffer)
+            runtime.launch(kernel, items, group, *fixed, *sent, *buffers)
+            for result, buffer in zip(results, buffers, strict=True):
+                transfer.receive(result, buffer)
             cl.enqueue_copy(runtime.queue, flag, flag_buffer)
         finally:
             runtime.queue.finish()  # even on Ctrl-C: the device must be done with our arrays
@@ -121,7 +123,7 @@ class Launcher:
         if each > runtime.largest_buffer:
             raise DeviceError(f"the arrays of one point are too large for {runtime.name}")
         most = max(1, min(_SCRATCH_BYTES, runtime.largest_buffer) // each) if each else rows + _GPU_GROUP
-        if self._shape == "gpu":
+        if self._target.shape == "gpu":
             group = min(_group_size(runtime, kernel), most)
             items = min(math.ceil(rows / group), most // group) * group
         else:  # one group size for every batch, or PoCL would compile again
@@ -144,11 +146,12 @@ class _InPlace:
     def _wrap(self, array: Array, flags: int) -> Any:
         return cl.Buffer(self._runtime.context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
 
-    def send(self, array: Array) -> Any:
-        return self._wrap(array, cl.mem_flags.READ_ONLY)
+    def send(self, array: Array) -> tuple[Any, np.int32]:
+        window, skip = memory.aligned_down(array)
+        return self._wrap(window, cl.mem_flags.READ_ONLY), np.int32(skip)
 
     def prepare(self, array: Array) -> Any:
-        return self._wrap(array, cl.mem_flags.WRITE_ONLY) if array.size else None
+        return self._wrap(array, cl.mem_flags.WRITE_ONLY)
 
     def receive(self, array: Array, buffer: Any) -> None:
         queue = self._runtime.queue
@@ -176,9 +179,9 @@ class _Columns:
         self._in_use.append(buffer)
         return result
 
-    def send(self, array: Array) -> Any:
+    def send(self, array: Array) -> tuple[Any, np.int32]:
         rows, columns = array.shape
-        return self._transposed(self._runtime.upload(array), rows, columns, array.dtype)
+        return self._transposed(self._runtime.upload(array), rows, columns, array.dtype), np.int32(0)
 
     def prepare(self, array: Array) -> Any:
         return self._runtime.allocate(array.nbytes)

@@ -1,0 +1,62 @@
+"""How every benchmark measures and reports."""
+
+from __future__ import annotations
+
+import os
+import platform
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+
+
+def use_cold_caches() -> None:
+    """Point the compilers' disk caches at an empty folder. Call before OpenCL loads."""
+    global _cache
+    _cache = tempfile.TemporaryDirectory(prefix="dualad-bench-")
+    os.environ["POCL_CACHE_DIR"] = os.environ["DRJIT_CACHE_DIR"] = _cache.name
+    os.environ["PYOPENCL_NO_CACHE"] = os.environ["CUDA_CACHE_DISABLE"] = "1"
+
+
+_cache: tempfile.TemporaryDirectory[str] | None = None
+
+
+def seconds(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    result = run()
+    elapsed = time.perf_counter() - start
+    del result  # after the clock has stopped
+    return elapsed
+
+
+def best_of(runs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Each contestant's best time. They take turns, so a busy moment hurts all alike."""
+    best = dict.fromkeys(runs, float("inf"))
+    for _ in range(rounds):
+        for name, run in runs.items():
+            time.sleep(0.02)  # let the last contestant's threads stop spinning
+            best[name] = min(best[name], seconds(run), seconds(run))
+    return best
+
+
+def mean_ratio(slow: Iterable[float], fast: Iterable[float]) -> float:
+    return statistics.geometric_mean(a / b for a, b in zip(slow, fast, strict=True))
+
+
+def print_table(title: str, columns: Sequence[str], rows: Mapping[str, Sequence[float]]) -> None:
+    print(f"\n| {title} | " + " | ".join(columns) + " |")
+    print("|---|" + "--:|" * len(columns))
+    for name, values in rows.items():
+        cells = (f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in values)
+        print(f"| {name} | " + " | ".join(cells) + " |")
+
+
+def print_machine(*packages: str) -> None:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.split(":")[1].strip() for line in lines if line.startswith("model name"))
+    print(f"{next(names, platform.processor())}, {os.cpu_count()} cores")
+    versions = (f"{name} {metadata.version(name)}" for name in ("numpy", *packages))
+    print(f"Python {platform.python_version()}, " + ", ".join(versions))

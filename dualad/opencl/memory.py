@@ -1,0 +1,92 @@
+"""Host memory that a CPU device can use in place, and at full speed.
+
+Two things cost more than most kernels. Intel's runtime copies any array that is not aligned as
+its own buffers are. And the system clears each fresh page at its first touch, so the blocks of
+results that the user has dropped are kept, up to a limit, for the next results of their size.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+#: No CPU runtime asks for more. It divides the page size, so aligning down stays on the page.
+ALIGNMENT = 128
+_SMALLEST_KEPT = 1 << 18
+_MOST_KEPT = 1 << 29
+
+# A deque's methods are atomic. A lock could deadlock: blocks come back from `__del__`.
+_spare: deque[Array] = deque()
+
+
+class _Window:
+    """`size` bytes at `address`, which stay valid while `owner` lives."""
+
+    def __init__(self, owner: Array, address: int, size: int, read_only: bool) -> None:
+        self._owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, read_only),
+        }
+
+
+class _Loan(_Window):
+    def __del__(self, spare: deque[Array] = _spare, most: int = _MOST_KEPT) -> None:
+        spare.append(self._owner)
+        try:
+            while sum(block.size for block in spare.copy()) > most:
+                spare.popleft()
+        except IndexError:  # another thread has emptied it
+            pass
+
+
+def _address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def _spare_block(size: int) -> Array | None:
+    for _ in range(len(_spare)):
+        try:
+            block = _spare.pop()
+        except IndexError:
+            break
+        if block.size == size:
+            return block
+        _spare.appendleft(block)
+    return None
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An aligned array that no other array shares."""
+    size = math.prod(shape) * dtype.itemsize
+    kept = _SMALLEST_KEPT <= size <= _MOST_KEPT - ALIGNMENT
+    block = _spare_block(size + ALIGNMENT) if kept else None
+    if block is None:
+        block = np.empty(size + ALIGNMENT, np.uint8)
+    start = -_address(block) % ALIGNMENT
+    if kept:
+        return np.asarray(_Loan(block, _address(block) + start, size, False)).view(dtype).reshape(shape)
+    return block[start : start + size].view(dtype).reshape(shape)
+
+
+def contiguous(array: Array, dtype: np.dtype[Any]) -> Array:
+    """`array` itself if a kernel can read it as it is, else a copy that it can."""
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    copy = empty(array.shape, dtype)
+    copy[...] = array
+    return copy
+
+
+def aligned_down(array: Array) -> tuple[Array, int]:
+    """Read-only bytes from an aligned address to the end of `array`, and the elements to skip."""
+    skip = _address(array) % ALIGNMENT
+    window = _Window(array, _address(array) - skip, array.nbytes + skip, True)
+    return np.asarray(window), skip // array.itemsize
