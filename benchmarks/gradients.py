@@ -33,7 +33,9 @@ def contestants(f: Callable[..., Any], points: Any) -> dict[tuple[str, str], pee
     return found
 
 
-def measure(f: Callable[..., Any], points: Any, rounds: int) -> tuple[dict[str, float], dict[str, float]]:
+def measure(
+    f: Callable[..., Any], points: Any, rounds: int
+) -> tuple[dict[str, float], dict[str, float]]:
     """Nanoseconds a point, and seconds for the first call, of each contestant."""
     eager = ad.value_and_grad(f, mode="forward")
     sample = points[:SEQUENTIAL_POINTS]

@@ -40,7 +40,9 @@ def jax_forms(f: Callable[..., Any], points: Any) -> dict[str, Contestant]:
     def form(axis: int, given: Any, read: Callable[[Any], Any]) -> Contestant:
         compiled = jax.jit(jax.vmap(jax.value_and_grad(function), axis, (0, axis)))
         given = jax.block_until_ready(jax.tree.map(jax.numpy.asarray, given))
-        return Contestant(lambda: jax.block_until_ready(compiled(given)), lambda r: (r[0], read(r[1])))
+        return Contestant(
+            lambda: jax.block_until_ready(compiled(given)), lambda r: (r[0], read(r[1]))
+        )
 
     columns = np.ascontiguousarray(points.T)
     return {

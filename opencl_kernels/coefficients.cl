@@ -33,6 +33,14 @@ __constant double ERF_FIT[] = {
     0x1.05ffd737fb32ep-34
 };
 
+/* exp(a^2) erfc(a), for z = (a - 2) / (a + 4) in [-0.2, 0.4], to 6e-17 before rounding */
+__constant double ERF_TAIL_FIT[] = {
+    0x1.058671b52c777p-2, -0x1.481427b3def8dp-1, 0x1.ba6dfa9acd946p-1, -0x1.f0e2897e08189p-1,
+    0x1.d030cf1ce06cep-1, -0x1.648ec5ca1212fp-1, 0x1.b627207ca37bfp-2, -0x1.94d17a2b16357p-3,
+    0x1.d698f3ae273f8p-5, -0x1.64f705222edecp-10, -0x1.e796eaa137215p-8, 0x1.5d60990e44117p-9,
+    0x1.dca3ec33bff6bp-12, -0x1.3633138fd457ap-11, 0x1.0867a11ee8928p-13
+};
+
 /* (a + 4) exp(a^2) erfc(a), for z = (a - 4) / (a + 4) in [-1, 0.75], to 6e-18 before rounding */
 __constant double ERFC_FIT[] = {
     0x1.18932bf08e154p+0, -0x1.f3fe31ecb49c0p-1, 0x1.8be202d26c708p-1, -0x1.14eacb1ad02b6p-1,

@@ -6,8 +6,6 @@
  * A block of rows is loaded as whole vectors and transposed in registers into one vector for each
  * column, and stored the same way. Rows wider than STAGED are read element by element instead.
  */
-#define KERNEL __kernel __attribute__((vec_type_hint(lanes)))
-
 #define FOR_EACH_BLOCK                                                     \
     const size_t item = get_global_id(0), items = get_global_size(0);      \
     const size_t span = rows / items / LANES * LANES;                      \
@@ -30,7 +28,7 @@
     if (width <= STAGED) array##_columns[index] = value;  \
     else store_column(array + row * width + (index), width, value)
 #define CLOSE_OUTPUT(array, width) \
-    if (width <= STAGED) store_block(array + row * width, width, array##_columns);
+    if (width <= STAGED) store_block(array + row * width, width, array##_columns, rows);
 
 #define EACH_OF_8(F, k) F(k), F(k + 1), F(k + 2), F(k + 3), F(k + 4), F(k + 5), F(k + 6), F(k + 7)
 #if LANES == 8
@@ -67,14 +65,19 @@ INLINE void transpose_square(lanes *square)
     }
 }
 
-/* Asks for the block after the next. The hardware does not see a stream in the strided accesses. */
-#if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_vec_len_hint)
-#define PREFETCH(first, width, to_write)                                      \
-    UNROLLED for (int i = 0; i < width * LANES; i += 64 / sizeof(scalar))     \
+/* PREFETCH asks for the block after the next: the hardware sees no stream in strided accesses.
+ * STREAM stores past the cache, which saves reading each line first. The atomic operation at the
+ * end of every kernel makes such stores visible. Other compilers get neither. */
+#if defined(__x86_64__) || defined(cl_intel_vec_len_hint)
+#define PREFETCH(first, width, to_write)                                  \
+    UNROLLED for (int i = 0; i < width * LANES; i += 64 / sizeof(scalar)) \
         __builtin_prefetch(first + 2 * width * LANES + i, to_write)
+#define STREAM(pointer, value) __builtin_nontemporal_store(value, (__global lanes *)(pointer))
 #else
 #define PREFETCH(first, width, to_write)
+#define STREAM(pointer, value) VECTOR_AT(pointer) = value
 #endif
+#define LARGER_THAN_CACHE (4 << 20)
 
 INLINE void load_block(__global const scalar *first, const int width, lanes *columns)
 {
@@ -94,19 +97,34 @@ INLINE void load_block(__global const scalar *first, const int width, lanes *col
     }
 }
 
-INLINE void store_block(__global scalar *first, const int width, const lanes *columns)
+INLINE void store_block(__global scalar *first, const int width, const lanes *columns, size_t rows)
 {
-    PREFETCH(first, width, 1);
+    const int groups = (width + LANES - 1) / LANES, count = width < LANES ? width : groups * LANES;
+    lanes vectors[STAGED];
+    int places[STAGED];
     if (width < LANES) {
 #define PLACE(lane) columns[(i * LANES + (lane)) % width][(i * LANES + (lane)) / width]
-        UNROLLED for (int i = 0; i < width; i++) VECTOR_AT(first + i * LANES) = (lanes)(EACH_LANE(PLACE));
+        UNROLLED for (int i = 0; i < width; i++) {
+            vectors[i] = (lanes)(EACH_LANE(PLACE));
+            places[i] = i * LANES;
+        }
+    } else {
+        UNROLLED for (int start = 0; start < width; start += LANES) {
+            const int left = start + LANES > width ? width - LANES : start;
+            UNROLLED for (int i = 0; i < LANES; i++) {
+                vectors[start + i] = columns[left + i];
+                places[start + i] = i * width + left;
+            }
+            transpose_square(vectors + start);
+        }
+    }
+    const bool aligned = count == width && (size_t)first % sizeof(lanes) == 0;
+    if (aligned && rows * width * sizeof(scalar) > LARGER_THAN_CACHE) {
+        UNROLLED for (int i = 0; i < count; i++) STREAM(first + places[i], vectors[i]);
         return;
     }
-    UNROLLED for (int start = 0; start < width; start += LANES) {
-        const int left = start + LANES > width ? width - LANES : start;
-        lanes square[LANES];
-        UNROLLED for (int i = 0; i < LANES; i++) square[i] = columns[left + i];
-        transpose_square(square);
-        UNROLLED for (int i = 0; i < LANES; i++) VECTOR_AT(first + i * width + left) = square[i];
-    }
+    PREFETCH(first, width, 1);
+    UNROLLED for (int i = 0; i < count; i++) VECTOR_AT(first + places[i]) = vectors[i];
 }
+
+#define REPORT(flag, condition) atomic_or(flag, condition);

@@ -4,8 +4,6 @@
  * neighbouring work-items always touch neighbouring addresses. A launch has fewer work-items than
  * rows only when scratch memory is short; each then takes several rows in turn.
  */
-#define KERNEL __kernel
-
 #define FOR_EACH_BLOCK                                                \
     const size_t item = get_global_id(0), items = get_global_size(0); \
     for (size_t row = item; row < rows; row += items)
@@ -16,3 +14,5 @@
 #define OPEN_OUTPUT(array, width)
 #define WRITE(array, width, index, value) array[(index) * rows + row] = (value)
 #define CLOSE_OUTPUT(array, width)
+
+#define REPORT(flag, condition) if (condition) atomic_or(flag, 1);

@@ -12,7 +12,7 @@ typedef lanes real;
 /* A sum of all results shows whether any is NaN. (Infinities of both signs are a false alarm.) */
 #define STORE(array, width, index, value) { WRITE(array, width, index, value); checksum += value; }
 #define BEGIN real checksum = K(0);
-#define END if (ANY(isnan(checksum))) atomic_or(saw_nan, 1);
+#define END REPORT(saw_nan, ANY(isnan(checksum)))
 
 #define TRUTH(mask) ((mask) ? K(1) : K(0))
 #define IS_SET(x) ((x) != K(0))

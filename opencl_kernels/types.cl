@@ -27,6 +27,18 @@ typedef VECTOR(SCALAR) lanes;
 typedef VECTOR(int) int_lanes;
 
 #define INLINE static inline __attribute__((always_inline))
+/* For long functions: inlined at hundreds of calls, they would take minutes to compile. */
+#if INLINE_HEAVY
+#define HEAVY INLINE
+#else
+#define HEAVY static __attribute__((noinline))
+#endif
+/* Intel's CPU compiler would also vectorise across work-items, and can crash in doing so. */
+#ifdef cl_intel_vec_len_hint
+#define KERNEL __kernel __attribute__((intel_vec_len_hint(1)))
+#else
+#define KERNEL __kernel
+#endif
 #define UNROLLED _Pragma("unroll")
 #define K(x) ((lanes)((scalar)(x)))
 #define TO_LANES(x) PASTE(convert_, VECTOR(SCALAR))(x)

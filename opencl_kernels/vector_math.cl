@@ -28,7 +28,7 @@ INLINE lanes polynomial(__constant double *fit, const int terms, lanes z)
 }
 
 /* exp(x) = 2^n exp(r). Scaling in two steps lets it overflow and underflow as it should. */
-INLINE lanes math_exp(lanes x)
+HEAVY lanes math_exp(lanes x)
 {
     x = x > K(710) ? K(710) : x;
     x = x < K(-746) ? K(-746) : x;
@@ -40,7 +40,7 @@ INLINE lanes math_exp(lanes x)
 }
 
 /* x = 2^n (1 + f) with 1 + f in [sqrt(1/2), sqrt(2)); log(1 + f) = 2 atanh(s), s = f / (2 + f). */
-INLINE lanes math_log(lanes x)
+HEAVY lanes math_log(lanes x)
 {
     const bits normal = AS_BITS(x < K(DBL_MIN) ? x * K(0x1p54) : x);
     const bits whole = (normal - 0x3fe6a09e667f3bcdL) >> 52;
@@ -57,25 +57,24 @@ INLINE lanes math_log(lanes x)
 INLINE lanes shifted_sine(lanes x, long quarters)
 {
     const lanes shifted = fma(x, K(0x1.45f306dc9c883p-1), ROUNDER), n = shifted - ROUNDER;
-    const lanes exact = fma(n, K(-0x1.921fb54442d18p+0), x), second = K(-0x1.1a62633145c07p-54);
-    const lanes r = fma(n, second, exact), z = r * r;
-    const lanes tail = fma(n, K(0x1.f1976b7ed8fbcp-110), fma(n, second, exact - r));
+    const lanes r = fma(n, K(-0x1.1a62633145c07p-54), fma(n, K(-0x1.921fb54442d18p+0), x));
+    const lanes z = r * r, tail = n * K(0x1.f1976b7ed8fbcp-110);
     const lanes sine = r + fma(r * z, POLYNOMIAL(SIN_FIT, z), tail);
-    const lanes cosine = K(1) + fma(z, POLYNOMIAL(COS_FIT, z), -r * tail);
+    const lanes cosine = fma(z, POLYNOMIAL(COS_FIT, z), K(1));
     const bits quadrant = AS_BITS(shifted) + quarters;
     return AS_LANES(AS_BITS((quadrant & 1) != 0 ? cosine : sine) ^ ((quadrant & 2) << 62));
 }
 
 /* The quick forms give NaN for a huge argument; the launcher then runs that row again. */
-INLINE lanes math_quick_cos(lanes x) { return fabs(x) > REDUCIBLE ? K(NAN) : shifted_sine(x, 1); }
-INLINE lanes math_quick_sin(lanes x)
+HEAVY lanes math_quick_cos(lanes x) { return fabs(x) > REDUCIBLE ? K(NAN) : shifted_sine(x, 1); }
+HEAVY lanes math_quick_sin(lanes x)
 {
     return fabs(x) > REDUCIBLE ? K(NAN) : x == K(0) ? x : shifted_sine(x, 0);
 }
 
 #define FOR_ALL_ARGUMENTS(name)                                                        \
     static __attribute__((noinline)) void library_##name(lanes *x) { *x = name(*x); }  \
-    INLINE lanes math_##name(lanes x)                                                  \
+    HEAVY lanes math_##name(lanes x)                                                  \
     {                                                                                  \
         const lanes quick = math_quick_##name(x);                                      \
         const bits huge = fabs(x) > REDUCIBLE;                                         \
@@ -103,19 +102,20 @@ INLINE lanes gaussian(lanes x, double scale)
     return square > K(2000) ? K(0) : fma(rough * K(scale), fma(-x, x, square), rough);
 }
 
-INLINE lanes math_erf(lanes x)
+HEAVY lanes math_erf(lanes x)
 {
-    const lanes square = x * x, far = fma(-math_exp(-square), scaled_erfc(fabs(x)), K(1));
+    const lanes square = x * x, a = fabs(x) > K(6) ? K(6) : fabs(x), z = (a - K(2)) / (a + K(4));
+    const lanes far = fma(-math_exp(-square), POLYNOMIAL(ERF_TAIL_FIT, z), K(1));
     return square < K(1) ? fma(x, POLYNOMIAL(ERF_FIT, square), x) : copysign(far, x);
 }
 
-INLINE lanes math_erfc(lanes x)
+HEAVY lanes math_erfc(lanes x)
 {
     const lanes tail = gaussian(x, 1) * scaled_erfc(fabs(x));
     return x < K(0) ? K(2) - tail : tail;
 }
 
-INLINE lanes math_ndtr(lanes x)
+HEAVY lanes math_ndtr(lanes x)
 {
     const lanes tail = K(0.5) * scaled_erfc(fabs(x) * K(0x1.6a09e667f3bcdp-1)) * gaussian(x, 0.5);
     return x > K(0) ? K(1) - tail : tail;

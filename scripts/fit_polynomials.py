@@ -12,9 +12,13 @@ mp = mpmath.mp.clone()
 mp.dps = 60
 
 
+def _erfcx(a: Any) -> Any:
+    return mp.exp(a * a) * mp.erfc(a)
+
+
 def _scaled_erfc(t: Any) -> Any:
     a = 4 * (1 + t) / (1 - t)
-    return (a + 4) * mp.exp(a * a) * mp.erfc(a)
+    return (a + 4) * _erfcx(a)
 
 
 #: name: (what the polynomial in z approximates, that function, the range of z, the degree)
@@ -39,6 +43,12 @@ FITS: dict[str, tuple[str, Callable[[Any], Any], tuple[float, float], int]] = {
         (0, 1),
         12,
     ),
+    "ERF_TAIL": (
+        "exp(a^2) erfc(a), for z = (a - 2) / (a + 4)",
+        lambda z: _erfcx((2 + 4 * z) / (1 - z)),
+        (-0.2, 0.4),
+        14,
+    ),
     "ERFC": ("(a + 4) exp(a^2) erfc(a), for z = (a - 4) / (a + 4)", _scaled_erfc, (-1, 0.75), 22),
 }
 
@@ -50,7 +60,9 @@ def lines() -> Iterator[str]:
         yield f"\n/* {meaning} in [{low}, {high}], to {float(error):.0e} before rounding */"
         yield f"__constant double {name}_FIT[] = {{"
         body = ", ".join(float(c).hex() for c in reversed(fit))
-        yield from textwrap.wrap(body, 100, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
+        yield from textwrap.wrap(
+            body, 100, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
+        )
         yield "};"
 
 

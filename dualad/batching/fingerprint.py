@@ -24,7 +24,9 @@ _VOLATILE_NAMES = frozenset(
     getenv random rvs secrets time perf_counter datetime load loadtxt genfromtxt fromfile
     read_text read_bytes""".split()
 )
-_VOLATILE_MODULES = frozenset({"random", "_random", "secrets", "time", "os", "posix", "nt", "io", "_io"})
+_VOLATILE_MODULES = frozenset(
+    {"random", "_random", "secrets", "time", "os", "posix", "nt", "io", "_io"}
+)
 _MOST_OBJECTS = 50_000
 _ATOMS = frozenset({type(None), bool, int, str, bytes, range, type(...)})
 _OWN_IDENTITY = (
@@ -131,7 +133,9 @@ class _Walk:
         if kind in (list, tuple, set, frozenset, dict, types.MappingProxyType):
             tokens.append((kind, len(item)))
             return [*item, *item.values()] if hasattr(item, "values") else item
-        if (kind in (np.ndarray, np.memmap) or isinstance(item, np.generic)) and not item.dtype.hasobject:
+        if (
+            kind in (np.ndarray, np.memmap) or isinstance(item, np.generic)
+        ) and not item.dtype.hasobject:
             content = np.ascontiguousarray(item).reshape(-1).view(np.uint8)
             tokens.append((item.dtype, item.shape, hashlib.sha256(content.data).digest()))
             return ()
@@ -162,7 +166,9 @@ class _Walk:
             raise _Unknowable
         self._names.update(dict.fromkeys(names))
         self._follow(function.__globals__, names)
-        imported = [sys.modules[n] for n in names if n in sys.modules and n not in _CONSTANT_PACKAGES]
+        imported = [
+            sys.modules[n] for n in names if n in sys.modules and n not in _CONSTANT_PACKAGES
+        ]
         defaults = function.__defaults__, function.__kwdefaults__
         return function.__code__, closure, defaults, vars(function), imported
 

@@ -75,7 +75,9 @@ class Engine:
             for start in range(0, rows, step):
                 # Rows run fastest in memory, so that NumPy's inner loops are long.
                 block = [
-                    np.asfortranarray(x[start : start + step], x.dtype if x.dtype == bool else graph.real)
+                    np.asfortranarray(
+                        x[start : start + step], x.dtype if x.dtype == bool else graph.real
+                    )
                     for x in points
                 ]
                 for result, part in zip(results, self.evaluate(block, shared, values), strict=True):

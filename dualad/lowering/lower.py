@@ -180,6 +180,8 @@ class _Lowering:
                 wanted[s] = build.constant(node.spec[s])
             if len(literal) < len(wanted):
                 self._table_size += size
-                program.tables.append(np.ravel(node.spec) if node.primitive is CONSTANT else node.spec)
+                program.tables.append(
+                    np.ravel(node.spec) if node.primitive is CONSTANT else node.spec
+                )
             for s in [s for s, scalar in wanted.items() if scalar is None]:
                 wanted[s] = build.load(memory, flatten(s, node.shape))

@@ -107,7 +107,9 @@ class Builder:
     def reduce(self, name: str, loop: Loop, term: Scalar) -> Scalar:
         if term is self.zero:
             return term
-        return self._add((name, loop, term), "reduce", [term], (loop, name), loop.parent, -loop.stage)
+        return self._add(
+            (name, loop, term), "reduce", [term], (loop, name), loop.parent, -loop.stage
+        )
 
     def apply(self, name: str, args: Sequence[Scalar]) -> Scalar:
         """The elementwise primitive `name`, simplified."""

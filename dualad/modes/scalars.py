@@ -108,7 +108,8 @@ def add_fast_paths(cls: type) -> None:
             for method, reflected in ((f"__{symbol}__", False), (f"__r{symbol}__", True)):
                 methods.append(_binary(ELEMENTWISE[name], getattr(ArrayLike, method), reflected))
                 setattr(cls, method, methods[-1])
-            binary[id(getattr(np, name))] = methods[0], methods[1]
+            if name != "power":  # np.power may differ from `**` in the last bit
+                binary[id(getattr(np, name))] = methods[0], methods[1]
     for symbol in COMPARISONS:
         method = f"__{symbol}__"
         setattr(cls, method, _comparison(getattr(operator, symbol), getattr(ArrayLike, method)))

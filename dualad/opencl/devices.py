@@ -129,7 +129,11 @@ def choose(request: str | Device) -> Device:
         else:
             matches = wanted in ("auto", "opencl") or any(wanted in n for n in _names(device))
         if matches:
-            problem = f"{device.name} lacks float64" if wanted == "auto" and not device.float64 else device._failure()
+            problem = (
+                f"{device.name} lacks float64"
+                if wanted == "auto" and not device.float64
+                else device._failure()
+            )
             if not problem:
                 return device
             problems.append(problem)

@@ -19,6 +19,8 @@ from dualad.opencl.shortcuts import quick_scalars
 from dualad.opencl.target import Target
 
 _IDENTITY = {"accumulate": 0.0, "maximum": -math.inf, "minimum": math.inf}
+_HEAVY = frozenset("exp log sin cos erf erfc ndtr expit sinh cosh logaddexp".split())
+_MOST_INLINED = 48
 
 
 def emit(program: Program, target: Target, careful: bool) -> str:
@@ -36,8 +38,12 @@ def emit(program: Program, target: Target, careful: bool) -> str:
     ]
     own_maths = target.shape == "cpu" and program.real == np.float64
     maths = ("coefficients", "vector_math") if own_maths else ("builtin_math",)
+    heavy = sum(scalar.name in _HEAVY for scalar in program.scalars)
     lines = [
-        sources.preamble(program.real, target.lanes(program), f"frame_{target.shape}", *maths, "point"),
+        f"#define INLINE_HEAVY {int(heavy <= _MOST_INLINED)}",
+        sources.preamble(
+            program.real, target.lanes(program), f"frame_{target.shape}", *maths, "point"
+        ),
         f"#define SCRATCH_SIZE {program.scratch_size}",
         "",
         "KERNEL void run(\n    " + ",\n    ".join(parameters) + ")",
@@ -140,7 +146,11 @@ class _Writer:
             load, store = f"LOAD({place})", f"STORE({place}, {{}})"
         else:
             load = f"{kind.upper()}({number} + {_index(index)})"
-            store = f"{load} = op_accumulate({load}, {{}});" if scalar.data[-1] is True else f"{load} = {{}};"
+            store = (
+                f"{load} = op_accumulate({load}, {{}});"
+                if scalar.data[-1] is True
+                else f"{load} = {{}};"
+            )
         if scalar.name == "load":
             return f"const real {self._names[scalar]} = {load};"
         return store.format(self._names[scalar.args[0]])

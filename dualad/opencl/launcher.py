@@ -46,7 +46,9 @@ class Launcher:
 
     def _kernel(self, careful: bool) -> Any:
         if careful not in self._kernels:
-            self._kernels[careful] = self._runtime.kernel(emit(self._program, self._target, careful))
+            self._kernels[careful] = self._runtime.kernel(
+                emit(self._program, self._target, careful)
+            )
         return self._kernels[careful]
 
     def run(self, points: Sequence[Array], shared: Sequence[Array]) -> list[Array]:
@@ -63,7 +65,11 @@ class Launcher:
                     for i, size in program.points
                 ]
                 results = [output[chunk] for output in outputs if output.size]
-                if results and self._chunk(not self._may_redo, table, inputs, results) and self._may_redo:
+                if (
+                    results
+                    and self._chunk(not self._may_redo, table, inputs, results)
+                    and self._may_redo
+                ):
                     self._redo(table, inputs, results)
         return outputs
 
@@ -76,7 +82,9 @@ class Launcher:
         )
         if fits < self._lanes:
             raise DeviceError(f"the arrays of one point are too large for {runtime.name}")
-        comfortable = min(_CHUNK_BYTES // (sum(sizes) * self._itemsize), _CHUNK_WORK // (self._work + 1))
+        comfortable = min(
+            _CHUNK_BYTES // (sum(sizes) * self._itemsize), _CHUNK_WORK // (self._work + 1)
+        )
         group = _GPU_GROUP if self._target.shape == "gpu" else self._lanes
         rows = int(min(fits, max(comfortable, runtime.device.max_compute_units * group)))
         return rows - rows % memory.ALIGNMENT or rows  # so that every chunk is aligned
@@ -122,13 +130,19 @@ class Launcher:
         each = self._program.scratch_size * self._lanes * self._itemsize
         if each > runtime.largest_buffer:
             raise DeviceError(f"the arrays of one point are too large for {runtime.name}")
-        most = max(1, min(_SCRATCH_BYTES, runtime.largest_buffer) // each) if each else rows + _GPU_GROUP
+        most = (
+            max(1, min(_SCRATCH_BYTES, runtime.largest_buffer) // each)
+            if each
+            else rows + _GPU_GROUP
+        )
         if self._target.shape == "gpu":
             group = min(_group_size(runtime, kernel), most)
             items = min(math.ceil(rows / group), most // group) * group
         else:  # one group size for every batch, or PoCL would compile again
             group = 1
-            items = min(rows // self._lanes, runtime.device.max_compute_units * _ITEMS_PER_CORE, most)
+            items = min(
+                rows // self._lanes, runtime.device.max_compute_units * _ITEMS_PER_CORE, most
+            )
         return items, group, runtime.allocate(items * each)
 
 
@@ -181,11 +195,15 @@ class _Columns:
 
     def send(self, array: Array) -> tuple[Any, np.int32]:
         rows, columns = array.shape
-        return self._transposed(self._runtime.upload(array), rows, columns, array.dtype), np.int32(0)
+        return self._transposed(self._runtime.upload(array), rows, columns, array.dtype), np.int32(
+            0
+        )
 
     def prepare(self, array: Array) -> Any:
         return self._runtime.allocate(array.nbytes)
 
     def receive(self, array: Array, buffer: Any) -> None:
         rows, columns = array.shape
-        cl.enqueue_copy(self._runtime.queue, array, self._transposed(buffer, columns, rows, array.dtype))
+        cl.enqueue_copy(
+            self._runtime.queue, array, self._transposed(buffer, columns, rows, array.dtype)
+        )

@@ -72,7 +72,11 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         block = np.empty(size + ALIGNMENT, np.uint8)
     start = -_address(block) % ALIGNMENT
     if kept:
-        return np.asarray(_Loan(block, _address(block) + start, size, False)).view(dtype).reshape(shape)
+        return (
+            np.asarray(_Loan(block, _address(block) + start, size, False))
+            .view(dtype)
+            .reshape(shape)
+        )
     return block[start : start + size].view(dtype).reshape(shape)
 
 

@@ -171,7 +171,7 @@ real_rule(
 )
 real_rule(
     "unless_nan",
-    *(None, None, None),
+    *(None, None, lambda m, a, b, share, y: m.logical_not(m.logical_or(m.isnan(a), m.isnan(b)))),
     formula=lambda m, a, b, share: m.where(
         m.isnan(b), m.exact(1), m.where(m.isnan(a), m.exact(0), share)
     ),

@@ -1,0 +1,67 @@
+# Sourced by the scripts beside it. `set_up EXTRAS` makes the virtual environment if need be,
+# installs dualad into it with those extras, and sets $python.
+#   PYTHON       the interpreter to make it from (default: the first python3 that is 3.11 or later)
+#   DUALAD_VENV  where it lives (default: .venv in the checkout)
+
+cd "$(dirname "$0")/.."
+venv=${DUALAD_VENV:-.venv}
+
+find_python() {
+    for candidate in ${PYTHON:+"$PYTHON"} python3 python python3.14 python3.13 python3.12 python3.11; do
+        if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            echo "$candidate"
+            return
+        fi
+    done
+    echo "dualad needs Python 3.11 or later; set PYTHON to its path." >&2
+    return 1
+}
+
+locate_python() {
+    python=$venv/bin/python
+    if [ -d "$venv/Scripts" ]; then python=$venv/Scripts/python; fi
+}
+
+make_environment() {
+    locate_python
+    if "$python" -m pip --version >/dev/null 2>&1; then return; fi
+    base=$(find_python)
+    echo "Making a virtual environment in $venv"
+    if ! "$base" -m venv "$venv"; then
+        echo "This Python cannot make a virtual environment with pip. On Debian or Ubuntu," >&2
+        echo "install python3-venv, or set PYTHON to another Python." >&2
+        return 1
+    fi
+    locate_python
+}
+
+install() {
+    "$python" -m pip install --quiet --disable-pip-version-check --editable ".[$1]"
+}
+
+has_device() {
+    "$python" -c 'import dualad, sys; sys.exit(not any(d.float64 for d in dualad.devices()))'
+}
+
+get_device() {
+    if [ "${DUALAD_DEVICE:-}" = numpy ] || has_device; then return; fi
+    if ! "$python" -c 'import platform as p, sys
+sys.exit(p.machine() not in ("x86_64", "AMD64") or p.system() == "Darwin")'; then
+        echo "No OpenCL device works, and Intel has no CPU runtime for this machine."
+        echo "The NumPy engine will serve."
+        return
+    fi
+    echo "No OpenCL device works, so installing the 'cpu' extra: Intel's OpenCL runtime for CPUs."
+    echo "It is a 270 MB download, 900 MB installed in $venv, under the proprietary Intel End User"
+    echo "License Agreement for Developer Tools. To decline, stop now and set DUALAD_DEVICE=numpy."
+    if ! install cpu || ! has_device; then
+        echo "Intel's runtime is not to be had, or does not work, here. The NumPy engine will serve."
+    fi
+}
+
+set_up() {
+    make_environment
+    echo "Installing dualad[$1]"
+    install "$1"
+    get_device
+}

@@ -1,0 +1,65 @@
+"""Fixtures that run a test in each mode, and on each engine.
+
+The kernel tests use every working device. `DUALAD_TEST_DEVICES=intel,pocl` names them instead,
+and then a missing one is a failure.
+"""
+
+import os
+from functools import partial
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import dualad as ad
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+def _devices():
+    if os.environ.get("DUALAD_TEST_DEVICES"):
+        return os.environ["DUALAD_TEST_DEVICES"].split(",")
+    if os.environ.get("DUALAD_DEVICE") == "numpy":
+        return []
+    return [f"{d.platform}: {d.name}" for d in ad.devices() if d.float64]
+
+
+DEVICES = _devices()
+_NONE = [pytest.param(None, marks=pytest.mark.skip(reason="no OpenCL device works"))]
+KERNELS = [f"{device}/{shape}" for device in DEVICES for shape in ("cpu", "gpu")]
+
+
+def _batch_on(engine, monkeypatch):
+    device, _, shape = engine.rpartition("/")
+    monkeypatch.setenv("DUALAD_KERNEL_SHAPE", shape)
+    return partial(ad.batch, device=device)
+
+
+@pytest.fixture(autouse=True)
+def _default_device(monkeypatch):
+    monkeypatch.setenv("DUALAD_DEVICE", DEVICES[0] if DEVICES else "numpy")
+
+
+@pytest.fixture(params=["forward", "reverse"])
+def mode(request):
+    return request.param
+
+
+@pytest.fixture(params=DEVICES or _NONE)
+def device(request):
+    """The name of each OpenCL device."""
+    return request.param
+
+
+@pytest.fixture(params=KERNELS or _NONE)
+def kernel_batch(request, monkeypatch):
+    """`ad.batch` on each OpenCL device, in each kernel shape."""
+    return _batch_on(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["numpy/cpu", *KERNELS])
+def batch(request, monkeypatch):
+    """As `kernel_batch`, and on the NumPy engine too."""
+    return _batch_on(request.param, monkeypatch)

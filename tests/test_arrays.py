@@ -1,0 +1,89 @@
+"""Array operations have NumPy's values, and the derivatives of finite differences."""
+
+import numpy as np
+import pytest
+from array_cases import EXPRESSIONS, X, function
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from oracles import assert_close, complex_step, differences
+
+import dualad as ad
+from dualad.lowering import lower
+
+WEIGHTS = np.random.default_rng(2).normal(size=1000)
+
+
+def scalar(f):
+    def squashed(x):
+        y = np.ravel(f(x) * np.ones_like(x[0, 0]))
+        return np.sin(y) @ WEIGHTS[: y.size]
+
+    return squashed
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_value_and_jacobian(expression, mode):
+    f = function(expression)
+    value, jacobian = ad.value_and_jacobian(f, mode=mode)(X)
+    assert_close(value, np.array(f(X), float))
+    assert_close(jacobian, differences(f, X), 1e-9)
+
+
+@pytest.mark.parametrize("outer", ["forward", "reverse"])
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_second_order(expression, mode, outer):
+    gradient = ad.grad(scalar(function(expression)), mode=mode)
+    expected = differences(ad.grad(scalar(function(expression))), X, 2e-5)
+    assert_close(ad.jacobian(gradient, mode=outer)(X), expected, 1e-8)
+
+
+@pytest.mark.parametrize("unroll", [32, 2], ids=["written out", "loops"])
+@pytest.mark.parametrize("group", range(4))
+def test_in_batch(batch, mode, group, unroll, monkeypatch):
+    monkeypatch.setattr(lower, "_UNROLL", (unroll,))
+    expressions = EXPRESSIONS[group::4]
+    gradients = [ad.value_and_grad(scalar(function(e)), mode=mode) for e in expressions]
+    points = X + np.random.default_rng(3).uniform(-0.2, 0.2, (3, *X.shape))
+    results = batch(lambda x: tuple(g(x) for g in gradients))(points)
+    for expression, gradient, got in zip(expressions, gradients, results, strict=True):
+        for part, expected in zip(got, zip(*map(gradient, points), strict=True), strict=True):
+            np.testing.assert_allclose(part, expected, 1e-10, 1e-11, err_msg=expression)
+
+
+@given(st.data())
+def test_any_index(data):
+    shape = data.draw(arrays.array_shapes(max_dims=3, max_side=4))
+    key = data.draw(
+        arrays.basic_indices(shape, allow_newaxis=True) | arrays.integer_array_indices(shape)
+    )
+    x = np.arange(1.0, 1 + np.prod(shape)).reshape(shape)
+    for mode in ("forward", "reverse"):
+        value, jacobian = ad.value_and_jacobian(lambda x: x[key] ** 2, mode=mode)(x)
+        assert_close(value, x[key] ** 2)
+        assert_close(jacobian, complex_step(lambda x: x[key] ** 2, x))
+
+
+@given(arrays.mutually_broadcastable_shapes(num_shapes=2, max_dims=3, max_side=3))
+def test_any_broadcast(shapes):
+    a, b = (np.random.default_rng(0).uniform(1, 2, shape) for shape in shapes.input_shapes)
+    for mode in ("forward", "reverse"):
+        by_a, by_b = ad.jacobian(lambda a, b: a / b + a, (0, 1), mode=mode)(a, b)
+        assert_close(by_a, complex_step(lambda a: a / b + a, a))
+        assert_close(by_b, complex_step(lambda b: a / b + a, b))
+
+
+@given(arrays.mutually_broadcastable_shapes(signature=np.matmul.signature, max_side=3))
+def test_any_matmul(shapes):
+    a, b = (np.random.default_rng(0).uniform(1, 2, shape) for shape in shapes.input_shapes)
+    for mode in ("forward", "reverse"):
+        by_a, by_b = ad.jacobian(np.matmul, (0, 1), mode=mode)(a, b)
+        assert_close(by_a, complex_step(lambda a: a @ b, a))
+        assert_close(by_b, complex_step(lambda b: a @ b, b))
+
+
+def test_masks_and_searches_read_values(mode):
+    def f(x):
+        return np.sum(x[x > 1] ** 2) + x[np.argsort(x)[0]] + np.sum(x[np.where(x > 2.5)])
+
+    assert_close(ad.grad(f, mode=mode)([3.0, 0.5, 2.0]), [7.0, 1.0, 4.0])
