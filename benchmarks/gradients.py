@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+
+import dualad as ad
 import peers
 from timing import best_of, mean_ratio, print_machine, print_table, seconds, use_cold_caches
 from workloads import WORKLOADS
-
-import dualad as ad
 
 PEERS = {"JAX": peers.jax_forms, "Dr.Jit": peers.drjit, "CasADi": peers.casadi}
 MODES = ("forward", "auto")

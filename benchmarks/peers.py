@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from workloads import NUMPY, lotka_volterra, lotka_volterra_step
 
 
@@ -27,14 +28,14 @@ def jax_forms(f: Callable[..., Any], points: Any) -> dict[str, Contestant]:
     """`jit(vmap(value_and_grad))` in several forms, with the input already in JAX's arrays."""
     import jax
 
-    jax.config.update("jax_enable_x64", True)  # type: ignore[no-untyped-call]
+    jax.config.update("jax_enable_x64", True)
     m = _namespace(jax.numpy, erf=jax.scipy.special.erf)
 
     def function(x: Any) -> Any:
         if f is not lotka_volterra:
             return f(x, m)
         # Unrolled, XLA does not finish compiling this one in a minute.
-        u, v = jax.lax.fori_loop(0, 20, lambda _, s: lotka_volterra_step(*s, x), (1.0, 0.5))
+        u, v = jax.lax.fori_loop(0, 20, lambda _, s: lotka_volterra_step(s[0], s[1], x), (1.0, 0.5))
         return u * u + v * v
 
     def form(axis: int, given: Any, read: Callable[[Any], Any]) -> Contestant:
@@ -92,9 +93,9 @@ def casadi(f: Callable[..., Any], points: Any) -> dict[str, Contestant]:
     one = ca.Function("f", [x], [y, ca.gradient(y, x)], {"cse": True})
     buffer, call = one.map(rows, "thread", os.cpu_count()).buffer()
     values, gradients = np.zeros(rows), np.zeros((rows, inputs))
-    buffer.set_arg(0, memoryview(points))
-    buffer.set_res(0, memoryview(values))
-    buffer.set_res(1, memoryview(gradients))
+    buffer.set_arg(0, points.data)
+    buffer.set_res(0, values.data)
+    buffer.set_res(1, gradients.data)
 
     def run() -> Any:
         call()

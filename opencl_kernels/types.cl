@@ -33,7 +33,7 @@ typedef VECTOR(int) int_lanes;
 #else
 #define HEAVY static __attribute__((noinline))
 #endif
-/* Intel's CPU compiler would also vectorise across work-items, and can crash in doing so. */
+/* The frames choose the vectors; Intel's CPU compiler need not try across work-items as well. */
 #ifdef cl_intel_vec_len_hint
 #define KERNEL __kernel __attribute__((intel_vec_len_hint(1)))
 #else

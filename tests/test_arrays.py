@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from array_cases import EXPRESSIONS, X, function
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from oracles import assert_close, complex_step, differences
 
 import dualad as ad
+from array_cases import EXPRESSIONS, X, function
 from dualad.lowering import lower
+from oracles import assert_close, complex_step, differences
 
 WEIGHTS = np.random.default_rng(2).normal(size=1000)
 

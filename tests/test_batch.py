@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.optimize
-from oracles import assert_close, complex_step
-from workloads import WORKLOADS
 
 import dualad as ad
 from dualad.opencl import launcher
+from oracles import assert_close, complex_step
+from workloads import WORKLOADS
 
 rng = np.random.default_rng(0)
 
@@ -184,6 +184,13 @@ def test_float32_computes_in_float32(batch, mode):
         assert single.dtype == np.float32
         assert_close(single, double, 1e-5)
     assert not batch(lambda x: (x + 1e-10) - x)(np.ones(3, np.float32)).any()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_nested_sines_do_not_crash_the_compiler(kernel_batch, dtype):
+    X = points(5, 2).astype(dtype)
+    got = kernel_batch(ad.grad(lambda x: np.sum(np.sin(np.sin(x)))))(X)
+    assert_close(got, np.cos(np.sin(X)) * np.cos(X), 1e-6)
 
 
 def misfit(p, t, y):

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from oracles import assert_close
 
 import dualad as ad
 from dualad.batching import batch as batch_module
 from dualad.opencl import devices, platforms, sources
+from oracles import assert_close
 
 ROOT = Path(__file__).resolve().parents[1]
 WITHOUT_OPENCL = "import sys; sys.modules['pyopencl'] = None\n"
@@ -72,7 +72,11 @@ def test_the_command_lists_devices_and_self_tests(device):
 def test_intels_runtime_is_found_beside_the_systems():
     if not platforms.intel_runtime():
         pytest.skip("the cpu extra is not installed")
-    system = "import pyopencl\ntry: [print(p.name) for p in pyopencl.get_platforms()]\nexcept Exception: 0"
+    system = """
+        import contextlib, pyopencl
+        with contextlib.suppress(pyopencl.Error):
+            print(*(p.name for p in pyopencl.get_platforms()), sep="\\n")
+    """
     ours = """
         import os, dualad
         print(*(d.platform for d in dualad.opencl.devices.discover()[0]), sep="\\n")

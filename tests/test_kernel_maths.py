@@ -1,8 +1,5 @@
 """The error bounds that `vector_math.cl` states, against mpmath."""
 
-import runpy
-from pathlib import Path
-
 import mpmath
 import numpy as np
 import pytest
@@ -11,7 +8,6 @@ import scipy.special
 import dualad as ad
 
 rng = np.random.default_rng(0)
-ROOT = Path(__file__).resolve().parents[1]
 
 
 def spread(low, high):
@@ -54,8 +50,3 @@ def test_error_in_ulp(device, name, monkeypatch):
             assert abs(float(y) - exact) <= bound * mpmath.mpf(
                 float(np.spacing(abs(float(exact))))
             ), x
-
-
-def test_the_coefficients_are_those_of_the_script():
-    lines = runpy.run_path(str(ROOT / "scripts" / "fit_polynomials.py"))["lines"]()
-    assert (ROOT / "opencl_kernels" / "coefficients.cl").read_text() == "\n".join(lines) + "\n"

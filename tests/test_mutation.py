@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from oracles import assert_close, complex_step
 
 import dualad as ad
+from oracles import assert_close, complex_step
 
 X = np.array([[0.3, 0.6, 0.9], [1.2, 1.5, 1.8]])
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from oracles import complex_step, shared_data
 
 import dualad as ad
+from oracles import complex_step, shared_data
 
 
 @pytest.fixture(params=range(27))

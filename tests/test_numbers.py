@@ -9,10 +9,10 @@ import weakref
 
 import numpy as np
 import pytest
-from oracles import assert_close, differences
 
 import dualad as ad
 from dualad import Adjoint, Dual
+from oracles import assert_close, differences
 
 BINARY = "add sub mul truediv floordiv mod pow".split()
 

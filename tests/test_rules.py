@@ -4,11 +4,11 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.special
-from oracles import assert_close, differences
-from rule_oracle import RULES, assert_accurate, cases, forms, symbolic
 
 import dualad as ad
 from dualad.frontend.registry import UFUNCS
+from oracles import assert_close, differences
+from rule_oracle import RULES, assert_accurate, cases, forms, symbolic
 
 MODES = ["forward", "reverse"]
 

@@ -14,9 +14,9 @@ import scipy.optimize
 import sympy as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracles import assert_close, complex_step
 
 import dualad as ad
+from oracles import assert_close, complex_step
 
 X = np.array([0.5, -1.2, 2.0])
 

@@ -85,7 +85,7 @@ class Recorder:
         array = np.asarray(x, self.real if kind == "f" or (as_real and kind != "c") else None)
         if 0 in array.strides and array.size > 1:  # store a broadcast array only once
             core = array[tuple(slice(None if step else 1) for step in array.strides)]
-            return broadcast(self.symbol(np.array(core)), array.shape)
+            return self.symbol(broadcast(self.symbol(np.array(core)), array.shape))
         content = array.tobytes()
         value = np.frombuffer(content, array.dtype).reshape(array.shape)[()]
         node = Node(CONSTANT, (), value, array.shape, array.dtype)

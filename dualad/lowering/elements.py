@@ -191,8 +191,8 @@ class Elements:
             self._sources[where] = {}
             for entry, position in enumerate(where.flat.ravel().tolist()):
                 self._sources[where].setdefault(position, []).append(entry)
-        position: Any = flatten(own, new)
-        return [unflatten(entry, old) for entry in self._sources[where].get(position, [])]
+        wanted: Any = flatten(own, new)
+        return [unflatten(entry, old) for entry in self._sources[where].get(wanted, [])]
 
     def _pull_part(self, node: Node, subscript: Subscript) -> Recipe:
         own: list[Any] = list(subscript)

@@ -39,7 +39,7 @@ class _TooLarge(Exception):
 
 
 class _Store(NamedTuple):
-    index: Index
+    position: Index
     recipe: Recipe
     add: bool
     stage: int
@@ -77,7 +77,7 @@ class _Lowering:
 
     def run(self, budget: float) -> Program:
         graph, program = self._graph, self._program
-        outputs = []
+        outputs: list[tuple[Memory, list[_Store]]] = []
         for output in graph.outputs:
             shape = graph.nodes[output].shape
             self._spend(self._elements.written_out(shape), budget)

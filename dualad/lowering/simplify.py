@@ -43,9 +43,9 @@ def exactly(build: Builder, name: str, args: Sequence[Scalar]) -> Scalar | None:
                 return other if value == 1 else build.apply("negative", [other])
         if args[0].number > args[1].number:  # they commute: one order, so that repeats are seen
             return build.apply(name, args[::-1])
-    if name == "divide" and (divisor := constant_of(args[1])):
-        if abs(math.frexp(divisor)[0]) == 0.5 and 2.0**-100 < abs(divisor) < 2.0**100:
-            return build.apply("multiply", [args[0], build.constant(1 / divisor)])
+    divisor = constant_of(args[1]) if name == "divide" else None
+    if divisor and abs(math.frexp(divisor)[0]) == 0.5 and 2.0**-100 < abs(divisor) < 2.0**100:
+        return build.apply("multiply", [args[0], build.constant(1 / divisor)])
     return None
 
 

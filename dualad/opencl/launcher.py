@@ -189,7 +189,9 @@ class _Columns:
         kernel = runtime.kernel(sources.preamble(real, 1, "transpose"))
         result, group = runtime.allocate(buffer.size), _group_size(runtime, kernel)
         tiles = math.ceil(rows / _TILE) * math.ceil(columns / _TILE)
-        runtime.launch(kernel, tiles * group, group, buffer, result, *np.uint64([rows, columns]))
+        runtime.launch(
+            kernel, tiles * group, group, buffer, result, np.uint64(rows), np.uint64(columns)
+        )
         self._in_use.append(buffer)
         return result
 

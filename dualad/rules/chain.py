@@ -184,7 +184,7 @@ def _chain(a: Number, b: Number) -> Number:
     for factor in (a, b):
         if isinstance(factor, float | int) and factor and factor - factor == 0:
             return product
-    return np.where((a == 0) | (b == 0), 0, product)[()] if has_nan(product) else product
+    return WHERE((a == 0) | (b == 0), 0, product) if has_nan(product) else product
 
 
 # The arithmetic of derivatives. Unlike the user's `*` and `+`, these treat zero as exact: it wins

@@ -123,7 +123,8 @@ def _scatter(x: Number, move: Move) -> Number:
     x = np.asarray(x)
     lead = move.lead(x.shape)
     result = np.zeros((*lead, math.prod(move.new)), x.dtype)
-    np.add.at(result, (..., move.where.flat), x)
+    where: Any = ..., move.where.flat
+    np.add.at(result, where, x)
     return result.reshape(lead + move.new)[()]
 
 
