@@ -196,6 +196,6 @@ WHERE = Elementwise(
     None,
     lambda m, c, a, b, y: c,
     lambda m, c, a, b, y: m.logical_not(c),
-    evaluate=lambda c, a, b: np.where(c, a, b)[()],
+    evaluate=lambda c, a, b: np.asarray(np.where(c, a, b))[()],
     verbatim=(0,),
 )
