@@ -1,7 +1,8 @@
 """Automatic differentiation of plain NumPy functions, at one point or at millions."""
 
 from dualad.batching.batch import batch
-from dualad.errors import DeviceError, DualadError, DualadWarning, LostDerivativeError
+from dualad.domains.interval import Interval
+from dualad.errors import DeviceError, DualadError, DualadWarning, LostDerivativeError, UndecidedError
 from dualad.modes.adjoint import Adjoint
 from dualad.modes.dual import Dual
 from dualad.opencl.devices import devices
@@ -15,7 +16,9 @@ __all__ = [
     "Dual",
     "DualadError",
     "DualadWarning",
+    "Interval",
     "LostDerivativeError",
+    "UndecidedError",
     "batch",
     "derivative",
     "devices",

@@ -20,6 +20,10 @@ class LostDerivativeError(DualadError, TypeError):
     """An operation would have dropped a derivative."""
 
 
+class UndecidedError(DualadError):
+    """The truth of an undecided comparison of intervals was asked for."""
+
+
 class DeviceError(DualadError):
     """A named device is missing, lacks float64, or fails."""
 
@@ -59,7 +63,7 @@ def explain(problem: str, way_out: str, trace: TracebackType | None = None) -> s
 def no_rule(operation: str) -> LostDerivativeError:
     return LostDerivativeError(
         explain(
-            f"dualad has no derivative rule for {operation}.",
+            f"dualad has no rule for {operation}.",
             "Write it with the functions listed in docs/functions.md or, if it is meant to be "
             "a constant, pass it dualad.stop_gradient(x).",
         )

@@ -11,6 +11,8 @@ typedef lanes real;
 #define LOAD(array, width, index) READ(array, width, index)
 /* A sum of all results shows whether any is NaN. (Infinities of both signs are a false alarm.) */
 #define STORE(array, width, index, value) { WRITE(array, width, index, value); checksum += value; }
+#define OPEN_RESULT(array)
+#define CLOSE_RESULT(array)
 #define BEGIN real checksum = K(0);
 #define END REPORT(saw_nan, ANY(isnan(checksum)))
 
@@ -56,7 +58,6 @@ INLINE real op_multiply_add(real a, real b, real c)
 #define op_ceil ceil
 #define op_trunc trunc
 #define op_rint rint
-#define op_fmod fmod
 #define op_fmax fmax
 #define op_fmin fmin
 #define op_nextafter nextafter
@@ -64,6 +65,7 @@ INLINE real op_multiply_add(real a, real b, real c)
 #define op_cbrt cbrt
 #define op_hypot hypot
 #define op_power pow
+#define op_any_power pow
 #define op_pown pow
 #define op_exp math_exp
 #define op_exp2 exp2
@@ -81,6 +83,8 @@ INLINE real op_multiply_add(real a, real b, real c)
 #define op_arccos acos
 #define op_arctan atan
 #define op_arctan2 atan2
+#define op_sinh math_sinh
+#define op_cosh math_cosh
 #define op_tanh tanh
 #define op_arcsinh asinh
 #define op_arccosh acosh
@@ -91,16 +95,6 @@ INLINE real op_multiply_add(real a, real b, real c)
 #define op_ldexp(x, n) ldexp(x, TO_INT_LANES(n))
 
 #define LOG2_E 1.44269504088896340736
-
-/* PoCL's sinh and cosh give NaN just short of overflow, where both are exp(|x|) / 2. */
-#define NEAR_OVERFLOW(x) (fabs(x) > K(sizeof(scalar) == 8 ? 709 : 88))
-INLINE real half_of_exp(real x)
-{
-    const real root = math_exp(fabs(x) * K(0.5));
-    return root * K(0.5) * root;
-}
-INLINE real op_cosh(real x) { return NEAR_OVERFLOW(x) ? half_of_exp(x) : cosh(x); }
-INLINE real op_sinh(real x) { return NEAR_OVERFLOW(x) ? copysign(half_of_exp(x), x) : sinh(x); }
 
 INLINE real op_maximum(real a, real b) { return (a > b) | isnan(a) ? a : b; }
 INLINE real op_minimum(real a, real b) { return (a < b) | isnan(a) ? a : b; }
@@ -118,16 +112,24 @@ INLINE real op_logaddexp2(real a, real b)
     return op_maximum(a, b) + log1p(exp2(a == b ? K(0) : -fabs(a - b))) * K(LOG2_E);
 }
 
+/* Lane by lane: in PoCL's fmod on vectors, one lane's argument can spoil the others' results. */
+static __attribute__((noinline)) real op_fmod(real a, real b)
+{
+    union { lanes all; scalar one[LANES]; } x = {a}, y = {b};
+    for (int i = 0; i < LANES; i++) x.one[i] = fmod(x.one[i], y.one[i]);
+    return x.all;
+}
+
 /* Python's division: the remainder has the sign of the divisor. */
 #define WRAPS(rest, b) (IS_SET(rest) & ((rest < K(0)) != (b < K(0))))
 INLINE real op_remainder(real a, real b)
 {
-    const real rest = fmod(a, b);
+    const real rest = op_fmod(a, b);
     return WRAPS(rest, b) ? rest + b : IS_SET(rest) ? rest : copysign(K(0), b);
 }
 INLINE real op_floor_divide(real a, real b)
 {
-    const real rest = fmod(a, b), quotient = rint((a - rest) / b - TRUTH(WRAPS(rest, b)));
+    const real rest = op_fmod(a, b), quotient = rint((a - rest) / b - TRUTH(WRAPS(rest, b)));
     return b == K(0) ? a / b : IS_SET(quotient) ? quotient : copysign(K(0), a / b);
 }
 

@@ -45,6 +45,8 @@ typedef VECTOR(int) int_lanes;
 #define TO_INT_LANES(x) PASTE(PASTE(convert_, VECTOR(int)), _sat)(x)
 #if LANES == 1
 #define ANY(mask) (mask)
+#define FIRST(x) (x)
 #else
 #define ANY(mask) any(mask)
+#define FIRST(x) ((x).s0)
 #endif

@@ -1,4 +1,4 @@
-/* exp, log, sin, cos and the error functions on vectors of doubles, for CPUs.
+/* exp, log, sin, cos and the error functions on vectors of doubles: for CPUs, and for intervals.
  *
  * A call into the runtime's library spills every vector register, and PoCL's is slow besides.
  * These are inlined and free of branches, so the compiler shares work among them: sin and cos
@@ -9,6 +9,12 @@
  */
 typedef VECTOR(long) bits;
 #define AS_BITS PASTE(as_, VECTOR(long))
+/* A comparison as a mask of all ones or all zeros; that of scalars is 1 or 0. */
+#if LANES == 1
+#define MASK(comparison) (-(bits)(comparison))
+#else
+#define MASK(comparison) (comparison)
+#endif
 #define AS_LANES PASTE(as_, VECTOR(double))
 
 /* Adding this rounds to a whole number, which then stands in the low bits. */

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from dualad.core.trees import LEAF, Tree, flatten
-from dualad.core.values import FLOAT64, Handle, Number, Value, dtype_of
+from dualad.core.values import FLOAT64, Handle, Number, Value, dtype_of, richest
+from dualad.domains.interval import Interval
 from dualad.frontend.convert import as_array
 from dualad.rules.structure import permute
 
@@ -28,6 +29,7 @@ class Arguments(NamedTuple):
     roles: list[Role]
     tree: Tree
     real: np.dtype[Any]
+    intervals: bool
 
     def having(self, role: Role) -> list[Any]:
         return [leaf for leaf, own in zip(self.leaves, self.roles, strict=True) if own is role]
@@ -41,10 +43,11 @@ class Arguments(NamedTuple):
         """All that a trace depends on, apart from the function and the static values."""
         points = tuple((x.shape[1:], x.dtype.kind == "b") for x in self.having(Role.POINT))
         shared = tuple(x.shape for x in self.having(Role.SHARED))
-        return self.tree, tuple(self.roles), points, shared, self.real
+        boxes = tuple(isinstance(richest([x]), Interval) for x in self.leaves)
+        return self.tree, tuple(self.roles), points, shared, self.real, boxes
 
     def without_shared(self) -> Arguments:
-        return self._replace(roles=[Role.STATIC if r is Role.SHARED else r for r in self.roles])
+        return self._replace(roles=[Role.STATIC if r is Role.SHARED and not isinstance(x, Value) else r for x, r in zip(self.leaves, self.roles, strict=True)])
 
 
 def check_axes(in_axes: Any) -> None:
@@ -88,8 +91,10 @@ def sort_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) 
             f"the batched arguments have different lengths, {lengths}; to share an argument "
             "among all points, give it None in in_axes"
         )
+    domain = richest(leaves)
     single = {dtype_of(point).name for point in points} - {"bool"} == {"float32"}
-    return Arguments(leaves, roles, tree, np.dtype(np.float32) if single else FLOAT64)
+    real = np.dtype(np.float32) if single and domain is None else FLOAT64
+    return Arguments(leaves, roles, tree, real, isinstance(domain, Interval))
 
 
 def _point(leaf: Any, axis: int) -> Number:
@@ -106,7 +111,7 @@ def _point(leaf: Any, axis: int) -> Number:
 
 
 def _shared(leaf: Any) -> tuple[Any, Role]:
-    numeric = isinstance(leaf, float | list | Value | Handle) or hasattr(leaf, "__array__")
+    numeric = isinstance(leaf, float | list | Value | Handle) or hasattr(leaf, "__array__") or hasattr(leaf, "_mpf_")
     if numeric and not hasattr(leaf, "columns"):
         try:
             array = as_array(leaf)

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dualad.batching.arguments import Arguments, Role, check_axes, sort_arguments
+from dualad.batching.arguments import Role, check_axes, sort_arguments
+from dualad.batching.kernels import run_kernel
 from dualad.batching.traces import Trace, Traces
-from dualad.core.values import FLOAT64, Number, Value
+from dualad.core.values import Number, Value, promote
+from dualad.domains.interval import Interval
+from dualad.frontend.array import expose
 from dualad.errors import DeviceError, LostDerivativeError, explain, warn
 from dualad.frontend.boundary import deliver, require_callable
 from dualad.frontend.convert import as_inexact
@@ -17,11 +20,6 @@ from dualad.opencl.devices import HOW_TO_GET_ONE, NUMPY, Device, choose, resolve
 from dualad.opencl.emitter import emit
 from dualad.opencl.shortcuts import starts_careful
 from dualad.opencl.target import target_for
-
-#: Beyond this many operations, OpenCL compilers take minutes.
-_LARGEST_PROGRAM = 40_000
-#: Every device takes this many buffers as kernel arguments, besides our own.
-_MOST_ARRAYS = 60
 
 _warned: set[str] = set()
 
@@ -74,63 +72,44 @@ class Batched:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         trace, arguments = self._traces.get(sort_arguments(args, kwargs, self._in_axes))
         points, shared = arguments.having(Role.POINT), arguments.having(Role.SHARED)
-        if trace.captures or any(isinstance(x, Value) for x in (*points, *shared)):
-            return trace.tree.build(map(deliver, self._replay(trace, points, shared)))
-        shared = [np.asarray(x, arguments.real) for x in shared]
+        if trace.captures or any(map(_is_foreign, (*points, *shared))):
+            self._require_numpy_engine()
+            return trace.tree.build(map(deliver, _run_values(trace, points, shared)))
+        return trace.tree.build(map(expose, self._run(trace, points, shared)))
+
+    def _run(self, trace: Trace, points: list[Number], shared: list[Number]) -> list[Number]:
         device = self.device
-        if device is not NUMPY and arguments.rows and trace.graph.outputs:
+        if device is not NUMPY and points[0].shape[0]:
             try:
-                return trace.tree.build(_run_kernel(device, trace, arguments, shared))
+                return run_kernel(device, trace, points, shared)
             except DeviceError as error:
                 if not self._is_auto:
                     raise
                 _fall_back(str(error))
-        return trace.tree.build(trace.engine.run(points, shared))
+        if trace.graph.intervals:
+            return _run_values(trace, points, shared)
+        return trace.engine.run(points, [np.asarray(x, trace.graph.real) for x in shared])
 
-    def _replay(self, trace: Trace, points: list[Number], shared: list[Number]) -> list[Number]:
-        """Inside another transform, hand it our operations, with the rows as one more axis."""
+    def _require_numpy_engine(self) -> None:
         if self._request != "auto" and self.device is not NUMPY:
             raise LostDerivativeError(
                 explain(
-                    f"A batch on {self.device.name} was called inside another transform, whose "
-                    "traced values cannot enter a kernel.",
+                    f"A batch on {self.device.name} was given mpf numbers, or traced values of "
+                    "another transform. They cannot enter a kernel.",
                     "Put batch outermost, as in batch(grad(f)), or leave out `device`.",
                 )
             )
-        points = [x if x.dtype == np.bool_ else as_inexact(x) for x in points]
-        return trace.engine.evaluate(points, shared, {})
 
 
-def _run_kernel(device: Device, trace: Trace, arguments: Arguments, shared: list[Any]) -> list[Any]:
-    from dualad.opencl.launcher import Launcher
-
-    runtime, target = device._runtime(), target_for(device)
-    if (device, target) not in trace.launchers:
-        _require_fit(device, trace)
-        trace.launchers[device, target] = Launcher(runtime, trace.program, target)
-    results = trace.launchers[device, target].run(arguments.having(Role.POINT), shared)
-    nodes = [trace.graph.nodes[i] for i in trace.graph.outputs]
-    return [
-        result.reshape(arguments.rows, *node.shape).astype(node.dtype, copy=False)
-        for result, node in zip(results, nodes, strict=True)
-    ]
+def _is_foreign(x: Number) -> bool:
+    return isinstance(x, Value) and not isinstance(x, Interval)
 
 
-def _require_fit(device: Device, trace: Trace) -> None:
-    if trace.graph.real == FLOAT64 and not device.float64:
-        raise DeviceError(f"{device.name} lacks float64: pass float32, or choose another device")
-    program = trace.program
-    if len(program.scalars) > _LARGEST_PROGRAM:
-        raise DeviceError(
-            f"this function is {len(program.scalars)} operations long, more than the "
-            f"{_LARGEST_PROGRAM} that a kernel compiler gets through. Python loops are written "
-            "out: use array operations, which stay loops, or device='numpy'"
-        )
-    if len(program.points) + len(program.output_sizes) > _MOST_ARRAYS:
-        raise DeviceError(
-            f"a kernel takes at most {_MOST_ARRAYS} batched arguments and results: stack them "
-            "into arrays, or use device='numpy'"
-        )
+def _run_values(trace: Trace, points: list[Number], shared: list[Number]) -> list[Number]:
+    """Hand the graph's operations to the values' own arithmetic, with the rows as one more axis."""
+    domain = Interval.entire() if trace.graph.intervals else None
+    points = [x if x.dtype == np.bool_ else as_inexact(promote(x, domain)) for x in points]
+    return trace.engine.run_values(points, shared)
 
 
 def batch(f: Callable[..., Any], *, in_axes: Any = 0, device: str | Device = "auto") -> Batched:

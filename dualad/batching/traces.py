@@ -7,13 +7,12 @@ import itertools
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import numpy as np
-
 from dualad.batching.arguments import Arguments, Role
 from dualad.batching.fingerprint import fingerprint
 from dualad.core.levels import new_level
 from dualad.core.trees import Tree
-from dualad.core.values import frozen
+from dualad.core.values import FLOAT64, frozen, richest
+from dualad.domains.interval import Interval
 from dualad.frontend.array import expose
 from dualad.frontend.boundary import call_traced, result_leaves
 from dualad.frontend.convert import as_array
@@ -21,7 +20,6 @@ from dualad.graph.engine import Engine
 from dualad.graph.nodes import POINT, SHARED, Graph, Recorder
 from dualad.lowering.lower import lower
 from dualad.lowering.program import Program
-from dualad.lowering.simplify import for_points
 
 _TRACES_KEPT = 16
 
@@ -41,24 +39,26 @@ class Trace:
 
     @functools.cached_property
     def program(self) -> Program:
-        return lower(self.graph, for_points)
+        return lower(self.graph)
 
 
 def _trace(function: Callable[..., Any], arguments: Arguments) -> Trace:
     with new_level() as level:
-        recorder = Recorder(level, arguments.real)
+        recorder = Recorder(level, arguments.real, arguments.intervals)
         points, shared = itertools.count(), itertools.count()
         leaves = []
         for leaf, role in zip(arguments.leaves, arguments.roles, strict=True):
             if role is Role.POINT:
-                dtype = leaf.dtype if leaf.dtype == np.bool_ else arguments.real
-                leaf = recorder.input(POINT, next(points), leaf.shape[1:], dtype)
+                leaf = recorder.input(POINT, next(points), leaf.shape[1:], leaf)
             elif role is Role.SHARED:
-                leaf = recorder.input(SHARED, next(shared), leaf.shape, arguments.real)
+                leaf = recorder.input(SHARED, next(shared), leaf.shape, leaf)
             leaves.append(expose(frozen(leaf)))
         args, kwargs = arguments.tree.build(leaves)
         results, tree = result_leaves(call_traced(function, *args, **kwargs), level, as_array)
-        return Trace(recorder.finish(results), tree)
+        graph = recorder.finish(results)
+    if not graph.intervals and isinstance(richest(graph.constants), Interval):
+        return _trace(function, arguments._replace(intervals=True, real=FLOAT64))
+    return Trace(graph, tree)
 
 
 class Traces:
@@ -94,7 +94,7 @@ class Traces:
         try:
             return self._make(arguments), arguments
         except TypeError:  # TraceError and LostDerivativeError among them
-            if Role.SHARED not in arguments.roles:
+            if static.roles == arguments.roles:
                 raise
         # The function may need the numbers of its shared data, as in `if rate > 0`. They are the
         # same for all points, so it can have them, at the price of a trace for each new value.

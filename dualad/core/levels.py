@@ -61,6 +61,10 @@ def new_level(directions: tuple[int, ...] = ()) -> Iterator[Level]:
         _innermost.reset(token)
 
 
+def inside_transform() -> bool:
+    return _innermost.get().rank > _GAP
+
+
 def level_by_hand(parity: int, contents: list[Level]) -> Level:
     """The level of a number that the user makes around values of the levels `contents`.
 

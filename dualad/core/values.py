@@ -2,7 +2,7 @@
 
 A *number* is a plain scalar or array, or a `Value`: an immutable scalar or array that belongs to
 a level. Values of a *mode* (`Dual`, `Adjoint`) wrap numbers of lower levels. Values of a *domain*
-(graph nodes) sit at the bottom, as plain numbers do. `Primitive.bind` hands an operation to the
+(intervals, mpf, graph nodes) sit at the bottom, as plain numbers do. `Primitive.bind` hands an operation to the
 highest level among its operands, which peels itself off and binds the operation again.
 
 Users hold arrays through a mutable `Handle`; nothing below the frontend sees mutation.
@@ -10,7 +10,7 @@ Users hold arrays through a mutable `Handle`; nothing below the frontend sees mu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -45,6 +45,22 @@ class Value:
         """`plain` as a number of the domain at the bottom of this value."""
         raise NotImplementedError
 
+    def _bottom(self) -> Number:
+        """The number of a domain, or the plain number, under all modes."""
+        return self
+
+    def _promoted(self, domain: Value) -> Value:
+        """This value with its bottom lifted into `domain`, which lies below its own level."""
+        return self
+
+    def _plain(self) -> Any:
+        """A domain's value as plain numbers, for an index or a search; raises if it has none."""
+        raise NotImplementedError
+
+    def _outside(self) -> Any:
+        """What the user gets for this value outside all transforms, if not the value itself."""
+        return self
+
 
 class Handle:
     """A mutable name for a value."""
@@ -77,6 +93,8 @@ class Primitive:
 
     #: False if the result is a constant to every mode, as that of a comparison is.
     differentiable = True
+    #: If set, a function of the operands and the spec by which domains compute the result.
+    composite: Callable[..., Number] | None = None
 
     def __init__(self, name: str, evaluate: Callable[..., Number]) -> None:
         self.name = name
@@ -131,7 +149,9 @@ def dtype_of(x: Number) -> np.dtype[Any]:
     if type(x) is float:
         return FLOAT64
     dtype: np.dtype[Any] | None = getattr(x, "dtype", None)
-    return np.result_type(type(x)) if dtype is None else dtype
+    if dtype is None:
+        return np.result_type(type(x)) if isinstance(x, int | complex) else FLOAT64
+    return dtype
 
 
 def lift(plain: Number, like: Number) -> Number:
@@ -144,6 +164,22 @@ def lift(plain: Number, like: Number) -> Number:
         return like._constant(plain)
     dtype = dtype_of(like)
     return np.asarray(plain, dtype if dtype.kind in "fc" else FLOAT64)[()]
+
+
+def richest(numbers: Iterable[Number]) -> Value | None:
+    """A value of the highest domain at the bottom of any of `numbers`; None if all are plain."""
+    bottoms = (x._bottom() for x in numbers if isinstance(x, Value))
+    domains = [x for x in bottoms if isinstance(x, Value)]
+    return max(domains, key=lambda x: x._level.rank) if domains else None
+
+
+def promote(x: Number, domain: Value | None) -> Number:
+    """`x` in `domain`, so that nothing is computed from it in a poorer arithmetic."""
+    if domain is None:
+        return x
+    if isinstance(x, Value) and x._level.rank >= domain._level.rank:
+        return x._promoted(domain)
+    return domain._constant(x)
 
 
 def frozen(x: Number) -> Number:

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.values import Handle, Number, Shape, Value, dtype_of, lift, shape_of
-from dualad.errors import TraceError, explain, no_rule
+from dualad.core.values import Handle, Number, Shape, Value, dtype_of, lift, promote, richest, shape_of
+from dualad.errors import no_rule
 from dualad.frontend.cell import Cell
-from dualad.frontend.convert import as_number
+from dualad.frontend.convert import as_number, as_operands
 from dualad.frontend.protocol import ARITHMETIC, ArrayLike
 from dualad.frontend.registry import FUNCTIONS, UFUNCS
 from dualad.frontend.views import Layout, Rearrangement, Shadow, by_positions, layout_in, rearrange
@@ -120,11 +120,13 @@ class Array(Handle, ArrayLike):
         """`item` as a number that may be written into this array."""
         if self._shadow is not None and not self._shadow.flags.writeable:
             raise ValueError("assignment destination is read-only")
-        value, held = as_number(item), self._cell._value
+        held = self._cell._value
+        value = as_operands((item, held))[0]
         kind, own = dtype_of(value).kind, dtype_of(held).kind
         if own in "fc" and kind in "biuf":
             if not isinstance(value, Value):
                 return lift(value, held)
+            value = promote(value, richest([held]))
             return value if kind == own else WHERE(True, value, lift(0, held))
         if kind != own:
             raise TypeError(f"cannot write {dtype_of(value)} into a traced {dtype_of(held)} array")
@@ -134,7 +136,7 @@ class Array(Handle, ArrayLike):
         self._store(value)
 
     def tolist(self) -> Any:
-        return self._objects().tolist()
+        return (np.asarray(self) if is_boolean(self) else self._objects()).tolist()
 
     def _objects(self) -> np.ndarray[Any, Any]:
         objects = np.empty(self._shape, object)
@@ -148,9 +150,9 @@ class Array(Handle, ArrayLike):
         if not isinstance(value, Value):
             return np.array(value, dtype)
         if is_boolean(value):
-            raise _data_dependent_index()
+            return np.array(value._plain(), dtype)
         if dtype is not None and np.dtype(dtype).kind != "O":
-            self._refuse_conversion()
+            value._refuse_conversion()  # type: ignore[attr-defined]
         objects = self._objects()
         if not copy:  # the user takes it for an alias, so neither side may be written
             objects.flags.writeable = False
@@ -166,7 +168,8 @@ class Array(Handle, ArrayLike):
         return (self[i] for i in range(len(self)))
 
     def __contains__(self, item: Any) -> bool:
-        return bool(np.any(self == item))
+        value = self._read()
+        return item in value if hasattr(value, "__contains__") else bool(np.any(self == item))
 
     def __bool__(self) -> bool:
         return bool(self._read())
@@ -192,6 +195,9 @@ class Array(Handle, ArrayLike):
 
     def __repr__(self) -> str:
         return repr(self._read())
+
+    def __str__(self) -> str:
+        return str(self._read())
 
 
 class Scalar(Array):
@@ -238,15 +244,6 @@ def _is_mask(key: Any, shape: Shape) -> bool:
     return isinstance(key, ArrayLike | np.ndarray) and key.shape == shape and is_boolean(key)
 
 
-def _data_dependent_index() -> TraceError:
-    return TraceError(
-        explain(
-            "Inside batch, an index or a mask cannot depend on the point.",
-            "Select with np.where(mask, a, b), as in np.sum(np.where(x > 0, x, 0.0)).",
-        )
-    )
-
-
 def _constant_key(key: Any) -> tuple[Any, ...]:
     """An index as a tuple that later writes by the user cannot change."""
     parts = []
@@ -261,9 +258,9 @@ def _constant_key(key: Any) -> tuple[Any, ...]:
 def constant_index(index: Any) -> np.ndarray[Any, Any]:
     number = as_number(index)
     if isinstance(number, Value):
-        if number.dtype.kind in "biu":
-            raise _data_dependent_index()
-        raise IndexError("a traced real number cannot be an index; use math.floor(x) or round(x)")
+        if number._bottom() is not number:
+            raise IndexError("a real number cannot be an index; use math.floor(x) or round(x)")
+        number = number._plain()
     return np.array(number, np.intp if np.size(number) == 0 and not is_boolean(number) else None)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.levels import Level
+from dualad.core.levels import Level, inside_transform
 from dualad.core.trees import Tree, flatten
 from dualad.core.values import Number, Value
 from dualad.errors import DualadError, LostDerivativeError, explain
@@ -17,7 +17,7 @@ from dualad.frontend.array import expose
 # What NumPy and SciPy say when they meet our numbers inside an object array
 _CAST_FAILURE = re.compile(
     r"dtype\('O'\)|not supported for the input types|loop of ufunc does not support"
-    r"|object arrays are not supported|data type 'object'|object dtype"
+    r"|object arrays are not supported|data type 'object'|object dtype|cannot create mpf from"
     r"|'(float|int|numpy\.float64)' object has no attribute '(arctan2|hypot|fmod|logical_xor)'"
 )
 
@@ -75,6 +75,6 @@ def result_leaves(
 def deliver(number: Number) -> Any:
     """A result for the user to keep: a NumPy scalar, a fresh array, or a traced value."""
     if isinstance(number, Value):
-        return expose(number)
+        return expose(number if inside_transform() else number._outside())
     array = np.array(number, order="C")
     return array if array.ndim else array[()]

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from dualad.core.values import Handle, Number, Value, dtype_of, shape_of
+from dualad.core.values import Handle, Number, Value, dtype_of, richest, shape_of
 from dualad.rules.chain import WHERE
 from dualad.rules.structure import reshape, stack
 
 _PYTHON_SCALARS = (float, int, bool, complex)
+_RATIONALS = (Fraction, Decimal)
+#: How to make a value of another library's scalar, by an attribute that marks it
+WRAPPERS: dict[str, Callable[[Any], Value]] = {}
 
 
 def as_number(x: Any) -> Number:
@@ -22,8 +27,9 @@ def as_number(x: Any) -> Number:
         return x._read()
     if isinstance(x, list | tuple):
         return _pack(x)
-    if isinstance(x, Fraction):
-        return float(x)
+    for marker, wrap in WRAPPERS.items():
+        if hasattr(x, marker):
+            return wrap(x)
     if isinstance(x, np.matrix) or (hasattr(x, "mask") and isinstance(x, np.ndarray)):
         raise TypeError(
             f"a {type(x).__name__} has arithmetic of its own, which dualad does not follow; "
@@ -36,6 +42,16 @@ def as_number(x: Any) -> Number:
         return reshape(_pack(list(array.flat)), array.shape)
     found = "text" if array.dtype.kind in "SUT" else type(x).__name__
     raise TypeError(f"expected a number or an array of numbers, got {found}: {x!r:.60}")
+
+
+def as_operands(inputs: Sequence[Any]) -> list[Number]:
+    """As `as_number`, but a `Fraction` or `Decimal` is taken in the domain of its companions."""
+    numbers = [x if isinstance(x, _RATIONALS) else as_number(x) for x in inputs]
+    if not any(isinstance(x, _RATIONALS) for x in inputs):
+        return numbers
+    domain = richest(numbers)
+    convert = float if domain is None else domain._constant
+    return [convert(x) if isinstance(x, _RATIONALS) else x for x in numbers]
 
 
 def _pack(items: list[Any] | tuple[Any, ...]) -> Number:

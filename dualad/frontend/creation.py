@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 
 from dualad.core.trees import map_leaves
-from dualad.core.values import Number, Value, dtype_of
-from dualad.errors import TraceError, explain
+from dualad.core.values import Number, Value, dtype_of, promote, richest
 from dualad.frontend.array import Array, implements
 from dualad.frontend.convert import as_array, as_number
 from dualad.frontend.protocol import ArrayLike
 from dualad.rules.elementwise import ELEMENTWISE
 
 
-def _filled(shape: Any, fill: Any, dtype: Any) -> Any:
+def _filled(shape: Any, fill: Any, dtype: Any, like: Any) -> Any:
     """A new array. If it is real it is a handle, so that traced values can be written into it."""
     zeros = np.zeros(shape, dtype)
     if zeros.dtype.kind not in "fc":
         return np.full(shape, fill, dtype)
-    return Array(zeros)._store(fill)
+    return Array(promote(zeros, richest([as_number(like)])))._store(fill)
 
 
 def _like(fill: float) -> Callable[..., Any]:
@@ -29,7 +28,7 @@ def _like(fill: float) -> Callable[..., Any]:
 
 
 def _new(fill: float) -> Callable[..., Any]:
-    return lambda shape, dtype=None, order="C": _filled(shape, fill, dtype)
+    return lambda shape, dtype=None, order="C", *, like: _filled(shape, fill, dtype, like)
 
 
 implements(np.zeros_like, np.empty_like)(_like(0))
@@ -41,12 +40,12 @@ implements(np.ones)(_new(1))
 @implements(np.full_like)
 def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     like = as_array(a)
-    return _filled(like.shape if shape is None else shape, fill_value, dtype or like.dtype)
+    return _filled(like.shape if shape is None else shape, fill_value, dtype or like.dtype, like)
 
 
 @implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
-    return _filled(shape, fill_value, dtype or dtype_of(as_number(fill_value)))
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, like: Any) -> Any:
+    return _filled(shape, fill_value, dtype or dtype_of(as_number(fill_value)), like)
 
 
 @implements(np.copy)
@@ -55,16 +54,14 @@ def copy(a: Any) -> Any:
 
 
 @implements(np.array)
-def array(object: Any, dtype: Any = None) -> Any:
-    """`np.array(..., like=x)`."""
+def array(object: Any, dtype: Any = None, *, like: Any) -> Any:
     value = as_array(object)
-    return _filled(value.shape, value, dtype or value.dtype)
+    return _filled(value.shape, value, dtype or value.dtype, like)
 
 
 @implements(np.asarray)
-def asarray(a: Any, dtype: Any = None) -> Any:
-    """`np.asarray(..., like=x)`."""
-    return a if isinstance(a, Array) and dtype in (None, a.dtype) else array(a, dtype)
+def asarray(a: Any, dtype: Any = None, *, like: Any) -> Any:
+    return a if isinstance(a, Array) and dtype in (None, a.dtype) else array(a, dtype, like=like)
 
 
 def _inspecting(function: Any, stand_in: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -80,14 +77,7 @@ def _outline(x: Any) -> Number:
 
 def _plain(x: Any) -> Number:
     value = ELEMENTWISE["stop_gradient"](x)
-    if isinstance(value, Value):
-        raise TraceError(
-            explain(
-                "This function needs the numbers of one point, and inside batch there are none.",
-                "Write it with comparisons, np.where, np.min and np.max.",
-            )
-        )
-    return value
+    return value._plain() if isinstance(value, Value) else value
 
 
 for _function in (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj):

@@ -11,7 +11,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from dualad.core.values import Number
 from dualad.frontend.array import expose, implements
 from dualad.frontend.convert import as_array, as_number
-from dualad.frontend.ufuncs import m, register_ufunc
+from dualad.frontend.ufuncs import register_ufunc
+from dualad.rules.elementwise import m
 from dualad.rules.contractions import MATMUL
 from dualad.rules.structure import flat, permute, reshape
 

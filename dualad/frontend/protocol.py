@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from dualad.core.values import Handle, Number, Shape, Value
+from dualad.core.values import Handle, Number, Shape, Value, current
 from dualad.errors import LostDerivativeError, explain, no_rule
 from dualad.frontend.registry import UFUNCS, call, find_ufunc, plain_write_error, ufunc_name
 from dualad.rules.elementwise import ELEMENTWISE
@@ -46,6 +46,9 @@ UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "inv
 _METHODS = """all any argmax argmin argsort choose clip conj conjugate copy cumprod cumsum
     diagonal dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum
     swapaxes take trace var""".split()
+
+#: NumPy comes to us for these through `like=`, but does not pass that argument on.
+_MAKERS = frozenset({np.zeros, np.ones, np.empty, np.full, np.array, np.asarray})
 
 
 class NumberType(type):
@@ -132,10 +135,11 @@ class ArrayLike:
         target = kwargs.get("out")
         if target is not None and not isinstance(target, Handle):
             raise plain_write_error()
-        result = call(function, args, {k: v for k, v in kwargs.items() if k != "out"})
+        kwargs = {key: value for key, value in kwargs.items() if key != "out"}
+        result = call(function, args, {**kwargs, "like": self} if function in _MAKERS else kwargs)
         return result if target is None else target._store(result)  # type: ignore[attr-defined]
 
-    def _refuse_conversion(self, *_: Any) -> NoReturn:
+    def _refuse_conversion(self) -> NoReturn:
         raise LostDerivativeError(
             explain(
                 "A traced value was converted to a plain number, which drops its derivative. "
@@ -146,10 +150,21 @@ class ArrayLike:
             )
         )
 
-    __float__ = __int__ = __complex__ = item = _refuse_conversion
+    def __float__(self) -> float:
+        self._refuse_conversion()
+
+    def __int__(self) -> int:
+        self._refuse_conversion()
+
+    def __complex__(self) -> complex:
+        self._refuse_conversion()
+
+    def item(self, *index: Any) -> Any:
+        self._refuse_conversion()
 
     def _whole(self, name: str) -> Number:
         result = ELEMENTWISE[name](ELEMENTWISE["stop_gradient"](self))
+        result = result._outside() if isinstance(result, Value) else result
         return result if isinstance(result, Value) else int(result)
 
     def __floor__(self) -> Number:
@@ -165,8 +180,8 @@ class ArrayLike:
         return self._whole("rint") if ndigits is None else call(np.round, (self, ndigits), {})
 
     def __format__(self, spec: str) -> str:
-        value = ELEMENTWISE["stop_gradient"](self) if spec else self
-        return repr(self) if isinstance(value, ArrayLike) else format(value, spec)
+        value = ELEMENTWISE["stop_gradient"](self) if spec else current(self)
+        return str(value) if value is self or not spec else format(value, spec)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from dualad.core.values import Number, Shape, Value, current
+from dualad.core.values import Number, Shape, Value, current, lift
 from dualad.errors import no_rule
 from dualad.frontend.array import Scalar, implements
 from dualad.frontend.convert import as_array, as_inexact
 from dualad.frontend.registry import FUNCTIONS
-from dualad.frontend.ufuncs import as_condition, isclose, m
+from dualad.frontend.ufuncs import as_condition, isclose
+from dualad.rules.elementwise import m
 from dualad.rules.chain import WHERE
-from dualad.rules.contractions import MAX, MIN
+from dualad.rules.contractions import MAX, MIN, NORM
 from dualad.rules.structure import (
     SUM,
     concatenate,
@@ -178,7 +179,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         raise ValueError("np.linalg.norm takes one axis for a vector and two for a matrix")
     if ord is None or ord == ("fro" if len(axes) == 2 else 2):
-        result = m.sqrt(total(m.square(x), axes))
+        result = NORM(x, x.shape, _kept(x, axes))
     elif isinstance(ord, str) or (len(axes) == 2 and abs(ord) not in (1, np.inf)):
         raise no_rule(f"numpy.linalg.norm with ord={ord!r} over {len(axes)} axes")
     elif len(axes) == 2:
@@ -189,7 +190,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     elif ord == 0:
         result = as_inexact(_count_nonzero(x, axes))
     else:
-        result = total(as_array(m.absolute(x) ** ord), axes) ** (1 / ord)
+        result = total(as_array(m.absolute(x) ** ord), axes) ** (1 / lift(ord, x))
     return _finish(result, axes, axis, keepdims)
 
 

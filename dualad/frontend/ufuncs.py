@@ -10,13 +10,11 @@ import numpy as np
 from dualad.core.values import Number, Value, current, dtype_of
 from dualad.errors import no_rule
 from dualad.frontend.array import expose, implements
-from dualad.frontend.convert import as_array, as_inexact, as_number
+from dualad.frontend.convert import as_array, as_inexact, as_number, as_operands
 from dualad.frontend.registry import FUNCTIONS, UFUNCS
-from dualad.rules.chain import WHERE, Maths
-from dualad.rules.elementwise import ELEMENTWISE, SPECIAL
+from dualad.rules.chain import WHERE
+from dualad.rules.elementwise import ELEMENTWISE, SPECIAL, m
 from dualad.rules.structure import full, is_boolean, reshape
-
-m = Maths(1.0)
 
 _ALIASES = {"fabs": "absolute", "radians": "deg2rad", "degrees": "rad2deg"}
 _BITWISE = {
@@ -25,15 +23,15 @@ _BITWISE = {
     "bitwise_xor": "logical_xor",
     "invert": "logical_not",
 }
-#: Beyond this, `k - 1` in the rule of the integer power would round.
-_LARGEST_WHOLE_EXPONENT = 2.0**52
+#: From here on every double is even, and `k - 1` in the rule of the integer power would round.
+_LARGEST_WHOLE_EXPONENT = 2.0**53
 
 
 def register_ufunc(name: str, function: Callable[..., Any]) -> None:
     """`function` takes numbers, and returns one or a tuple of them."""
 
     def exposed(*inputs: Any) -> Any:
-        result = function(*map(as_number, inputs))
+        result = function(*as_operands(inputs))
         return tuple(map(expose, result)) if type(result) is tuple else expose(result)
 
     UFUNCS[name] = exposed
@@ -44,17 +42,22 @@ def _power(base: Number, exponent: Number) -> Number:
         return m.power(base, exponent)
     if isinstance(exponent, int | float):
         exponent = float(exponent) if type(exponent) is not np.float64 else exponent
-        if exponent == 2:
-            return m.square(base)
+        if exponent in (2, 0.5) and type(exponent) is float:
+            return m.square(base) if exponent == 2 else m.sqrt(base)
     else:
         exponent = exponent.astype(np.result_type(dtype_of(base), exponent, 1.0))
-    whole = (exponent == np.rint(exponent)) & (abs(exponent) < _LARGEST_WHOLE_EXPONENT)
-    return (m.pown if np.all(whole) else m.power)(base, exponent)
+    whole, huge = exponent == np.rint(exponent), abs(exponent) >= _LARGEST_WHOLE_EXPONENT
+    if np.any(huge):
+        return m.any_power(WHERE(huge, m.absolute(base), base), exponent)
+    return (m.pown if np.all(whole) else m.any_power if np.any(whole) else m.power)(base, exponent)
 
 
 def _logical(name: str) -> Callable[..., Number]:
     def function(*operands: Number) -> Number:
         if not all(map(is_boolean, operands)):
+            for operand in operands:
+                if hasattr(operand, "_as_sets"):
+                    return operand._as_sets(name, operands)
             raise TypeError(f"{name} takes conditions here, not real numbers")
         return ELEMENTWISE[_BITWISE[name]](*operands)
 
@@ -121,7 +124,7 @@ def where(condition: Any, *branches: Any) -> Any:
         return np.nonzero(condition)
     if len(branches) != 2:
         raise ValueError("np.where takes both of x and y, or neither")
-    return WHERE(as_condition(condition), *map(as_number, branches))
+    return WHERE(as_condition(condition), *as_operands((condition, *branches))[1:])
 
 
 def as_condition(x: Any) -> Number:
@@ -135,7 +138,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
         raise ValueError("np.clip got a bound twice")
     lo, hi = (min if a_min is None else a_min), (max if a_max is None else a_max)
     bounds = (-np.inf if lo is None else lo), (np.inf if hi is None else hi)
-    return m.clip(as_number(a), *map(as_number, bounds))
+    return m.clip(*as_operands((a, *bounds)))
 
 
 @implements(np.round, np.around)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.values import Number, shape_of
-from dualad.graph.nodes import CONSTANT, POINT, SHARED, Graph
-from dualad.rules.structure import broadcast
+from dualad.core.values import Number, promote, richest, shape_of
+from dualad.graph.nodes import CONSTANT, POINT, Graph
+from dualad.rules.structure import broadcast, concatenate, is_boolean, slice_axis
 
 # A block's largest array should fit the cache, and all its live arrays a modest share of memory.
 _LARGEST_ARRAY = 1 << 17
@@ -20,6 +20,7 @@ _LIVE_ELEMENTS = 1 << 25
 class Engine:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self._constants = graph.constants
         self._has_rows: list[bool] = []
         last_use = {}
         for index, node in enumerate(graph.nodes):
@@ -49,21 +50,33 @@ class Engine:
 
         `values` keeps the nodes that no point affects, for the next block.
         """
-        for index, (primitive, args, spec, _, _) in enumerate(self._graph.nodes):
-            if primitive is POINT:
-                values[index] = points[spec]
+        domain = richest([*points, *shared, *self._constants])
+        for index, (primitive, args, spec, _, dtype) in enumerate(self._graph.nodes):
+            if not args:
+                leaf = spec if primitive is CONSTANT else (points if primitive is POINT else shared)[spec]
+                if primitive is POINT or index not in values:
+                    values[index] = promote(leaf, domain) if dtype.kind == "f" else leaf
             elif self._has_rows[index]:
                 has_rows = [self._has_rows[i] for i in args]
                 values[index] = primitive.bind_rows([values[i] for i in args], has_rows, spec)
                 for operand in self._frees[index]:
                     del values[operand]
-            elif primitive is SHARED or primitive is CONSTANT:
-                values[index] = shared[spec] if primitive is SHARED else spec
             elif index not in values:
                 values[index] = primitive.bind([values[i] for i in args], spec)
         rows = shape_of(points[0])[0]
         outputs = self._graph.outputs
-        return [broadcast(values[i], (rows, *self._graph.nodes[i].shape)) for i in outputs]
+        results = [values[i] if is_boolean(values[i]) else promote(values[i], domain) for i in outputs]
+        shapes = [(rows, *self._graph.nodes[i].shape) for i in outputs]
+        return list(map(broadcast, results, shapes))
+
+    def run_values(self, points: Sequence[Number], shared: Sequence[Number]) -> list[Number]:
+        """The outputs for any number of rows of intervals, `mpf`s or traced values."""
+        step, values = self._block_rows(), dict[int, Number]()
+        blocks = [
+            self.evaluate([slice_axis(x, 0, slice(i, i + step)) for x in points], shared, values)
+            for i in range(0, max(points[0].shape[0], 1), step)
+        ]
+        return [concatenate(parts, -parts[0].ndim) for parts in zip(*blocks, strict=True)]
 
     def run(self, points: Sequence[Any], shared: Sequence[Any]) -> list[Any]:
         """The outputs for plain arrays of any number of rows."""

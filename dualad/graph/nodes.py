@@ -14,10 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualad.core.levels import Level
-from dualad.core.values import Number, Primitive, Shape, Value, dtype_of, shape_of
+from dualad.core.values import Number, Primitive, Shape, Value, dtype_of, richest, shape_of
+from dualad.domains.interval import Interval, ends_of, make_interval
+from dualad.domains.literals import are_doubles
 from dualad.errors import TraceError, explain
 from dualad.frontend.protocol import ArrayLike
-from dualad.rules.elementwise import ELEMENTWISE
+from dualad.rules.chain import Elementwise
+from dualad.rules.elementwise import m
 from dualad.rules.structure import broadcast
 
 # The leaves. The spec of an input is its number; that of a constant is its value.
@@ -27,7 +30,6 @@ POINT = Primitive("point", NotImplemented)
 SHARED = Primitive("shared", NotImplemented)
 CONSTANT = Primitive("constant", NotImplemented)
 
-_ON_BOOLEANS = {"add": "logical_or", "multiply": "logical_and"}
 
 
 class Node(NamedTuple):
@@ -43,18 +45,28 @@ class Graph(NamedTuple):
     outputs: list[int]
     #: The dtype of every real node
     real: np.dtype[Any]
+    #: Whether it is to be evaluated in interval arithmetic
+    intervals: bool
+
+    @property
+    def constants(self) -> list[Number]:
+        return [node.spec for node in self.nodes if node.primitive is CONSTANT]
 
     @property
     def captures(self) -> bool:
         """Whether a constant is a traced value of an enclosing transform."""
-        return any(isinstance(node.spec, Value) for node in self.nodes)
+        return any(isinstance(c, Value) and not isinstance(c, Interval) for c in self.constants)
 
 
 class Recorder:
     """Builds a graph. Equal operations on equal operands give one node."""
 
-    def __init__(self, level: Level, real: np.dtype[Any]) -> None:
+    def __init__(self, level: Level, real: np.dtype[Any], intervals: bool) -> None:
         self.level = level
+        self.intervals = intervals
+        # The nodes that depend on an interval, and those that depend on plain inputs alone
+        self._from_intervals: set[int] = set()
+        self._from_plain: set[int] = set()
         self.real = real
         self._nodes: list[Node] = []
         self._known: dict[Hashable, Symbol] = {}
@@ -68,12 +80,21 @@ class Recorder:
                 )
             )
         if key not in self._known:
-            self._known[key] = Symbol(self, len(self._nodes))
+            index = len(self._nodes)
+            if isinstance(node.spec, Interval) or not self._from_intervals.isdisjoint(node.args):
+                self._from_intervals.add(index)
+            elif not self._from_plain.isdisjoint(node.args):
+                self._from_plain.add(index)
+            self._known[key] = Symbol(self, index)
             self._nodes.append(node._replace(dtype=self.real) if node.dtype.kind == "f" else node)
         return self._known[key]
 
-    def input(self, kind: Primitive, number: int, shape: Shape, dtype: np.dtype[Any]) -> Symbol:
-        return self.add((kind, number), Node(kind, (), number, shape, dtype))
+    def input(self, kind: Primitive, number: int, shape: Shape, example: Number) -> Symbol:
+        dtype = example.dtype if example.dtype.kind == "b" else self.real
+        symbol = self.add((kind, number), Node(kind, (), number, shape, dtype))
+        is_interval = isinstance(richest([example]), Interval)
+        (self._from_intervals if is_interval else self._from_plain).add(symbol._index)
+        return symbol
 
     def symbol(self, x: Number, as_real: bool = False) -> Symbol:
         """`x` as a symbol of this graph. A plain array is copied."""
@@ -82,6 +103,8 @@ class Recorder:
                 return x
             return self.add(id(x), Node(CONSTANT, (), x, x.shape, x.dtype))
         kind = dtype_of(x).kind
+        if self.intervals and kind != "c" and not are_doubles(np.asarray(x)):
+            return self.symbol(make_interval(ends_of(x)))
         array = np.asarray(x, self.real if kind == "f" or (as_real and kind != "c") else None)
         if 0 in array.strides and array.size > 1:  # store a broadcast array only once
             core = array[tuple(slice(None if step else 1) for step in array.strides)]
@@ -92,15 +115,19 @@ class Recorder:
         return self.add((content, array.shape, array.dtype), node)
 
     def apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Symbol:
+        if primitive.composite is not None:
+            return self.symbol(primitive.composite(*map(self.symbol, args), spec))
         dtype = primitive.result_dtype([dtype_of(arg) for arg in args])
-        if dtype.kind == "b" and primitive.name in _ON_BOOLEANS:
-            primitive = ELEMENTWISE[_ON_BOOLEANS[primitive.name]]
+        if dtype.kind == "b" and isinstance(primitive, Elementwise):
+            primitive = primitive.on_conditions()
         shape = primitive.result_shape([shape_of(arg) for arg in args], spec)
         verbatim = getattr(primitive, "verbatim", ())
         operands = tuple(
             self.symbol(arg, dtype.kind == "f" and i not in verbatim)._index
             for i, arg in enumerate(args)
         )
+        if self.intervals and primitive is m.power and operands[1] in self._from_plain:
+            primitive = m.any_power  # outside a batch it would be a constant, perhaps a whole one
         return self.add((primitive, operands, spec), Node(primitive, operands, spec, shape, dtype))
 
     def finish(self, results: Sequence[Number]) -> Graph:
@@ -113,7 +140,7 @@ class Recorder:
         renumbered = {old: new for new, old in enumerate(sorted(needed))}
         nodes = [self._nodes[old] for old in renumbered]
         nodes = [node._replace(args=tuple(renumbered[i] for i in node.args)) for node in nodes]
-        return Graph(nodes, [renumbered[i] for i in outputs], self.real)
+        return Graph(nodes, [renumbered[i] for i in outputs], self.real, self.intervals)
 
 
 class Symbol(Value, ArrayLike):
@@ -137,6 +164,14 @@ class Symbol(Value, ArrayLike):
 
     def _constant(self, plain: Number) -> Symbol:
         return self._recorder.symbol(plain, as_real=True)
+
+    def _plain(self) -> Any:
+        raise TraceError(
+            explain(
+                "Inside batch, an index, a mask or a search cannot depend on the point.",
+                "Select with np.where(mask, a, b), as in np.sum(np.where(x > 0, x, 0.0)).",
+            )
+        )
 
     def __bool__(self) -> bool:
         raise TraceError(

@@ -16,12 +16,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from dualad.domains.arithmetic import Ends
+from dualad.domains.interval import Interval
 from dualad.graph.nodes import CONSTANT, POINT, Graph, Node
 from dualad.lowering.elements import VIEWS, Elements, Recipe, copy_of
 from dualad.lowering.indices import Index, Subscript, flatten, innermost
-from dualad.lowering.program import Builder, Memory, Program, Scalar, Simplifier
+from dualad.lowering.program import Builder, Memory, Program, Scalar
+from dualad.lowering.simplify import for_points
+from dualad.lowering.simplify_intervals import for_intervals
 from dualad.rules.structure import CONCATENATE, SCATTER
 
 #: The longest axis to write out, tried in turn until the program is small enough
@@ -45,7 +47,7 @@ class _Store(NamedTuple):
     stage: int
 
 
-def lower(graph: Graph, simplify: Simplifier) -> Program:
+def lower(graph: Graph) -> Program:
     """The most unrolled program for `graph` that is comfortably small, or else the smallest."""
     programs = []
     lengths = {length for node in graph.nodes for length in node.shape}
@@ -54,7 +56,7 @@ def lower(graph: Graph, simplify: Simplifier) -> Program:
             continue
         budget = _MOST_REQUESTS + 4 * len(graph.nodes) if next_unroll else math.inf
         try:
-            programs.append(_Lowering(graph, simplify, unroll).run(budget))
+            programs.append(_Lowering(graph, unroll).run(budget))
         except _TooLarge:
             continue
         if len(programs[-1].scalars) <= _COMFORTABLE:
@@ -63,11 +65,11 @@ def lower(graph: Graph, simplify: Simplifier) -> Program:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, simplify: Simplifier, unroll: int) -> None:
+    def __init__(self, graph: Graph, unroll: int) -> None:
         self._graph = graph
-        self._build = Builder(graph.real, simplify)
+        self._build = Builder(graph.real, for_intervals if graph.intervals else for_points)
         self._elements = Elements(graph.nodes, self._build, unroll)
-        self._program = Program(graph.real)
+        self._program = Program(graph.real, graph.intervals)
         self._table_size = 0
         # For each node: its wanted subscripts, each with a recipe and later with a scalar
         self._wanted: list[dict[Subscript, Any]] = [{} for _ in graph.nodes]
@@ -177,11 +179,15 @@ class _Lowering:
             memory = Memory("table", self._table_size, size)
             literal = [s for s in wanted if node.primitive is CONSTANT and innermost(s) is None]
             for s in literal:
-                wanted[s] = build.constant(node.spec[s])
+                wanted[s] = build.constant(_element(node.spec, s))
             if len(literal) < len(wanted):
                 self._table_size += size
-                program.tables.append(
-                    np.ravel(node.spec) if node.primitive is CONSTANT else node.spec
-                )
+                program.tables.append(node.spec)
             for s in [s for s, scalar in wanted.items() if scalar is None]:
                 wanted[s] = build.load(memory, flatten(s, node.shape))
+
+
+def _element(constant: Any, subscript: Subscript) -> Any:
+    if isinstance(constant, Interval):
+        return Ends(*(part[subscript] for part in constant._ends))
+    return constant[subscript]

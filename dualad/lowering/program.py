@@ -14,8 +14,10 @@ import numpy as np
 
 from dualad.core.levels import Level
 from dualad.core.values import FLOAT64, Number, Primitive, Shape, Value
+from dualad.domains.arithmetic import Ends
 from dualad.frontend.protocol import ArrayLike
 from dualad.lowering.indices import Index, Loop, innermost
+from dualad.rules.chain import Maths
 
 BEFORE_ALL_LOOPS = -(1 << 62)
 
@@ -37,7 +39,7 @@ class Memory(NamedTuple):
 class Scalar:
     """One operation. `name` is that of an elementwise primitive, or one of these:
 
-    constant   `data` is the number
+    constant   `data` is a float, or `Ends` of floats
     load       `data` is (memory, index)
     store      `data` is (memory, index, whether to add to what is there); one operand
     reduce     `data` is (loop, name of the primitive that combines); one operand
@@ -54,6 +56,7 @@ class Scalar:
 @dataclass
 class Program:
     real: np.dtype[Any]
+    intervals: bool
     #: In an order in which operands come first
     scalars: list[Scalar] = field(default_factory=list)
     #: The graph's input that each "point" memory stands for, and its size
@@ -93,7 +96,11 @@ class Builder:
         return scalar
 
     def constant(self, value: Any) -> Scalar:
-        value = float(value)
+        """A float, or `Ends`. An interval that is one smooth double becomes that float."""
+        if isinstance(value, Ends) and (value.lo != value.hi or value.rough):
+            ends = Ends(*map(float, value))
+            return self._add(tuple(map(float.hex, ends)), "constant", (), ends, None, BEFORE_ALL_LOOPS)
+        value = float(value.lo if isinstance(value, Ends) else value)
         return self._add(value.hex(), "constant", (), value, None, BEFORE_ALL_LOOPS)
 
     def load(self, memory: Memory, index: Index, phase: int = BEFORE_ALL_LOOPS) -> Scalar:
@@ -123,10 +130,10 @@ class Builder:
                 loop = arg.loop
         return self._add((name, *args), name, args, None, loop, phase)
 
-    def expand(self, primitive: Any, args: Sequence[Scalar]) -> Scalar:
-        """An elementwise primitive by its formula."""
+    def expand(self, formula: Callable[..., Number], args: Sequence[Scalar]) -> Scalar:
+        """The result of a formula of the rule table's kind."""
         elements = [_Element(self, arg) for arg in args]
-        result: _Element = primitive.expand(elements, elements[0])
+        result: _Element = formula(Maths(elements[0]), *elements)
         return result._scalar
 
     def finish(self) -> list[Scalar]:

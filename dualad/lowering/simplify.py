@@ -19,7 +19,7 @@ _LARGEST_CHAIN = 32
 
 
 def constant_of(scalar: Scalar) -> float | None:
-    return scalar.data if scalar.name == "constant" else None
+    return scalar.data if scalar.name == "constant" and isinstance(scalar.data, float) else None
 
 
 def exactly(build: Builder, name: str, args: Sequence[Scalar]) -> Scalar | None:
@@ -56,7 +56,7 @@ def for_points(build: Builder, name: str, args: Sequence[Scalar]) -> Scalar | No
         return exact
     primitive = ELEMENTWISE[name]
     if primitive.formula is not None:
-        return build.expand(primitive, args)
+        return build.expand(primitive.formula, args)
     if all(arg.name == "constant" for arg in args):
         values = [build.real.type(arg.data) for arg in args]
         with np.errstate(all="ignore"):
@@ -65,7 +65,7 @@ def for_points(build: Builder, name: str, args: Sequence[Scalar]) -> Scalar | No
             return build.constant(primitive.evaluate(*values))
     if name == "square":
         return build.apply("multiply", [args[0], args[0]])
-    if name in ("pown", "power") and (exponent := constant_of(args[1])) is not None:
+    if name in ("pown", "power", "any_power") and (exponent := constant_of(args[1])) is not None:
         return _power(build, args[0], exponent)
     return _share_products(build, name, args)
 

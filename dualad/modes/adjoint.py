@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from dualad.core.levels import Level, level_by_hand
-from dualad.core.values import Linearization, Number, frozen, lift, shape_of
+from dualad.core.values import Linearization, Number, Value, frozen, lift, promote, shape_of
 from dualad.errors import LostDerivativeError, explain
 from dualad.frontend.array import expose
+from dualad.frontend.boundary import deliver
 from dualad.frontend.convert import as_inexact
 from dualad.modes.base import Mode, levels_of, unboxed
 from dualad.modes.scalars import add_fast_paths
@@ -78,11 +79,14 @@ class Adjoint(Mode):
     def grad(self) -> Any:
         """The sum of the gradients from all calls of `backward` since `zero_grad`."""
         total = self._gradient().total
-        return expose(unboxed(frozen(full(0, self.shape, self) if total is None else total)))
+        return unboxed(deliver(full(0, self.shape, self) if total is None else total))
 
     def zero_grad(self) -> None:
         """Set `grad` to zero."""
         self._gradient().total = None
+
+    def _promoted(self, domain: Value) -> Adjoint:
+        return _make(self._level, promote(self._value, domain), self._record)
 
     def _chain(self, result: Number, linear: Linearization, operands: Sequence[Any]) -> Adjoint:
         parents = tuple(x if x is None else x._record for x in operands)

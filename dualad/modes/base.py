@@ -16,10 +16,11 @@ from dualad.core.values import (
     Value,
     dtype_of,
     lift,
+    richest,
     shape_of,
 )
 from dualad.errors import LostDerivativeError, explain
-from dualad.frontend.array import expose
+from dualad.frontend.boundary import deliver
 from dualad.frontend.protocol import ArrayLike, NumberType
 
 
@@ -61,6 +62,9 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
     def _constant(self, plain: Number) -> Number:
         return lift(plain, self._value)
 
+    def _bottom(self) -> Number:
+        return self._value._bottom() if isinstance(self._value, Value) else self._value
+
     def _apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Number:
         level = self._level
         active = [isinstance(arg, Value) and arg._level is level for arg in args]
@@ -75,6 +79,8 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
         with np.errstate(all="ignore"):  # the user's arithmetic may warn; ours must not
             linear = primitive.linearize(values, result, active, spec)
             operands = [arg if ours else None for arg, ours in zip(args, active, strict=True)]
+            if (domain := richest([result])) is not None:
+                operands = [x if x is None else x._promoted(domain) for x in operands]
             return self._chain(unboxed(result), linear, operands)
 
     def _chain(self, result: Number, linear: Linearization, operands: Sequence[Any]) -> Mode:
@@ -105,7 +111,7 @@ def readable(x: Number) -> Any:
     if isinstance(x, np.ndarray):
         x = x.view()
         x.flags.writeable = False
-    return expose(x)
+    return deliver(x) if isinstance(x, Value) else x
 
 
 def levels_of(*numbers: Number) -> list[Level]:

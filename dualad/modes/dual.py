@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dualad.core.levels import Level, level_by_hand
-from dualad.core.values import Linearization, Number, frozen, shape_of
+from dualad.core.values import Linearization, Number, Value, frozen, promote, richest, shape_of
 from dualad.frontend.array import expose
 from dualad.frontend.convert import as_inexact
 from dualad.modes.base import Mode, levels_of, readable, unboxed
@@ -21,7 +21,7 @@ _new = object.__new__
 class Dual(Mode):
     """A value and its derivative in one direction: forward mode.
 
-    Both are scalars or arrays, or other `Dual`s or `Adjoint`s. The tangent is broadcast to the
+    Both are scalars or arrays of floats, `Interval`s or `mpf`s, or other `Dual`s or `Adjoint`s. The tangent is broadcast to the
     shape of the value.
 
     >>> y = np.sin(Dual(0.0, 2.0))
@@ -36,6 +36,8 @@ class Dual(Mode):
 
     def __new__(cls, value: Any, tangent: Any) -> Any:
         value, tangent = frozen(as_inexact(value)), frozen(as_inexact(tangent))
+        domain = richest([value, tangent])
+        value, tangent = promote(value, domain), promote(tangent, domain)
         try:
             tangent = broadcast(tangent, value.shape)
         except ValueError:
@@ -50,6 +52,9 @@ class Dual(Mode):
         if not self._level.is_by_hand:
             raise self._hidden("tangent")
         return readable(self._tangent)
+
+    def _promoted(self, domain: Value) -> Dual:
+        return make_dual(self._level, promote(self._value, domain), promote(self._tangent, domain))
 
     def _chain(self, result: Number, linear: Linearization, operands: Sequence[Any]) -> Dual:
         lead = self._level.directions

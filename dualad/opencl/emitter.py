@@ -1,7 +1,7 @@
 """Writes a scalar program as OpenCL C.
 
 The text only calls the macros of a frame (`frame_*.cl`) and the `op_` functions of an arithmetic
-(`point.cl`), so one emitter serves every device. No name or text of the user's reaches it.
+(`point.cl` or `interval.cl`), so one emitter serves every device. No name or text of the user's reaches it.
 """
 
 from __future__ import annotations
@@ -16,17 +16,20 @@ from dualad.lowering.indices import Derived, Index, Loop
 from dualad.lowering.program import Program, Scalar
 from dualad.opencl import sources
 from dualad.opencl.shortcuts import quick_scalars
+from dualad.opencl.signature import signature_of
 from dualad.opencl.target import Target
 
 _IDENTITY = {"accumulate": 0.0, "maximum": -math.inf, "minimum": math.inf}
 _HEAVY = frozenset("exp log sin cos erf erfc ndtr expit sinh cosh logaddexp".split())
 _MOST_INLINED = 48
+#: The same for intervals, counted in arithmetic operations; a heavy function counts as several.
+_MOST_INLINED_INTERVALS, _INTERVAL_FUNCTION_SIZE = 400, 10
 
 
 def emit(program: Program, target: Target, careful: bool) -> str:
     """The kernel `run`. Unless `careful`, it takes the shortcuts of `shortcuts.py`."""
-    inputs = [(f"point{i}", size) for i, (_, size) in enumerate(program.points)]
-    outputs = [(f"output{i}", size) for i, size in enumerate(program.output_sizes) if size]
+    inputs, outputs, _ = signature_of(program)
+    results = [f"output{i}" for i, size in enumerate(program.output_sizes) if size]
     parameters = [
         "const ulong rows",
         "__global const scalar *restrict table",
@@ -36,14 +39,8 @@ def emit(program: Program, target: Target, careful: bool) -> str:
         *(f"__global const scalar *restrict {name}, const int {name}_skip" for name, _ in inputs),
         *(f"__global scalar *restrict {name}" for name, _ in outputs),
     ]
-    own_maths = target.shape == "cpu" and program.real == np.float64
-    maths = ("coefficients", "vector_math") if own_maths else ("builtin_math",)
-    heavy = sum(scalar.name in _HEAVY for scalar in program.scalars)
     lines = [
-        f"#define INLINE_HEAVY {int(heavy <= _MOST_INLINED)}",
-        sources.preamble(
-            program.real, target.lanes(program), f"frame_{target.shape}", *maths, "point"
-        ),
+        _library(program, target),
         f"#define SCRATCH_SIZE {program.scratch_size}",
         "",
         "KERNEL void run(\n    " + ",\n    ".join(parameters) + ")",
@@ -52,13 +49,29 @@ def emit(program: Program, target: Target, careful: bool) -> str:
         "    FOR_EACH_BLOCK {",
         *(f"        OPEN_INPUT({name}, {size})" for name, size in inputs),
         *(f"        OPEN_OUTPUT({name}, {size})" for name, size in outputs),
+        *(f"        OPEN_RESULT({name})" for name in results),
         *_Writer(program, careful).block(None, "        "),
+        *(f"        CLOSE_RESULT({name})" for name in results),
         *(f"        CLOSE_OUTPUT({name}, {size})" for name, size in outputs),
         "    }",
         "    END",
         "}\n",
     ]
     return "\n".join(lines)
+
+
+def _library(program: Program, target: Target) -> str:
+    """The hand-written part of the source."""
+    own_maths = program.intervals or (target.shape == "cpu" and program.real == np.float64)
+    maths = ("coefficients", "vector_math") if own_maths else ("builtin_math",)
+    arithmetic = ("interval", "interval_functions") if program.intervals else ("point",)
+    heavy = sum(scalar.name in _HEAVY for scalar in program.scalars)
+    inline = heavy <= _MOST_INLINED
+    if program.intervals:
+        inline = len(program.scalars) + _INTERVAL_FUNCTION_SIZE * heavy <= _MOST_INLINED_INTERVALS
+    files = f"frame_{target.shape}", *maths, "hyperbolic", *arithmetic
+    library = sources.preamble(program.real, target.lanes(program), *files)
+    return f"#define INLINE_HEAVY {int(inline)}\n{library}"
 
 
 class _Writer:
@@ -99,10 +112,15 @@ class _Writer:
                 self._fused[total] = term, product, sign
                 return
 
-    def _literal(self, value: float) -> str:
+    def _literal(self, value: float | tuple[float, ...]) -> str:
+        if isinstance(value, tuple):
+            return f"INTERVAL({', '.join(map(self._number, value))})"
+        return f"CONSTANT({self._number(value)})"
+
+    def _number(self, value: float) -> str:
         if math.isfinite(value):
-            return f"CONSTANT({value.hex()}{self._suffix})"
-        return f"CONSTANT({'NAN' if math.isnan(value) else '-' * (value < 0) + 'INFINITY'})"
+            return value.hex() + self._suffix
+        return "NAN" if math.isnan(value) else "-" * (value < 0) + "INFINITY"
 
     def block(self, loop: Loop | None, indent: str) -> Iterator[str]:
         """The statements of one loop's body: each after the inner loops that it needs."""

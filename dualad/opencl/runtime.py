@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import threading
 import warnings
@@ -16,6 +17,7 @@ import pyopencl as cl
 from dualad.errors import DeviceError
 from dualad.opencl import sources
 
+GPU_GROUP = 64
 _KERNELS_KEPT = 256
 _UNSAFE_OPTIONS = (
     *("-cl-fast-relaxed-math", "-cl-unsafe-math-optimizations", "-cl-finite-math-only"),
@@ -24,6 +26,11 @@ _UNSAFE_OPTIONS = (
 )
 # One lock for all devices: a build changes the process's warning filters.
 _building = threading.Lock()
+
+
+def _build_options() -> str:
+    """What pyopencl adds to every build."""
+    return os.environ.get("PYOPENCL_BUILD_OPTIONS", "")
 
 
 class Runtime:
@@ -38,7 +45,8 @@ class Runtime:
         self.memory: int = device.global_mem_size // 4
         self._launching = threading.Lock()  # a kernel's arguments are shared state
         #: By source, never by the user's function, whose globals and closure can change
-        self.kernel = functools.lru_cache(_KERNELS_KEPT)(self._build)
+        self._kernels = functools.lru_cache(_KERNELS_KEPT)(self._build)
+        self._rounds_right_with: set[str] = set()
 
     @contextmanager
     def reporting(self, action: str) -> Iterator[None]:
@@ -47,9 +55,12 @@ class Runtime:
         except cl.Error as error:
             raise DeviceError(f"{self.name} failed to {action}: {str(error)[:2000]}") from error
 
-    def _build(self, source: str) -> Any:
-        options = os.environ.get("PYOPENCL_BUILD_OPTIONS", "").split()
-        for option in set(options).intersection(_UNSAFE_OPTIONS):
+    def kernel(self, source: str) -> Any:
+        """The one kernel in `source`, built."""
+        return self._kernels(source, _build_options())
+
+    def _build(self, source: str, options: str) -> Any:
+        for option in set(options.split()).intersection(_UNSAFE_OPTIONS):
             raise DeviceError(
                 f"PYOPENCL_BUILD_OPTIONS holds {option}, which changes results; remove it"
             )
@@ -63,6 +74,11 @@ class Runtime:
             kernel.set_args(*args)
             cl.enqueue_nd_range_kernel(self.queue, kernel, (items,), (group,))
 
+    def group_size(self, kernel: Any) -> int:
+        """The size of a work-group in the frame for GPUs."""
+        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
+        return int(min(GPU_GROUP, limit))
+
     def upload(self, array: np.ndarray[Any, Any], flags: int = cl.mem_flags.READ_ONLY) -> Any:
         """A buffer with a copy of `array`. OpenCL has no empty buffers."""
         content = array if array.size else np.zeros(1, array.dtype)
@@ -71,16 +87,32 @@ class Runtime:
     def allocate(self, size: int) -> Any:
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 8))
 
-    def self_test(self, real: np.dtype[Any]) -> None:
-        """Build and run a small kernel; raise `DeviceError` unless its results are right."""
-        lanes = 4
-        kernel = self.kernel(sources.preamble(real, lanes, "self_test"))
-        x = np.linspace(0.1, 2.0, 2 * lanes, dtype=real)
-        y = np.zeros_like(x)
+    def _try(self, name: str, x: Any, items: int, count: int) -> Any:
+        """The `count` results of the test kernel `name`, on vectors of four."""
+        kernel, y = self.kernel(sources.preamble(x.dtype, 4, name)), np.zeros(count, x.dtype)
         with self.reporting("run a kernel"):
             given, result = self.upload(x), self.allocate(y.nbytes)
-            self.launch(kernel, 2, 1, given, result)
+            self.launch(kernel, items, 1, given, result)
             cl.enqueue_copy(self.queue, y, result)
+        return y
+
+    def self_test(self, real: np.dtype[Any]) -> None:
+        """Build and run a small kernel; raise `DeviceError` unless its results are right."""
+        x = np.linspace(0.1, 2.0, 8, dtype=real)
         expected = np.exp(x) * np.sin(x) + np.sqrt(x) / (x + 1)
-        if not np.allclose(y, expected, rtol=32 * np.finfo(real).eps, atol=0):
+        if not np.allclose(self._try("self_test", x, 2, 8), expected, 32 * np.finfo(real).eps, 0):
             raise DeviceError(f"{self.name} computed wrong results in its self-test")
+
+    def require_ieee_rounding(self) -> None:
+        """Raise `DeviceError` unless intervals can rely on this device, as it builds right now."""
+        if (options := _build_options()) in self._rounds_right_with:
+            return
+        if self.device.profile != "FULL_PROFILE":
+            raise DeviceError(f"{self.name} does not promise the accuracy that intervals need")
+        half_ulp, tiny = 2.0**-53, 2.0**-1022
+        expected = [1, 1 + 4 * half_ulp, half_ulp, 0, -half_ulp / 2, 5 / 3, math.sqrt(3)]
+        expected += [tiny / 2, 1.5 * tiny, math.inf, -math.inf, 1]
+        got = self._try("rounding_test", np.array([1, half_ulp, tiny, 3, 0]), 1, len(expected))
+        if got.tolist() != expected:
+            raise DeviceError(f"{self.name} failed the self-test of rounding that intervals need")
+        self._rounds_right_with.add(options)

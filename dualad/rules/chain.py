@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dualad.core.values import (
+    FLOAT64,
     Linearization,
     Number,
     Primitive,
@@ -24,6 +25,8 @@ from dualad.core.values import (
     dtype_of,
     frozen,
     lift,
+    promote,
+    richest,
     shape_of,
 )
 from dualad.errors import no_rule
@@ -95,8 +98,9 @@ class Elementwise(Primitive):
             return self.expand(args, np.result_type(*args, 1.0).type(0))
 
     def _lifted(self, args: Sequence[Number], like: Number) -> list[Number]:
+        domain, dtype = richest([like]), dtype_of(like)
         return [
-            arg if isinstance(arg, Value) or i in self.verbatim else _lift_operand(arg, like)
+            arg if i in self.verbatim else promote(arg, domain) if domain is not None else _cast(arg, dtype)
             for i, arg in enumerate(args)
         ]
 
@@ -106,6 +110,15 @@ class Elementwise(Primitive):
 
     def result_dtype(self, dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
         return _result_dtype(self, *dtypes)
+
+    def yields_condition(self, dtypes: Sequence[np.dtype[Any]]) -> bool:
+        if self.differentiable and all(dtype.kind != "b" for dtype in dtypes[len(self.verbatim) :]):
+            return False
+        return self.result_dtype([FLOAT64 if d.kind == "O" else d for d in dtypes]).kind == "b"
+
+    def on_conditions(self) -> Elementwise:
+        """The primitive that this one is when its result is Boolean: there, 1 + 1 is 1."""
+        return ELEMENTWISE[{"add": "logical_or", "multiply": "logical_and"}.get(self.name, self.name)]
 
     def bind_rows(self, args: Sequence[Number], has_rows: Sequence[bool], spec: None) -> Number:
         return self.bind(align_rows(args, has_rows))
@@ -132,14 +145,11 @@ def _result_dtype(primitive: Elementwise, *dtypes: np.dtype[Any]) -> np.dtype[An
         return dtype_of(primitive.evaluate(*(np.ones(1, dtype) for dtype in dtypes)))
 
 
-def _lift_operand(plain: Number, like: Number) -> Number:
-    if dtype_of(plain).kind == "c" and dtype_of(like).kind != "c":
-        return plain
-    # np.asarray(x)[()] is a new view of x; keep x itself, so that a borrowed array is recognised.
-    if isinstance(plain, np.ndarray) and not isinstance(like, Value):
-        return plain.astype(dtype_of(like), copy=False)
-    lifted = lift(plain, like)
-    return lifted.copy() if isinstance(lifted, np.ndarray) else lifted
+def _cast(x: Number, dtype: np.dtype[Any]) -> Number:
+    """A plain operand in the result's precision: as a Python number it could raise."""
+    if isinstance(x, Value):
+        return x
+    return x.astype(dtype, copy=False) if isinstance(x, np.ndarray) else dtype.type(x)
 
 
 class Scaled(NamedTuple):

@@ -1,4 +1,4 @@
-"""The primitives that combine many elements and are not linear: `max`, `min` and `matmul`."""
+"""The primitives that combine many elements and are not linear: `max`, `min`, `norm`, `matmul`."""
 
 from __future__ import annotations
 
@@ -12,14 +12,12 @@ from dualad.core.values import (
     Number,
     Primitive,
     Shape,
-    current,
     dtype_of,
     frozen,
-    lift,
 )
 from dualad.errors import no_rule
 from dualad.rules.chain import ACCUMULATE, CHAIN, has_nan
-from dualad.rules.elementwise import ELEMENTWISE
+from dualad.rules.elementwise import m
 from dualad.rules.structure import (
     SUM,
     Mapping,
@@ -44,9 +42,29 @@ class Extremum(Mapping):
     ) -> Linearization:
         if dtype_of(result).kind == "c":
             raise no_rule(f"{self.name} of complex numbers")
-        x, y = (ELEMENTWISE["stop_gradient"](v) for v in (args[0], result))
-        hits = ELEMENTWISE["where"](x == y, lift(1, y), lift(0, y))
-        return _Weighted(current(hits / SUM(hits, spec.old, spec.new)), spec)
+        x, y = m.stop_gradient(args[0]), m.stop_gradient(result)
+        hits = m.step(x, y, 1.0) if self.pairwise == "maximum" else m.step(y, x, 1.0)
+        return _Weighted(m.tie_share(hits, SUM(hits, spec.old, spec.new)), spec)
+
+
+class Norm(Mapping):
+    """The Euclidean length. A primitive, so that its slopes are within [-1, 1] even at 0."""
+
+    def __init__(self) -> None:
+        super().__init__("norm", _length)
+        self.composite = _length
+
+    def __call__(self, x: Number, old: Shape, new: Shape, where: Any = None) -> Number:
+        return self.bind((x,), Move(old, new))
+
+    def linearize(
+        self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: Move
+    ) -> Linearization:
+        return _Weighted(m.ratio(args[0], result), spec)
+
+
+def _length(x: Number, move: Move) -> Number:
+    return m.sqrt(SUM(m.square(x), move.old, move.new))
 
 
 class _Weighted(NamedTuple):
@@ -62,6 +80,7 @@ class _Weighted(NamedTuple):
 
 MAX = Extremum("max", "maximum")
 MIN = Extremum("min", "minimum")
+NORM = Norm()
 
 
 class Product(Primitive):

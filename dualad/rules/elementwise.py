@@ -12,11 +12,13 @@ from functools import partial
 import numpy as np
 
 from dualad.core.values import Number
-from dualad.rules.chain import ELEMENTWISE
+from dualad.rules.chain import ELEMENTWISE, Maths
 from dualad.rules.chain import Elementwise as rule
 
-__all__ = ["ELEMENTWISE", "SPECIAL"]
+__all__ = ["ELEMENTWISE", "SPECIAL", "m"]
 
+#: The primitives by attribute, for code that composes them
+m = Maths(1.0)
 real_rule = partial(rule, analytic=False)
 
 
@@ -63,6 +65,13 @@ rule(
     "power",
     lambda m, a, b, y: m.chain(b, m.power(a, b - 1)),
     lambda m, a, b, y: m.chain(y, m.log(a)),
+)
+# A constant exponent that may or may not be whole. Only intervals tell it from `power`.
+rule(
+    "any_power",
+    lambda m, a, b, y: m.chain(b, m.any_power(a, b - 1)),
+    lambda m, a, b, y: m.chain(y, m.log(a)),
+    evaluate=np.power,
 )
 real_rule("hypot", lambda m, a, b, y: m.cosine_of(a, b), lambda m, a, b, y: m.cosine_of(b, a))
 
@@ -176,6 +185,10 @@ real_rule(
         m.isnan(b), m.exact(1), m.where(m.isnan(a), m.exact(0), share)
     ),
 )
+# An element's share of the derivative of an extremum, which `count` elements attain
+real_rule("tie_share", None, None, formula=lambda m, hit, count: hit / count, differentiable=False)
+# x, of which intervals drop what is known to be impossible
+real_rule("within", 1, None, None, formula=lambda m, x, low, high: x)
 # a - b, but 0 for equal infinities
 real_rule("gap", 1, -1, formula=lambda m, a, b: m.where(a == b, m.exact(0), a - b))
 # x, but +0 for -0, so that the slope at the edge of a domain has the sign of that inside it
@@ -187,10 +200,17 @@ rule("arctan_slope", lambda m, x, y: -2 * m.chain(x, y) * y, formula=lambda m, x
 rule(
     "sech_squared", lambda m, x, y: -2 * m.tanh(x) * y, formula=lambda m, x: m.square(1 / m.cosh(x))
 )
+# A component over the length of its vector, and 0 at the origin
+real_rule(
+    "ratio",
+    lambda m, x, length, y: 1 / length,
+    lambda m, x, length, y: -m.chain(y, 1 / length),
+    formula=lambda m, x, length: m.where(x == 0, m.exact(0), x / length),
+)
 # a / hypot(a, b), and 0 at the origin
 real_rule(
     "cosine_of",
     lambda m, a, b, y: m.chain(m.square(m.cosine_of(b, a)), 1 / m.hypot(a, b)),
     lambda m, a, b, y: -m.chain(y * m.cosine_of(b, a), 1 / m.hypot(a, b)),
-    formula=lambda m, a, b: m.where(a == 0, m.exact(0), a / m.hypot(a, b)),
+    formula=lambda m, a, b: m.ratio(a, m.hypot(a, b)),
 )

@@ -88,7 +88,7 @@ class _Derivative:
 
     def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         inner = self.function if self.order <= 1 else _Derivative(self.function, self.order - 1)
-        problem = pose(lambda point: inner(point, *args, **kwargs), x)
+        problem = pose(lambda point: inner(point, *args, **kwargs), x, rest=args)
         outcome, pushed = forward(problem, [full(1, shape_of(v), v) for v in problem.inputs])
         return outcome.tree.build(map(deliver, pushed)) if self.order else outcome.value()
 

@@ -149,7 +149,7 @@ class Jacobian:
         point = tuple(args[i] for i in chosen) if several else args[chosen[0]]
         if point is None:
             raise TypeError("expected a number or an array of numbers, got None")
-        return pose(function, point, self.has_aux)
+        return pose(function, point, self.has_aux, (*args, *kwargs.values()))
 
     def _differentiate(self, problem: Problem) -> tuple[Outcome, Blocks]:
         auto, inputs = self.mode == "auto", _size(problem.inputs)

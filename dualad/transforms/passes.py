@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from dualad.core.levels import Level, new_level
 from dualad.core.trees import Tree, flatten, map_leaves
-from dualad.core.values import Handle, Number, Shape, Value, current, frozen, shape_of
+from dualad.core.values import Handle, Number, Shape, Value, current, frozen, promote, richest, shape_of
 from dualad.frontend.array import expose
 from dualad.frontend.boundary import call_traced, deliver, result_leaves
 from dualad.frontend.convert import as_inexact, as_number
@@ -35,9 +35,25 @@ class Outcome(NamedTuple):
         return self.tree.build(map(deliver, self.outputs))
 
 
-def pose(function: Callable[[Any], Any], point: Any, has_aux: bool = False) -> Problem:
+def pose(function: Callable[[Any], Any], point: Any, has_aux: bool = False, rest: Any = ()) -> Problem:
+    """`rest` holds the other arguments. If one is an interval, say, all inputs become intervals."""
     leaves, tree = flatten(point)
-    return Problem(function, [frozen(as_inexact(leaf)) for leaf in leaves], tree, has_aux)
+    problem = Problem(function, [frozen(as_inexact(leaf)) for leaf in leaves], tree, has_aux)
+    others = [as_number(x) for x in rest if isinstance(x, Value | Handle) or hasattr(x, "_mpf_")]
+    return _promoted(problem, richest([*problem.inputs, *others]))
+
+
+def _promoted(problem: Problem, domain: Value | None) -> Problem:
+    return problem._replace(inputs=[promote(x, domain) for x in problem.inputs])
+
+
+def _richer(outcome: Outcome, problem: Problem) -> Value | None:
+    """The outputs' domain, if the function brought in a richer one than its inputs had.
+
+    It must then run again: what it computed from the inputs alone was rounded unnoticed.
+    """
+    old, new = richest(problem.inputs), richest([*problem.inputs, *outcome.outputs])
+    return new if problem.inputs and new is not old else None
 
 
 def _belongs(x: Any, level: Level) -> bool:
@@ -54,7 +70,8 @@ def _run(problem: Problem, level: Level, traced: Sequence[Number]) -> tuple[Outc
         result, aux = result[0], map_leaves(lambda leaf: _peel(leaf, level), result[1])
     numbers, tree = result_leaves(result, level, as_inexact)
     ours = [x if _belongs(x, level) else None for x in numbers]
-    outputs = [x._value if _belongs(x, level) else x for x in numbers]
+    domain = richest(problem.inputs)
+    outputs = [x._value if _belongs(x, level) else promote(x, domain) for x in numbers]
     return Outcome(outputs, tree, aux), ours
 
 
@@ -76,9 +93,13 @@ def forward(
     problem: Problem, tangents: Sequence[Number], lead: Shape = ()
 ) -> tuple[Outcome, list[Number]]:
     """The outputs and their tangents. Tangents have the axes `lead` in front of their own."""
+    domain = richest([*problem.inputs, *tangents])
+    problem, tangents = _promoted(problem, domain), [promote(t, domain) for t in tangents]
     with new_level(lead) as level:
         duals = [make_dual(level, x, t) for x, t in zip(problem.inputs, tangents, strict=True)]
         outcome, ours = _run(problem, level, duals)
+    if (domain := _richer(outcome, problem)) is not None:
+        return forward(_promoted(problem, domain), tangents, lead)
     return outcome, [
         full(0, lead + shape_of(y), y) if dual is None else dual._tangent
         for y, dual in zip(outcome.outputs, ours, strict=True)
@@ -90,10 +111,13 @@ def reverse(problem: Problem) -> tuple[Outcome, Callable[[Sequence[Number], Shap
     with new_level() as level:
         inputs = [make_input(level, x) for x in problem.inputs]
         outcome, ours = _run(problem, level, inputs)
+    if (domain := _richer(outcome, problem)) is not None:
+        return reverse(_promoted(problem, domain))
     records = [y if y is None else y._record for y in ours]
 
     def pull(cotangents: Sequence[Number], lead: Shape) -> list[Number]:
-        seeds = [(r, c) for r, c in zip(records, cotangents, strict=True) if r is not None]
+        pairs = zip(records, cotangents, strict=True)
+        seeds = [(r, promote(c, richest(inputs))) for r, c in pairs if r is not None]
         reached = sweep(seeds, lead)
         return [
             reached[x._record[0]][1] if x._record[0] in reached else full(0, lead + x.shape, x)

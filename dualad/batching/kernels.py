@@ -1,0 +1,92 @@
+"""Running a trace on an OpenCL device: from its numbers to a kernel's flat arrays, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dualad.batching.traces import Trace
+from dualad.core.values import FLOAT64, Number
+from dualad.domains.arithmetic import Ends
+from dualad.domains.interval import ends_of, make_interval
+from dualad.errors import DeviceError
+from dualad.graph.nodes import Node
+from dualad.opencl.devices import Device
+from dualad.opencl.signature import signature_of
+from dualad.opencl.target import target_for
+
+#: Beyond this many operations, OpenCL compilers take minutes.
+_LARGEST_PROGRAM = 40_000
+#: OpenCL promises 1024 bytes of kernel arguments, and an input takes up to 16.
+_MOST_ARRAYS = 60
+
+
+def run_kernel(
+    device: Device, trace: Trace, points: Sequence[Number], shared: Sequence[Number]
+) -> list[Number]:
+    from dualad.opencl.launcher import Launcher
+
+    runtime, target, program = device._runtime(), target_for(device), trace.program
+    if program.real == FLOAT64 and not device.float64:
+        way_out = "" if program.intervals else "pass float32, or "
+        raise DeviceError(f"{device.name} lacks float64: {way_out}choose another device")
+    if program.intervals:
+        runtime.require_ieee_rounding()
+    if (device, target) not in trace.launchers:
+        _require_fit(trace)
+        trace.launchers[device, target] = Launcher(runtime, program, target)
+    run = trace.launchers[device, target].run
+    rows, nodes = points[0].shape[0], [trace.graph.nodes[i] for i in trace.graph.outputs]
+    inputs = [points[i] for i, _ in program.points]
+    tables = [shared[part] if isinstance(part, int) else part for part in program.tables]
+    if program.intervals:
+        return _run_intervals(run, rows, list(map(ends_of, inputs)), list(map(ends_of, tables)), nodes)
+    results = iter(run(rows, inputs, tables))
+    return [_next_array(results, rows, node).astype(node.dtype, copy=False) for node in nodes]
+
+
+def _next_array(results: Any, rows: int, node: Node) -> Any:
+    """The kernel has no argument for a result without elements."""
+    shape = rows, *node.shape
+    return np.empty(shape) if 0 in shape else next(results).reshape(shape)
+
+
+def _run_intervals(
+    run: Any, rows: int, inputs: list[Ends], tables: list[Ends], nodes: list[Node]
+) -> list[Number]:
+    pairs = [np.stack([table.lo, table.hi], axis=-1) for table in tables]
+    results = iter(run(rows, [end for x in inputs for end in (x.lo, x.hi)], pairs))
+    # The kernel takes its inputs to be smooth, so their own roughness is added here.
+    given = np.full(rows, any(np.any(table.rough) for table in tables))
+    for x in inputs:
+        if _any(x.rough):
+            given |= x.rough.reshape(rows, -1).any(axis=1)
+    intervals = []
+    for node in nodes:
+        lo, hi = _next_array(results, rows, node), _next_array(results, rows, node)
+        rough = given | (next(results).ravel() != 0) if lo.size else given
+        rough = np.broadcast_to(rough.reshape(rows, *(1,) * len(node.shape)), lo.shape)
+        intervals.append(make_interval(Ends(lo, hi, rough), node.dtype.kind == "b"))
+    return intervals
+
+
+def _any(mask: Any) -> bool:
+    """`np.any`, without walking along axes that are only broadcast."""
+    return bool(mask[tuple(slice(None if step else 1) for step in mask.strides)].any())
+
+
+def _require_fit(trace: Trace) -> None:
+    program, signature = trace.program, signature_of(trace.program)
+    if len(program.scalars) > _LARGEST_PROGRAM:
+        raise DeviceError(
+            f"this function is {len(program.scalars)} operations long, more than the "
+            f"{_LARGEST_PROGRAM} that a kernel compiler gets through. Python loops are written "
+            "out: use array operations, which stay loops, or device='numpy'"
+        )
+    if len(signature.inputs) + len(signature.outputs) > _MOST_ARRAYS:
+        raise DeviceError(
+            "this function has more batched arguments and results than a kernel takes: stack "
+            "them into arrays, or use device='numpy'"
+        )

@@ -1,0 +1,1 @@
+"""The domains beside floats: intervals, and mpmath's numbers. They know no calculus."""

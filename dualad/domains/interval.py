@@ -1,0 +1,277 @@
+"""`Interval`: the domain of closed real intervals. `arithmetic.py` describes its `Ends`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dualad.core.levels import Level
+from dualad.core.values import FLOAT64, Handle, Number, Primitive, Shape, Value, current, dtype_of
+from dualad.domains import literals, rounding
+from dualad.domains.arithmetic import Ends, apply, points
+from dualad.domains.composed import cannot_enclose, formula_for
+from dualad.domains.elementary import PI
+from dualad.domains.interval_arrays import combine
+from dualad.domains.multi import Multi
+from dualad.errors import LostDerivativeError, UndecidedError, explain
+from dualad.frontend.array import expose
+from dualad.frontend.convert import as_number
+from dualad.frontend.protocol import ArrayLike, NumberType
+from dualad.rules.chain import Elementwise, Maths
+
+_BOOL = np.dtype(bool)
+
+
+class Interval(Value, ArrayLike, metaclass=NumberType):
+    """Closed real intervals, whose arithmetic never loses the true value (IEEE 1788, set-based).
+
+    The ends are scalars or arrays. A float is taken exactly; text, a `Fraction`, a `Decimal`, an
+    `mpf` or a large int is enclosed. NumPy's functions and dualad's transforms take intervals.
+
+    >>> print(Interval(1, 2) + 1, Interval(-1, 2) ** 2)
+    [2, 3] [0, 4]
+    >>> print(Interval("0.1"))
+    [0.09999999999999999, 0.10000000000000001]
+    """
+
+    # A comparison's result is an Interval of dtype bool, which may be undecided.
+    __slots__ = ("_dtype", "_ends")
+    __module__ = "dualad"
+    _level = Level(2)
+    _ends: Ends
+    _dtype: np.dtype[Any]
+
+    def __new__(cls, lo: Any, hi: Any = None) -> Any:
+        if hi is None and not _holds_values(lo):
+            hi = lo
+        if not _holds_values(lo) and not _holds_values(hi):
+            low, high = literals.read_ends(lo, hi)
+            return expose(make_interval(Ends(low, high, np.broadcast_to(False, low.shape))))
+        least = _given(lo)
+        if hi is None:
+            return expose(make_interval(least))
+        return Interval(least.lo, _given(hi).hi)
+
+    @staticmethod
+    def empty() -> Interval:
+        """The empty set."""
+        return make_interval(points(np.float64(np.nan)))
+
+    @staticmethod
+    def entire() -> Interval:
+        """All real numbers."""
+        return Interval(-math.inf, math.inf)
+
+    @staticmethod
+    def pi() -> Interval:
+        """The tightest interval around pi."""
+        return Interval(math.pi, PI)
+
+    @property
+    def shape(self) -> Shape:
+        return np.shape(self._ends.lo)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def lo(self) -> Any:
+        """The lower end; +inf for the empty set."""
+        return np.fmin(self._ends.lo, np.inf)
+
+    @property
+    def hi(self) -> Any:
+        """The upper end; -inf for the empty set."""
+        return np.fmax(self._ends.hi, -np.inf)
+
+    @property
+    def mid(self) -> Any:
+        """The double nearest the middle: finite even if an end is not, and NaN if empty."""
+        lo, hi, _ = self._ends
+        with np.errstate(all="ignore"):
+            middle = np.where(np.isinf(lo + hi), lo / 2 + hi / 2, (lo + hi) / 2)
+        return np.clip(np.where(lo == -hi, 0.0, middle), -rounding.LARGEST, rounding.LARGEST)
+
+    @property
+    def rad(self) -> Any:
+        """The least radius around `mid` that covers the interval."""
+        mid = self.mid
+        return np.maximum(_distance(self._ends.lo, mid), _distance(mid, self._ends.hi))
+
+    @property
+    def width(self) -> Any:
+        """`hi - lo`, rounded up; NaN for the empty set."""
+        return _distance(self._ends.lo, self._ends.hi)
+
+    @property
+    def is_empty(self) -> Any:
+        """For each interval, whether it is the empty set."""
+        return self._ends.empty
+
+    @property
+    def _continuous(self) -> Any:
+        """For each interval, whether what computed it was defined and continuous throughout."""
+        return np.logical_not(self._ends.rough)
+
+    def equals(self, other: Any) -> Any:
+        """For each interval, whether it is the same set as `other`."""
+        a, b = self._ends, _given(other)
+        return ((a.lo == b.lo) & (a.hi == b.hi)) | (a.empty & b.empty)
+
+    def contains(self, x: Any) -> Any:
+        """For each interval, whether the number `x` is a member, or the interval `x` a subset."""
+        a = self._ends
+        if _holds_values(x):
+            b = _given(x)
+            return ((a.lo <= b.lo) & (b.hi <= a.hi)) | b.empty
+        lo, hi = literals.read_ends(x, x, check=False)
+        return (a.lo <= lo) & (hi <= a.hi) & (lo < np.inf) & (hi > -np.inf)
+
+    def __contains__(self, x: Any) -> bool:
+        return bool(np.all(self.contains(x)))
+
+    def _as_sets(self, name: str, operands: Sequence[Number]) -> Interval:
+        """`a & b` is the intersection and `a | b` the hull."""
+        a, b = map(_given, operands)
+        if name == "bitwise_and":
+            return make_interval(apply("within", [a._replace(rough=a.rough | b.rough), b, b]))
+        if name == "bitwise_or":
+            return make_interval(Ends(np.fmin(a.lo, b.lo), np.fmax(a.hi, b.hi), a.rough | b.rough))
+        raise TypeError(f"{name} takes conditions, not intervals")
+
+    def _apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Number:
+        if primitive.composite is not None:
+            return primitive.composite(*map(self._constant, args), spec)
+        dtypes = [dtype_of(arg) for arg in args]
+        is_condition = all(dtype.kind == "b" for dtype in dtypes)
+        if not isinstance(primitive, Elementwise):
+            ends = combine(primitive, [ends_of(arg) for arg in args], spec)
+            return make_interval(ends, is_condition and primitive.name != "matmul")
+        is_condition = primitive.yields_condition(dtypes)
+        primitive = primitive.on_conditions() if is_condition else primitive
+        formula = formula_for(primitive)
+        if formula is None:
+            ends = apply(primitive.name, [ends_of(arg) for arg in args])
+        else:
+            operands = [self._constant(arg) for arg in args]
+            ends = current(formula(Maths(self), *operands))._ends
+        return make_interval(ends, is_condition)
+
+    def _constant(self, plain: Number) -> Interval:
+        return plain if isinstance(plain, Interval) else make_interval(ends_of(plain))
+
+    def _plain(self) -> Any:
+        lo, hi, _ = self._ends
+        if self._dtype != _BOOL or np.any(lo != hi):
+            raise UndecidedError(
+                explain(
+                    "This comparison of intervals is true for some members and false for others, "
+                    "so `if`, `while`, `min`, `max`, a mask or an index cannot use it.",
+                    "Use np.where(condition, a, b), np.minimum and np.maximum, which enclose "
+                    "both outcomes. To compare two intervals as sets, use a.equals(b).",
+                )
+            )
+        return lo != 0
+
+    def __bool__(self) -> bool:
+        return bool((self if self._dtype == _BOOL else current(self != 0))._plain())
+
+    def _refuse_conversion(self) -> NoReturn:
+        raise LostDerivativeError(
+            explain(
+                "An interval was converted to a plain number, which would lose the enclosure. "
+                "float(x), the functions of `math` and a write into a plain array all convert.",
+                "Use NumPy's function (np.sin for math.sin), make arrays with np.zeros_like(x) "
+                "or np.stack([...]), or read .lo, .hi or .mid.",
+            )
+        )
+
+    def __reduce__(self) -> Any:
+        lo, hi, rough = (np.array(part) for part in self._ends)
+        return _restore, (1, lo, hi, rough, self._dtype == _BOOL)
+
+    def _texts(self, text: Callable[[float, float], str]) -> str:
+        lo, hi, _ = self._ends
+
+        def element(i: Any) -> str:
+            return text(float(lo.flat[i]), float(hi.flat[i]))
+
+        if not self.shape:
+            return element(0)
+        numbers = np.arange(self.size).reshape(self.shape)
+        return np.array2string(numbers, separator=", ", formatter={"int": element})
+
+    def __format__(self, spec: str) -> str:
+        if self._dtype == _BOOL:
+            return self._texts(lambda lo, hi: str(bool(lo)) if lo == hi else "undecided")
+
+        def text(lo: float, hi: float) -> str:
+            if math.isnan(lo):
+                return "[empty]"
+            return f"[{literals.end_text(lo, False, spec)}, {literals.end_text(hi, True, spec)}]"
+
+        return self._texts(text)
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __repr__(self) -> str:
+        if self._dtype == _BOOL or np.any(self.is_empty):
+            return f"<Interval {self}>" if self.shape or self._dtype == _BOOL else "Interval.empty()"
+        lo = self._texts(lambda lo, _: literals.end_text(lo, False))
+        return f"Interval({lo}, {self._texts(lambda _, hi: literals.end_text(hi, True))})"
+
+
+def make_interval(ends: Ends, is_condition: bool = False) -> Interval:
+    interval = object.__new__(Interval)
+    interval._ends = Ends(*(np.asarray(part)[()] for part in ends))
+    interval._dtype = _BOOL if is_condition else FLOAT64
+    return interval
+
+
+def ends_of(x: Any) -> Ends:
+    """An operand as intervals, exactly if its numbers are doubles and enclosed if not."""
+    if type(x) is Interval:
+        return x._ends
+    x = x._numbers if isinstance(x, Multi) else x
+    if dtype_of(x).kind == "c":
+        raise cannot_enclose("complex numbers")
+    if literals.are_doubles(array := np.asarray(x)):
+        return points(array.astype(float))
+    lo, hi = literals.read_ends(x, x, check=False)
+    return Ends(points(lo).lo, points(hi).hi, np.isnan(lo))
+
+
+def _holds_values(x: Any) -> bool:
+    if isinstance(x, list | tuple) or (isinstance(x, np.ndarray) and x.dtype == object):
+        return any(map(_holds_values, x.ravel() if isinstance(x, np.ndarray) else x))
+    return isinstance(x, Value | Handle)
+
+
+def _given(x: Any) -> Ends:
+    """What the user passes to a method, as intervals."""
+    if not _holds_values(x):
+        return ends_of(current(Interval(x)))
+    number = as_number(x)
+    if isinstance(number, Value) and number._level.rank > Interval._level.rank:
+        raise TypeError(
+            "an Interval cannot hold a traced value: make it outside the function, and pass it "
+            "as the argument"
+        )
+    return ends_of(number)
+
+
+def _distance(lo: Any, hi: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return rounding.add(hi, -lo)[1][()]
+
+
+def _restore(version: int, lo: Any, hi: Any, rough: Any, is_condition: bool) -> Any:
+    """What a pickle calls. Its name, place and arguments are a stored format: keep them."""
+    if version != 1:
+        raise ValueError(f"this Interval was stored by a later dualad (format {version})")
+    return expose(make_interval(Ends(lo, hi, rough), is_condition))

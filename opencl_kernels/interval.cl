@@ -1,0 +1,218 @@
+/* Interval arithmetic, IEEE 1788 set-based: the twin of dualad/domains/arithmetic.py.
+ *
+ * OpenCL rounds only to nearest, so each end is computed to nearest and then moved one double
+ * outward. `lo` is never +inf nor `hi` -inf; both are NaN for the empty set. A condition is an
+ * interval too: [0, 0] is false, [1, 1] true and [0, 1] undecided.
+ *
+ * `rough` is a mask, clear only where the function so far is proved defined and continuous. It is
+ * kept outside the HEAVY functions, so that the compiler drops it where it is always clear.
+ */
+typedef struct { lanes lo, hi; } ends;
+typedef struct { lanes lo, hi; bits rough; } real;
+
+#define NOWHERE ((bits)(0))
+#define ZERO K(0)
+#define INF K(INFINITY)
+#define SIGN_BIT ((bits)(LONG_MIN))
+/* Unlike fmin and fmax these are one instruction. They give `b` if either is NaN. */
+INLINE lanes least(lanes a, lanes b) { return a < b ? a : b; }
+INLINE lanes greatest(lanes a, lanes b) { return a > b ? a : b; }
+
+INLINE real make(lanes lo, lanes hi, bits rough) { return (real){lo, hi, rough}; }
+INLINE ends ends_of(real x) { return (ends){x.lo, x.hi}; }
+INLINE real with(ends x, bits rough) { return make(x.lo, x.hi, rough); }
+INLINE ends unless(bits empty, lanes lo, lanes hi)
+{
+    return (ends){empty ? K(NAN) : lo, empty ? K(NAN) : hi};
+}
+#define EMPTY(x) MASK(x.lo != x.lo)
+#define HOLDS_ZERO(x) MASK((x.lo <= ZERO) & (x.hi >= ZERO))
+#define IS_ZERO(x) MASK((x.lo == ZERO) & (x.hi == ZERO))
+
+#define INTERVAL(lo, hi, rough) make(K(lo), K(hi), MASK(K(rough) != ZERO))
+#define CONSTANT(x) make(least(K(DBL_MAX), K(x)), greatest(K(-DBL_MAX), K(x)), MASK(K(x) != K(x)))
+#define TABLE(index) make(K(table[2 * (index)]), K(table[2 * (index) + 1]), NOWHERE)
+#define LOAD(array, width, index) \
+    make(READ(array##_lo, width, index), READ(array##_hi, width, index), NOWHERE)
+/* An output has one mark of roughness for each point: that of any of its elements. */
+#define STORE(array, width, index, value) {                              \
+    WRITE(array##_lo, width, index, value.lo);                           \
+    WRITE(array##_hi, width, index, value.hi);                           \
+    array##_any |= value.rough; }
+#define OPEN_RESULT(array) bits array##_any = NOWHERE;
+#define CLOSE_RESULT(array) WRITE(array##_rough, 1, 0, (array##_any != 0 ? K(1) : ZERO));
+#define BEGIN
+#define END REPORT(saw_nan, 0)
+
+/* ---- Rounding ---- */
+
+/* The double below a sum. x - |x| 2^-53 (1 + 2^-52) lies past the midpoint to it, unless x is so
+ * small that the sum was exact. An overflow to +inf means more than the largest double. */
+INLINE lanes below_sum(lanes x)
+{
+    x = least(K(DBL_MAX), x);
+    return fma(fabs(x), K(-0x1.0000000000001p-53), x);
+}
+INLINE lanes above_sum(lanes x)
+{
+    x = greatest(K(-DBL_MAX), x);
+    return fma(fabs(x), K(0x1.0000000000001p-53), x);
+}
+
+/* The double below x, whose sign bit must be that of the true number; so +0 stays. Not for NaN. */
+#define NEGATIVE_INFINITY_BITS ((bits)(-0x10000000000000L))
+INLINE lanes below(lanes x)
+{
+    const bits b = AS_BITS(x);
+    return AS_LANES(b < 0 ? min(b + 1, NEGATIVE_INFINITY_BITS) : max(b - 1, NOWHERE));
+}
+INLINE lanes above(lanes x) { return -below(-x); }
+
+/* ---- Arithmetic ---- */
+
+INLINE real op_negative(real x) { return make(-x.hi, -x.lo, x.rough); }
+
+HEAVY ends sum(ends a, ends b) { return (ends){below_sum(a.lo + b.lo), above_sum(a.hi + b.hi)}; }
+INLINE real op_add(real a, real b) { return with(sum(ends_of(a), ends_of(b)), a.rough | b.rough); }
+INLINE real op_subtract(real a, real b) { return op_add(a, op_negative(b)); }
+#define op_accumulate op_add
+
+/* A lower bound of the products of [lo, hi] and b. A zero factor gives +0 even beside infinity,
+ * so a product of -0 has underflowed, and its sign must survive the choice of the lesser. */
+INLINE lanes least_product(lanes lo, lanes hi, ends b)
+{
+    const lanes with_lo = lo < ZERO ? b.hi : b.lo, with_hi = hi < ZERO ? b.hi : b.lo;
+    const lanes p = (lo != ZERO) & (with_lo != ZERO) ? lo * with_lo : ZERO;
+    const lanes q = (hi != ZERO) & (with_hi != ZERO) ? hi * with_hi : ZERO;
+    return below(AS_LANES(AS_BITS(least(p, q)) | ((AS_BITS(p) | AS_BITS(q)) & SIGN_BIT)));
+}
+INLINE ends product_of(ends a, ends b)
+{
+    const lanes hi = -least_product(a.lo, a.hi, (ends){-b.hi, -b.lo});
+    return unless(EMPTY(a) | EMPTY(b), least_product(a.lo, a.hi, b), hi);
+}
+HEAVY ends product(ends a, ends b) { return product_of(a, b); }
+INLINE real op_multiply(real a, real b)
+{
+    return with(product(ends_of(a), ends_of(b)), a.rough | b.rough);
+}
+
+/* Where one factor is zero, the other need not be defined. */
+HEAVY ends chain(ends a, ends b)
+{
+    const ends p = product_of(a, b);
+    const bits zero = EMPTY(p) & (HOLDS_ZERO(a) | HOLDS_ZERO(b));
+    return (ends){zero ? ZERO : p.lo, zero ? ZERO : p.hi};
+}
+INLINE real op_chain(real a, real b) { return with(chain(ends_of(a), ends_of(b)), a.rough | b.rough); }
+
+/* The product with a finite, positive double */
+HEAVY ends scaled(ends x, lanes factor)
+{
+    const lanes lo = below((x.lo + ZERO) * factor), hi = -below((ZERO - x.hi) * factor);
+    return unless(EMPTY(x), lo, hi);
+}
+INLINE real op_scale(real x, real factor) { return with(scaled(ends_of(x), factor.lo), x.rough); }
+
+INLINE ends magnitudes(ends x)
+{
+    return (ends){fabs(greatest(ZERO, greatest(x.lo, -x.hi))), fabs(greatest(-x.lo, x.hi))};
+}
+INLINE real op_absolute(real x) { return with(magnitudes(ends_of(x)), x.rough); }
+
+/* The divisor is made positive, an end of zero +0, so that dividing by it gives the right infinity. */
+HEAVY ends quotient(ends a, ends b)
+{
+    const ends d = magnitudes(b);
+    const lanes lo = (b.hi <= ZERO ? -a.hi : a.lo) + ZERO, minus_hi = (b.hi <= ZERO ? a.lo : -a.hi) + ZERO;
+    const bits straddles = MASK((b.lo < ZERO) & (b.hi > ZERO) & ((a.lo != ZERO) | (a.hi != ZERO)));
+    return unless(EMPTY(a) | EMPTY(b) | IS_ZERO(b),
+                  straddles ? -INF : below(lo / (lo >= ZERO ? d.hi : d.lo)),
+                  straddles ? INF : -below(minus_hi / (minus_hi >= ZERO ? d.hi : d.lo)));
+}
+INLINE real op_divide(real a, real b)
+{
+    return with(quotient(ends_of(a), ends_of(b)), a.rough | b.rough | HOLDS_ZERO(b));
+}
+
+/* Bounds on a * b for a, b >= 0 */
+INLINE ends positive_product(ends a, ends b)
+{
+    return (ends){below(a.lo * b.lo), (a.hi == ZERO) | (b.hi == ZERO) ? ZERO : above(a.hi * b.hi)};
+}
+HEAVY ends squared(ends x)
+{
+    const ends p = positive_product(magnitudes(x), magnitudes(x));
+    return unless(EMPTY(x), p.lo, p.hi);
+}
+INLINE real op_square(real x) { return with(squared(ends_of(x)), x.rough); }
+
+HEAVY ends root(ends x)
+{
+    const lanes hi = x.hi == ZERO ? ZERO : above(sqrt(x.hi));
+    return unless(MASK(!(x.hi >= ZERO)), below(sqrt(greatest(x.lo, ZERO))), hi);
+}
+INLINE real op_sqrt(real x) { return with(root(ends_of(x)), x.rough | MASK(x.lo < ZERO)); }
+
+/* ---- Choices and steps ---- */
+
+INLINE real op_maximum(real a, real b)
+{
+    return with(unless(EMPTY(a), greatest(a.lo, b.lo), greatest(a.hi, b.hi)), a.rough | b.rough);
+}
+INLINE real op_minimum(real a, real b)
+{
+    return with(unless(EMPTY(a), least(a.lo, b.lo), least(a.hi, b.hi)), a.rough | b.rough);
+}
+
+INLINE real op_within(real x, real low, real high)
+{
+    const lanes lo = greatest(x.lo, low.lo), hi = least(x.hi, high.hi);
+    const bits empty = EMPTY(x) | MASK(!(lo <= hi));
+    return with(unless(empty, lo, hi), x.rough | empty);
+}
+
+INLINE real steps(lanes lo, lanes hi, bits rough) { return make(lo, hi, rough | MASK(lo != hi)); }
+INLINE lanes sign_of(lanes x) { return x > ZERO ? K(1) : x < ZERO ? K(-1) : x; }
+#define op_sign(x) steps(sign_of(x.lo), sign_of(x.hi), x.rough)
+#define op_floor(x) steps(floor(x.lo), floor(x.hi), x.rough)
+#define op_ceil(x) steps(ceil(x.lo), ceil(x.hi), x.rough)
+#define op_trunc(x) steps(trunc(x.lo), trunc(x.hi), x.rough)
+#define op_rint(x) steps(rint(x.lo), rint(x.hi), x.rough)
+
+/* An empty operand makes a comparison false, as NaN does in NumPy. */
+#define CONDITION(surely, possibly, rough) steps((surely) ? K(1) : ZERO, (possibly) ? K(1) : ZERO, rough)
+INLINE real op_less(real a, real b) { return CONDITION(a.hi < b.lo, a.lo < b.hi, a.rough | b.rough); }
+INLINE real op_less_equal(real a, real b)
+{
+    return CONDITION(a.hi <= b.lo, a.lo <= b.hi, a.rough | b.rough);
+}
+INLINE real op_equal(real a, real b)
+{
+    return CONDITION((a.hi <= b.lo) & (b.hi <= a.lo), (a.lo <= b.hi) & (b.lo <= a.hi), a.rough | b.rough);
+}
+INLINE real op_isnan(real x) { return CONDITION(EMPTY(x), EMPTY(x) | x.rough, x.rough); }
+INLINE real op_logical_not(real x) { return CONDITION(IS_ZERO(x), HOLDS_ZERO(x), x.rough); }
+
+/* The hull of the branches that can be taken */
+INLINE real op_where(real c, real a, real b)
+{
+    const bits then = MASK(c.hi != ZERO), otherwise = MASK(c.lo == ZERO);
+    const ends p = unless(~then, a.lo, a.hi), q = unless(~otherwise, b.lo, b.hi);
+    const bits rough = c.rough | (then & a.rough) | (otherwise & b.rough) | (then & otherwise);
+    return make(fmin(p.lo, q.lo), fmax(p.hi, q.hi), rough);
+}
+
+/* Wherever a tie is possible, both one-sided derivatives count. */
+INLINE real op_step(real a, real b, real tie)
+{
+    const real share = CONDITION(a.lo > b.hi, a.hi >= b.lo, a.rough | b.rough);
+    return with(unless(EMPTY(a) | EMPTY(b), share.lo, share.hi), share.rough);
+}
+
+/* An element that alone can be the extremum is it; among several, each may get any share. */
+INLINE real op_tie_share(real hit, real count)
+{
+    const lanes lo = count.hi < K(2) ? hit.hi : ZERO;
+    return with(unless(EMPTY(count), lo, hit.hi), count.rough | MASK(lo != hit.hi));
+}
