@@ -2,7 +2,13 @@
 
 from dualad.batching.batch import batch
 from dualad.domains.interval import Interval
-from dualad.errors import DeviceError, DualadError, DualadWarning, LostDerivativeError, UndecidedError
+from dualad.errors import (
+    DeviceError,
+    DualadError,
+    DualadWarning,
+    LostDerivativeError,
+    UndecidedError,
+)
 from dualad.modes.adjoint import Adjoint
 from dualad.modes.dual import Dual
 from dualad.opencl.devices import devices

@@ -6,7 +6,7 @@
  */
 #define FOR_EACH_BLOCK                                                \
     const size_t item = get_global_id(0), items = get_global_size(0); \
-    for (size_t row = item; row < rows; row += items)
+    FOR (size_t row = item; row < rows; row += items)
 
 #define SCRATCH(index) scratch[(index) * items + item]
 #define OPEN_INPUT(array, width)

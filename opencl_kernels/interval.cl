@@ -4,8 +4,7 @@
  * outward. `lo` is never +inf nor `hi` -inf; both are NaN for the empty set. A condition is an
  * interval too: [0, 0] is false, [1, 1] true and [0, 1] undecided.
  *
- * `rough` is a mask, clear only where the function so far is proved defined and continuous. It is
- * kept outside the HEAVY functions, so that the compiler drops it where it is always clear.
+ * `rough` is a mask, clear only where the function so far is proved defined and continuous.
  */
 typedef struct { lanes lo, hi; } ends;
 typedef struct { lanes lo, hi; bits rough; } real;
@@ -41,6 +40,10 @@ INLINE ends unless(bits empty, lanes lo, lanes hi)
     array##_any |= value.rough; }
 #define OPEN_RESULT(array) bits array##_any = NOWHERE;
 #define CLOSE_RESULT(array) WRITE(array##_rough, 1, 0, (array##_any != 0 ? K(1) : ZERO));
+/* A value that is known to be smooth is kept without its mask. */
+#define SMOOTH(x) make(x.lo, x.hi, NOWHERE)
+#define SET_SMOOTH(x, value) { const real given = value; x.lo = given.lo; x.hi = given.hi; }
+#define SET(x, value) x = value;
 #define BEGIN
 #define END REPORT(saw_nan, 0)
 
@@ -48,15 +51,16 @@ INLINE ends unless(bits empty, lanes lo, lanes hi)
 
 /* The double below a sum. x - |x| 2^-53 (1 + 2^-52) lies past the midpoint to it, unless x is so
  * small that the sum was exact. An overflow to +inf means more than the largest double. */
+#define STEP K(0x1.0000000000001p-53)
 INLINE lanes below_sum(lanes x)
 {
     x = least(K(DBL_MAX), x);
-    return fma(fabs(x), K(-0x1.0000000000001p-53), x);
+    return fma(fabs(x), -STEP, x);
 }
 INLINE lanes above_sum(lanes x)
 {
     x = greatest(K(-DBL_MAX), x);
-    return fma(fabs(x), K(0x1.0000000000001p-53), x);
+    return fma(fabs(x), STEP, x);
 }
 
 /* The double below x, whose sign bit must be that of the true number; so +0 stays. Not for NaN. */
@@ -72,7 +76,7 @@ INLINE lanes above(lanes x) { return -below(-x); }
 
 INLINE real op_negative(real x) { return make(-x.hi, -x.lo, x.rough); }
 
-HEAVY ends sum(ends a, ends b) { return (ends){below_sum(a.lo + b.lo), above_sum(a.hi + b.hi)}; }
+INLINE ends sum(ends a, ends b) { return (ends){below_sum(a.lo + b.lo), above_sum(a.hi + b.hi)}; }
 INLINE real op_add(real a, real b) { return with(sum(ends_of(a), ends_of(b)), a.rough | b.rough); }
 INLINE real op_subtract(real a, real b) { return op_add(a, op_negative(b)); }
 #define op_accumulate op_add
@@ -86,33 +90,43 @@ INLINE lanes least_product(lanes lo, lanes hi, ends b)
     const lanes q = (hi != ZERO) & (with_hi != ZERO) ? hi * with_hi : ZERO;
     return below(AS_LANES(AS_BITS(least(p, q)) | ((AS_BITS(p) | AS_BITS(q)) & SIGN_BIT)));
 }
-INLINE ends product_of(ends a, ends b)
+/* If `zero_wins`, then where one factor is zero the other need not be defined. */
+APART void any_product(ends *a, const ends *b, bool zero_wins)
 {
-    const lanes hi = -least_product(a.lo, a.hi, (ends){-b.hi, -b.lo});
-    return unless(EMPTY(a) | EMPTY(b), least_product(a.lo, a.hi, b), hi);
-}
-HEAVY ends product(ends a, ends b) { return product_of(a, b); }
-INLINE real op_multiply(real a, real b)
-{
-    return with(product(ends_of(a), ends_of(b)), a.rough | b.rough);
+    const lanes lo = least_product(a->lo, a->hi, *b), hi = -least_product(a->lo, a->hi, (ends){-b->hi, -b->lo});
+    const bits empty = EMPTY((*a)) | EMPTY((*b));
+    const lanes otherwise = zero_wins ? (HOLDS_ZERO((*a)) | HOLDS_ZERO((*b)) ? ZERO : K(NAN)) : K(NAN);
+    *a = (ends){empty ? otherwise : lo, empty ? otherwise : hi};
 }
 
-/* Where one factor is zero, the other need not be defined. */
-HEAVY ends chain(ends a, ends b)
+/* Mostly no corner is infinite or NaN and no end is near zero. The short way then gives the very
+ * same doubles, so a point's result does not depend on which way its neighbours force. */
+#define IS_ORDINARY(lo, hi, corners) \
+    !ANY(!((least(fabs(lo), fabs(hi)) > K(0x1p-960)) & (fabs(corners) <= K(DBL_MAX))))
+INLINE ends outward(lanes lo, lanes hi) { return (ends){fma(fabs(lo), -STEP, lo), fma(fabs(hi), STEP, hi)}; }
+INLINE ends product(ends a, ends b, bool zero_wins)
 {
-    const ends p = product_of(a, b);
-    const bits zero = EMPTY(p) & (HOLDS_ZERO(a) | HOLDS_ZERO(b));
-    return (ends){zero ? ZERO : p.lo, zero ? ZERO : p.hi};
+    const lanes p = a.lo * b.lo, q = a.lo * b.hi, r = a.hi * b.lo, s = a.hi * b.hi;
+    const lanes lo = least(least(p, q), least(r, s)), hi = greatest(greatest(p, q), greatest(r, s));
+    if (IS_ORDINARY(lo, hi, (p + q) + (r + s)))
+        return outward(lo, hi);
+    ends result = a, factor = b;
+    any_product(&result, &factor, zero_wins);
+    return result;
 }
-INLINE real op_chain(real a, real b) { return with(chain(ends_of(a), ends_of(b)), a.rough | b.rough); }
+INLINE real op_multiply(real a, real b) { return with(product(ends_of(a), ends_of(b), false), a.rough | b.rough); }
+INLINE real op_chain(real a, real b) { return with(product(ends_of(a), ends_of(b), true), a.rough | b.rough); }
 
 /* The product with a finite, positive double */
-HEAVY ends scaled(ends x, lanes factor)
+INLINE ends scaled(ends x, lanes factor)
 {
-    const lanes lo = below((x.lo + ZERO) * factor), hi = -below((ZERO - x.hi) * factor);
-    return unless(EMPTY(x), lo, hi);
+    const lanes lo = x.lo * factor, hi = x.hi * factor;
+    if (IS_ORDINARY(lo, hi, lo + hi))
+        return outward(lo, hi);
+    return unless(EMPTY(x), below((x.lo + ZERO) * factor), -below((ZERO - x.hi) * factor));
 }
 INLINE real op_scale(real x, real factor) { return with(scaled(ends_of(x), factor.lo), x.rough); }
+#define op_scale_negated(x, factor) op_negative(op_scale(x, factor))
 
 INLINE ends magnitudes(ends x)
 {
@@ -121,7 +135,7 @@ INLINE ends magnitudes(ends x)
 INLINE real op_absolute(real x) { return with(magnitudes(ends_of(x)), x.rough); }
 
 /* The divisor is made positive, an end of zero +0, so that dividing by it gives the right infinity. */
-HEAVY ends quotient(ends a, ends b)
+INLINE ends quotient(ends a, ends b)
 {
     const ends d = magnitudes(b);
     const lanes lo = (b.hi <= ZERO ? -a.hi : a.lo) + ZERO, minus_hi = (b.hi <= ZERO ? a.lo : -a.hi) + ZERO;
@@ -140,14 +154,14 @@ INLINE ends positive_product(ends a, ends b)
 {
     return (ends){below(a.lo * b.lo), (a.hi == ZERO) | (b.hi == ZERO) ? ZERO : above(a.hi * b.hi)};
 }
-HEAVY ends squared(ends x)
+INLINE ends squared(ends x)
 {
     const ends p = positive_product(magnitudes(x), magnitudes(x));
     return unless(EMPTY(x), p.lo, p.hi);
 }
 INLINE real op_square(real x) { return with(squared(ends_of(x)), x.rough); }
 
-HEAVY ends root(ends x)
+INLINE ends root(ends x)
 {
     const lanes hi = x.hi == ZERO ? ZERO : above(sqrt(x.hi));
     return unless(MASK(!(x.hi >= ZERO)), below(sqrt(greatest(x.lo, ZERO))), hi);

@@ -5,8 +5,6 @@
  */
 #define PI_ABOVE K(0x1.921fb54442d19p+1)
 #define HALF_PI_ABOVE K(0x1.921fb54442d19p+0)
-/* Functions that call built-ins are never inlined, which keeps the compile time low. */
-#define APART static __attribute__((noinline))
 
 /* A lower bound of a number from which x is at most `ulps` of that number's own ulp away. Just
  * below a power of two that ulp may be twice ours, so there we take twice the steps outward. */
@@ -22,8 +20,8 @@ INLINE lanes far_above(lanes x, const long ulps) { return -far_below(-x, ulps); 
 
 /* A rising function on [low, high], with values in [least, most], exactly y0 at x0. If `poles`,
  * the finite ends of the domain do not belong to it. */
-#define RISING(linkage, name, f, ulps, x0, y0, low, high, poles, least_value, most_value)          \
-    linkage ends range_of_##name(ends x)                                                           \
+#define RISING(name, f, ulps, x0, y0, low, high, poles, least_value, most_value)          \
+    INLINE ends range_of_##name(ends x)                                                            \
     {                                                                                              \
         const lanes left = greatest(K(low), x.lo), right = least(K(high), x.hi);                   \
         const bits inside = MASK(poles ? (right > K(low)) & (left < K(high)) : left <= right);     \
@@ -52,32 +50,32 @@ INLINE lanes logistic(lanes x)
 #define mirrored_erfc(x) math_erfc(-(x))
 #define HALF_PI 0x1.921fb54442d19p+0
 
-FUNCTION(HEAVY, op_exp, math_exp, 3, 0, 1, ALL_REALS, 0, INFINITY)
-FUNCTION(HEAVY, op_log, math_log, 3, 1, 0, 0, INFINITY, true, -INFINITY, INFINITY)
-FUNCTION(HEAVY, op_erf, math_erf, 16, 0, 0, ALL_REALS, -1, 1)
-FUNCTION(HEAVY, op_mirrored_erfc, mirrored_erfc, 16, 0, 1, ALL_REALS, 0, 2)
-FUNCTION(HEAVY, op_ndtr, math_ndtr, 16, 0, 0.5, ALL_REALS, 0, 1)
-FUNCTION(HEAVY, op_expit, logistic, 12, 0, 0.5, ALL_REALS, 0, 1)
-FUNCTION(APART, op_cbrt, cbrt, 4, 0, 0, ALL_REALS, -INFINITY, INFINITY)
-FUNCTION(APART, op_exp2, exp2, 4, 0, 1, ALL_REALS, 0, INFINITY)
-FUNCTION(APART, op_expm1, safe_expm1, 4, 0, 0, ALL_REALS, -1, INFINITY)
-FUNCTION(APART, op_log2, log2, 4, 1, 0, 0, INFINITY, true, -INFINITY, INFINITY)
-FUNCTION(APART, op_log10, log10, 4, 1, 0, 0, INFINITY, true, -INFINITY, INFINITY)
-FUNCTION(APART, op_log1p, log1p, 4, 0, 0, -1, INFINITY, true, -INFINITY, INFINITY)
-FUNCTION(APART, op_arcsin, asin, 4, 0, 0, -1, 1, false, -HALF_PI, HALF_PI)
-FUNCTION(APART, op_mirrored_arccos, mirrored_acos, 4, -1, 0, -1, 1, false, 0, 2 * HALF_PI)
-FUNCTION(APART, op_arctan, atan, 5, 0, 0, ALL_REALS, -HALF_PI, HALF_PI)
-FUNCTION(APART, op_sinh, math_sinh, 14, 0, 0, ALL_REALS, -INFINITY, INFINITY)
-FUNCTION(APART, op_positive_cosh, math_cosh, 14, 0, 1, ALL_REALS, 1, INFINITY)
-FUNCTION(APART, op_tanh, tanh, 5, 0, 0, ALL_REALS, -1, 1)
-FUNCTION(APART, op_arcsinh, asinh, 4, 0, 0, ALL_REALS, -INFINITY, INFINITY)
-FUNCTION(APART, op_arccosh, acosh, 4, 1, 0, 1, INFINITY, false, 0, INFINITY)
-FUNCTION(APART, op_arctanh, atanh, 5, 0, 0, -1, 1, true, -INFINITY, INFINITY)
+FUNCTION(op_exp, math_exp, 3, 0, 1, ALL_REALS, 0, INFINITY)
+FUNCTION(op_log, math_log, 3, 1, 0, 0, INFINITY, true, -INFINITY, INFINITY)
+FUNCTION(op_erf, math_erf, 16, 0, 0, ALL_REALS, -1, 1)
+FUNCTION(op_mirrored_erfc, mirrored_erfc, 16, 0, 1, ALL_REALS, 0, 2)
+FUNCTION(op_ndtr, math_ndtr, 16, 0, 0.5, ALL_REALS, 0, 1)
+FUNCTION(op_expit, logistic, 12, 0, 0.5, ALL_REALS, 0, 1)
+FUNCTION(op_cbrt, cbrt, 4, 0, 0, ALL_REALS, -INFINITY, INFINITY)
+FUNCTION(op_exp2, exp2, 4, 0, 1, ALL_REALS, 0, INFINITY)
+FUNCTION(op_expm1, safe_expm1, 4, 0, 0, ALL_REALS, -1, INFINITY)
+FUNCTION(op_log2, log2, 4, 1, 0, 0, INFINITY, true, -INFINITY, INFINITY)
+FUNCTION(op_log10, log10, 4, 1, 0, 0, INFINITY, true, -INFINITY, INFINITY)
+FUNCTION(op_log1p, log1p, 4, 0, 0, -1, INFINITY, true, -INFINITY, INFINITY)
+FUNCTION(op_arcsin, asin, 4, 0, 0, -1, 1, false, -HALF_PI, HALF_PI)
+FUNCTION(op_mirrored_arccos, mirrored_acos, 4, -1, 0, -1, 1, false, 0, 2 * HALF_PI)
+FUNCTION(op_arctan, atan, 5, 0, 0, ALL_REALS, -HALF_PI, HALF_PI)
+FUNCTION(op_sinh, library_sinh, 14, 0, 0, ALL_REALS, -INFINITY, INFINITY)
+FUNCTION(op_positive_cosh, library_cosh, 14, 0, 1, ALL_REALS, 1, INFINITY)
+FUNCTION(op_tanh, tanh, 5, 0, 0, ALL_REALS, -1, 1)
+FUNCTION(op_arcsinh, asinh, 4, 0, 0, ALL_REALS, -INFINITY, INFINITY)
+FUNCTION(op_arccosh, acosh, 4, 1, 0, 1, INFINITY, false, 0, INFINITY)
+FUNCTION(op_arctanh, atanh, 5, 0, 0, -1, 1, true, -INFINITY, INFINITY)
 #define op_arccos(x) op_mirrored_arccos(op_negative(x))
 #define op_erfc(x) op_mirrored_erfc(op_negative(x))
 #define op_cosh(x) op_positive_cosh(op_absolute(x))
 
-APART ends range_of_hypot(ends a, ends b)
+INLINE ends range_of_hypot(ends a, ends b)
 {
     const lanes lo = greatest(far_below(hypot(a.lo, b.lo), 4), greatest(a.lo, b.lo));
     const lanes hi = (a.hi == ZERO) & (b.hi == ZERO) ? ZERO : far_above(hypot(a.hi, b.hi), 4);
@@ -126,16 +124,16 @@ INLINE ends wave(ends x, arc a, lanes p, lanes q, const long crest)
     const lanes hi = least(-signed_below(-greatest(p, q), 4), K(1));
     return unless(EMPTY(x), passes(a, crest + 2) ? K(-1) : lo, passes(a, crest) ? K(1) : hi);
 }
-HEAVY ends range_of_sin(ends x) { const arc a = arc_of(x); return wave(x, a, a.sin_lo, a.sin_hi, 1); }
-HEAVY ends range_of_cos(ends x) { const arc a = arc_of(x); return wave(x, a, a.cos_lo, a.cos_hi, 0); }
+INLINE ends range_of_sin(ends x) { const arc a = arc_of(x); return wave(x, a, a.sin_lo, a.sin_hi, 1); }
+INLINE ends range_of_cos(ends x) { const arc a = arc_of(x); return wave(x, a, a.cos_lo, a.cos_hi, 0); }
 #define op_sin(x) with(range_of_sin(ends_of(x)), x.rough)
 #define op_cos(x) with(range_of_cos(ends_of(x)), x.rough)
 
-APART ends range_of_tan(ends x)
+INLINE ends range_of_tan(ends x)
 {
     const arc a = arc_of(x);
     const bits pole = passes(a, 1) | passes(a, 3);
-    return unless(EMPTY(x), pole ? -INF : signed_below(tan(x.lo), 5), pole ? INF : -signed_below(-tan(x.hi), 5));
+    return unless(EMPTY(x), pole ? -INF : signed_below(library_tan(x.lo), 5), pole ? INF : -signed_below(-library_tan(x.hi), 5));
 }
 INLINE real op_tan(real x)
 {
@@ -166,7 +164,7 @@ INLINE real op_arctan2(real y, real x)
 /* Bounds on x^y for x >= +0, or on its limit */
 APART ends power_at(lanes x, lanes y)
 {
-    const lanes value = pow(x, y);
+    const lanes value = library_pow(x, y);
     const bits exact = MASK((x == ZERO) | (x == K(1)) | (x == INF) | (y == ZERO) | (fabs(y) == INF));
     const bits above_one = ~(MASK(x > K(1)) ^ MASK(y > ZERO));
     return (ends){exact ? least(value, K(DBL_MAX)) : greatest(far_below(value, 16), above_one ? K(1) : ZERO),
@@ -207,7 +205,7 @@ INLINE ends multiplied(ends x, const int k)
     for (int i = 1; i < k; i++) power = positive_product(power, x);
     return power;
 }
-HEAVY ends small_power(ends x, const int k)
+INLINE ends small_power(ends x, const int k)
 {
     ends y = multiplied(magnitudes(x), k);
     if (k % 2) {

@@ -58,15 +58,16 @@ INLINE real op_multiply_add(real a, real b, real c)
 #define op_ceil ceil
 #define op_trunc trunc
 #define op_rint rint
+#define op_fmod library_fmod
 #define op_fmax fmax
 #define op_fmin fmin
 #define op_nextafter nextafter
 #define op_sqrt sqrt
 #define op_cbrt cbrt
 #define op_hypot hypot
-#define op_power pow
-#define op_any_power pow
-#define op_pown pow
+#define op_power library_pow
+#define op_any_power library_pow
+#define op_pown library_pow
 #define op_exp math_exp
 #define op_exp2 exp2
 #define op_expm1 expm1
@@ -78,13 +79,13 @@ INLINE real op_multiply_add(real a, real b, real c)
 #define op_cos math_cos
 #define op_quick_sin math_quick_sin
 #define op_quick_cos math_quick_cos
-#define op_tan tan
+#define op_tan library_tan
 #define op_arcsin asin
 #define op_arccos acos
 #define op_arctan atan
 #define op_arctan2 atan2
-#define op_sinh math_sinh
-#define op_cosh math_cosh
+#define op_sinh library_sinh
+#define op_cosh library_cosh
 #define op_tanh tanh
 #define op_arcsinh asinh
 #define op_arccosh acosh
@@ -110,14 +111,6 @@ INLINE real op_logaddexp(real a, real b)
 INLINE real op_logaddexp2(real a, real b)
 {
     return op_maximum(a, b) + log1p(exp2(a == b ? K(0) : -fabs(a - b))) * K(LOG2_E);
-}
-
-/* Lane by lane: in PoCL's fmod on vectors, one lane's argument can spoil the others' results. */
-static __attribute__((noinline)) real op_fmod(real a, real b)
-{
-    union { lanes all; scalar one[LANES]; } x = {a}, y = {b};
-    for (int i = 0; i < LANES; i++) x.one[i] = fmod(x.one[i], y.one[i]);
-    return x.all;
 }
 
 /* Python's division: the remainder has the sign of the divisor. */

@@ -27,17 +27,21 @@ typedef VECTOR(SCALAR) lanes;
 typedef VECTOR(int) int_lanes;
 
 #define INLINE static inline __attribute__((always_inline))
+#define APART static __attribute__((noinline))
 /* For long functions: inlined at hundreds of calls, they would take minutes to compile. */
 #if INLINE_HEAVY
 #define HEAVY INLINE
 #else
-#define HEAVY static __attribute__((noinline))
+#define HEAVY APART
 #endif
-/* The frames choose the vectors; Intel's CPU compiler need not try across work-items as well. */
+/* The frames choose the vectors. Intel's CPU compiler must not vectorise again, across work-items
+ * or along our loops: version 2026.2 gets some loops over scratch memory wrong. */
 #ifdef cl_intel_vec_len_hint
 #define KERNEL __kernel __attribute__((intel_vec_len_hint(1)))
+#define FOR _Pragma("clang loop vectorize(disable)") for
 #else
 #define KERNEL __kernel
+#define FOR for
 #endif
 #define UNROLLED _Pragma("unroll")
 #define K(x) ((lanes)((scalar)(x)))

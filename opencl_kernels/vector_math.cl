@@ -78,19 +78,16 @@ HEAVY lanes math_quick_sin(lanes x)
     return fabs(x) > REDUCIBLE ? K(NAN) : x == K(0) ? x : shifted_sine(x, 0);
 }
 
-#define FOR_ALL_ARGUMENTS(name)                                                        \
-    static __attribute__((noinline)) void library_##name(lanes *x) { *x = name(*x); }  \
-    HEAVY lanes math_##name(lanes x)                                                  \
-    {                                                                                  \
-        const lanes quick = math_quick_##name(x);                                      \
-        const bits huge = fabs(x) > REDUCIBLE;                                         \
-        if (!ANY(huge))                                                                \
-            return quick;                                                              \
-        library_##name(&x);                                                            \
-        return huge ? x : quick;                                                       \
-    }
-FOR_ALL_ARGUMENTS(sin)
-FOR_ALL_ARGUMENTS(cos)
+HEAVY lanes math_sin(lanes x)
+{
+    const lanes quick = math_quick_sin(x);
+    return ANY(fabs(x) > REDUCIBLE) ? (fabs(x) > REDUCIBLE ? library_sin(x) : quick) : quick;
+}
+HEAVY lanes math_cos(lanes x)
+{
+    const lanes quick = math_quick_cos(x);
+    return ANY(fabs(x) > REDUCIBLE) ? (fabs(x) > REDUCIBLE ? library_cos(x) : quick) : quick;
+}
 
 /* exp(a^2) erfc(a) for a >= 0. Beyond 28 it is only multiplied by zero. */
 INLINE lanes scaled_erfc(lanes a)

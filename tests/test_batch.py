@@ -205,7 +205,7 @@ def test_shared_data_are_arguments_and_sums_stay_loops(batch, mode):
         assert_close(g(P, t, y)[1], [complex_step(lambda p: misfit(p, t, y), p) for p in P], 1e-11)  # noqa: B023
         sources.append(g.source(P, t, y))
     assert sources[0] == sources[1] == sources[2].replace("100000", "100")
-    assert len(re.findall(r"for \(int i\d", sources[2])) == 1
+    assert len(re.findall(r"FOR \(int i\d", sources[2])) == 1
     assert "#define SCRATCH_SIZE 0" in sources[2]
 
 

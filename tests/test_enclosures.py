@@ -4,27 +4,51 @@ import operator
 
 import numpy as np
 import pytest
-from array_cases import EXPRESSIONS, X, function
 from flint import arb
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+import dualad as ad
+from array_cases import EXPRESSIONS, X, function
+from dualad import Interval
+from dualad.lowering import lower
 from interval_oracle import OURS, UNARY, assert_encloses_derivatives, exact, may_hold, ulps
 from oracles import shared_data
 from rule_oracle import RULES, cases
 from test_arrays import scalar
 from workloads import WORKLOADS
 
-import dualad as ad
-from dualad import Interval
-from dualad.lowering import lower
-
 rng = np.random.default_rng(0)
 LARGEST = np.finfo(float).max
 THRESHOLDS = [
     *(0.0, 5e-324, 2.2250738585072014e-308, 1e-160, 1 - 2**-53, 1.0, 1 + 2**-52, 5.9215871957945),
-    *(19.06, 26.5432, 26.6434, 27.2, 27.3, 37.5, 38.4, 38.6, 40.0, 708.39, 709.0, 709.7827111495576),
+    *(
+        19.06,
+        26.5432,
+        26.6434,
+        27.2,
+        27.3,
+        37.5,
+        38.4,
+        38.6,
+        40.0,
+        708.39,
+        709.0,
+        709.7827111495576,
+    ),
     *(709.782712893384, 709.7827128933841, 710.4758583301175, 710.4758600739439, 710.5, 744.4),
-    *(745.13, 745.14, 1022.5, 1023.9999999999999, 1024.0, 1074.0, 1075.0, 2.0**30, 1.3e154, LARGEST),
+    *(
+        745.13,
+        745.14,
+        1022.5,
+        1023.9999999999999,
+        1024.0,
+        1074.0,
+        1075.0,
+        2.0**30,
+        1.3e154,
+        LARGEST,
+    ),
 ]
 ARGUMENTS = np.concatenate(
     [THRESHOLDS, rng.uniform(0, 1, 150), rng.uniform(0, 40, 150), 10 ** rng.uniform(-320, 308, 150)]
@@ -228,7 +252,14 @@ def test_sums_and_products_account_for_their_rounding(batch):
 
     def f(x):
         gathered = ad.grad(lambda y: y[repeats] @ x)(x[:3])[1]
-        return [np.sum(x), np.mean(x), x @ weights, np.prod(x[:9]), np.linalg.norm(x) ** 2, gathered]
+        return [
+            np.sum(x),
+            np.mean(x),
+            x @ weights,
+            np.prod(x[:9]),
+            np.linalg.norm(x) ** 2,
+            gathered,
+        ]
 
     results = batch(f)(Interval(values))
     for row, got in zip(values, results, strict=True):

@@ -12,17 +12,18 @@ import pytest
 import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
-from interval_oracle import exact, same
 
 import dualad as ad
 from dualad import Interval
 from dualad.opencl import devices, sources
+from interval_oracle import exact, same
 
 INF = math.inf
 
 
 @pytest.mark.parametrize(
-    "number", ["0.1", "1/3", Fraction(1, 3), Decimal("-0.7"), 2**53 + 1, np.int64(2**53 + 1), 10**400]
+    "number",
+    ["0.1", "1/3", Fraction(1, 3), Decimal("-0.7"), 2**53 + 1, np.int64(2**53 + 1), 10**400],
 )
 def test_exact_numbers_are_enclosed_tightly(number):
     truth = Fraction(number) if isinstance(number, str | Decimal | Fraction) else int(number)
@@ -277,7 +278,11 @@ def test_floats_beside_intervals_are_enclosed_too(batch, mode):
 
 def test_every_transform(mode):
     box = Interval([1, 2], [2, 3])
-    assert same(ad.jacobian(lambda x: [x[0] * x[1], 1.0], mode=mode)(box), [[2, 1], [0, 0]], [[3, 2], [0, 0]])
+    assert same(
+        ad.jacobian(lambda x: [x[0] * x[1], 1.0], mode=mode)(box),
+        [[2, 1], [0, 0]],
+        [[3, 2], [0, 0]],
+    )
     assert same(ad.derivative(lambda x: x**4, 3)(box), [24, 48], [48, 72])
     assert same(ad.hvp(lambda x: np.sum(x**3))(box, [1, 2]), [6, 24], [12, 36])
     assert same(ad.vjp(np.square, box)[1]([1, 2])[0], [2, 8], [4, 12])

@@ -5,10 +5,10 @@ import operator
 
 import numpy as np
 import pytest
-from interval_oracle import ulps
-from oracles import shared_data
 
 from dualad import Interval
+from interval_oracle import ulps
+from oracles import shared_data
 
 ARITHMETIC = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "sqrt": np.sqrt},
@@ -19,8 +19,14 @@ EXACT = {
     **{name: getattr(np, name) for name in ("sign", "floor", "ceil", "trunc")},
 }
 ELEMENTARY = {
-    **{name: getattr(np, name) for name in "exp exp2 log log2 log10 sin cos tan sinh cosh tanh".split()},
-    **{name: getattr(np, f"arc{name[1:]}") for name in "asin acos atan atan2 asinh acosh atanh".split()},
+    **{
+        name: getattr(np, name)
+        for name in "exp exp2 log log2 log10 sin cos tan sinh cosh tanh".split()
+    },
+    **{
+        name: getattr(np, f"arc{name[1:]}")
+        for name in "asin acos atan atan2 asinh acosh atanh".split()
+    },
     "pow": np.power,
     "exp10": lambda x: 10.0**x,
 }

@@ -50,3 +50,38 @@ def test_error_in_ulp(device, name, monkeypatch):
             assert abs(float(y) - exact) <= bound * mpmath.mpf(
                 float(np.spacing(abs(float(exact))))
             ), x
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_point_does_not_depend_on_its_neighbours(device, dtype, monkeypatch):
+    """Some runtimes' vector built-ins do, when ordinary and extreme arguments share a vector."""
+    monkeypatch.setenv("DUALAD_KERNEL_SHAPE", "cpu")
+    names = """cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh
+        tanh arcsinh arccosh arctanh power arctan2 hypot fmod""".split()
+    ufuncs, limits, random = (
+        [getattr(np, n) for n in names],
+        np.finfo(dtype),
+        np.random.default_rng(1),
+    )
+    pool = [
+        0,
+        1,
+        -1,
+        2,
+        0.5,
+        -2.5,
+        np.inf,
+        -np.inf,
+        np.nan,
+        limits.max,
+        limits.smallest_subnormal,
+    ] * 9
+    pool += [*random.uniform(-3, 3, 200), *10 ** random.uniform(-37, 38, 100)]
+    a, b = random.choice(np.array(pool, dtype), (2, 4096))
+    results = ad.batch(lambda a, b: [u(*(a, b)[: u.nin]) for u in ufuncs], device=device)(a, b)
+    for ufunc, got in zip(ufuncs, results.T, strict=True):
+        with np.errstate(all="ignore"):
+            expected = ufunc(*(x.astype(float) for x in (a, b)[: ufunc.nin])).astype(dtype)
+        np.testing.assert_allclose(
+            got, expected, 20 * limits.eps, limits.tiny, err_msg=ufunc.__name__
+        )

@@ -3,13 +3,13 @@
 import mpmath
 import numpy as np
 import pytest
-from array_cases import EXPRESSIONS, X, function
 from mpmath import mpf
+
+import dualad as ad
+from array_cases import EXPRESSIONS, X, function
 from rule_oracle import RULES, cases, forms, symbolic
 from test_arrays import scalar
 from test_rules import second_order
-
-import dualad as ad
 
 DIGITS = 60
 to_mpf = np.frompyfunc(mpf, 1, 1)
@@ -57,9 +57,13 @@ def test_every_transform():
     def f(x):
         return np.exp(np.sin(x)) / (third + x * x)
 
-    exact = [mpmath.diff(lambda x: mpmath.exp(mpmath.sin(x)) / (third + x * x), x, k) for k in range(4)]
+    exact = [
+        mpmath.diff(lambda x: mpmath.exp(mpmath.sin(x)) / (third + x * x), x, k) for k in range(4)
+    ]
     assert_digits(ad.value_and_grad(f)(x), exact[:2])
-    assert_digits([ad.hessian(f)(x), ad.hvp(f)(x, 1), ad.derivative(f, 3)(x)], [exact[2], *exact[2:]])
+    assert_digits(
+        [ad.hessian(f)(x), ad.hvp(f)(x, 1), ad.derivative(f, 3)(x)], [exact[2], *exact[2:]]
+    )
     assert_digits([ad.jvp(f, (x,), (0.1,))[1], *ad.vjp(f, x)[1](0.1)], [exact[1] * 0.1] * 2)
     assert_digits([f(ad.Dual(x, 1)).tangent, ad.stop_gradient(ad.Dual(x, 1))], [exact[1], x])
     assert_digits(ad.batch(ad.grad(f), device="numpy")([x, x]), [exact[1]] * 2)
@@ -69,7 +73,9 @@ def test_every_transform():
 
 
 def test_floats_beside_mpf_get_its_precision(mode):
-    assert_digits(ad.grad(lambda x: np.sin(x) * mpmath.pi, mode=mode)(1.0), mpmath.cos(1) * mpmath.pi)
+    assert_digits(
+        ad.grad(lambda x: np.sin(x) * mpmath.pi, mode=mode)(1.0), mpmath.cos(1) * mpmath.pi
+    )
 
 
 def test_a_context_of_the_users_own():

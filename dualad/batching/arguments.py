@@ -47,7 +47,12 @@ class Arguments(NamedTuple):
         return self.tree, tuple(self.roles), points, shared, self.real, boxes
 
     def without_shared(self) -> Arguments:
-        return self._replace(roles=[Role.STATIC if r is Role.SHARED and not isinstance(x, Value) else r for x, r in zip(self.leaves, self.roles, strict=True)])
+        return self._replace(
+            roles=[
+                Role.STATIC if r is Role.SHARED and not isinstance(x, Value) else r
+                for x, r in zip(self.leaves, self.roles, strict=True)
+            ]
+        )
 
 
 def check_axes(in_axes: Any) -> None:
@@ -111,7 +116,11 @@ def _point(leaf: Any, axis: int) -> Number:
 
 
 def _shared(leaf: Any) -> tuple[Any, Role]:
-    numeric = isinstance(leaf, float | list | Value | Handle) or hasattr(leaf, "__array__") or hasattr(leaf, "_mpf_")
+    numeric = (
+        isinstance(leaf, float | list | Value | Handle)
+        or hasattr(leaf, "__array__")
+        or hasattr(leaf, "_mpf_")
+    )
     if numeric and not hasattr(leaf, "columns"):
         try:
             array = as_array(leaf)

@@ -12,8 +12,8 @@ from dualad.batching.kernels import run_kernel
 from dualad.batching.traces import Trace, Traces
 from dualad.core.values import Number, Value, promote
 from dualad.domains.interval import Interval
-from dualad.frontend.array import expose
 from dualad.errors import DeviceError, LostDerivativeError, explain, warn
+from dualad.frontend.array import expose
 from dualad.frontend.boundary import deliver, require_callable
 from dualad.frontend.convert import as_inexact
 from dualad.opencl.devices import HOW_TO_GET_ONE, NUMPY, Device, choose, resolve

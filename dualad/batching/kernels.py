@@ -42,7 +42,9 @@ def run_kernel(
     inputs = [points[i] for i, _ in program.points]
     tables = [shared[part] if isinstance(part, int) else part for part in program.tables]
     if program.intervals:
-        return _run_intervals(run, rows, list(map(ends_of, inputs)), list(map(ends_of, tables)), nodes)
+        return _run_intervals(
+            run, rows, list(map(ends_of, inputs)), list(map(ends_of, tables)), nodes
+        )
     results = iter(run(rows, inputs, tables))
     return [_next_array(results, rows, node).astype(node.dtype, copy=False) for node in nodes]
 

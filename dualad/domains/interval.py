@@ -221,7 +221,9 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
 
     def __repr__(self) -> str:
         if self._dtype == _BOOL or np.any(self.is_empty):
-            return f"<Interval {self}>" if self.shape or self._dtype == _BOOL else "Interval.empty()"
+            return (
+                f"<Interval {self}>" if self.shape or self._dtype == _BOOL else "Interval.empty()"
+            )
         lo = self._texts(lambda lo, _: literals.end_text(lo, False))
         return f"Interval({lo}, {self._texts(lambda _, hi: literals.end_text(hi, True))})"
 

@@ -125,7 +125,9 @@ def read_ends(lo: Any, hi: Any, check: bool = True) -> Bounds:
         ]:
             if np.any(wrong):
                 index = tuple(np.argwhere(wrong)[0])
-                raise ValueError(f"the {_name(index)} {problem}: lo = {lo[index]}, hi = {hi[index]}")
+                raise ValueError(
+                    f"the {_name(index)} {problem}: lo = {lo[index]}, hi = {hi[index]}"
+                )
     return low, high
 
 

@@ -123,7 +123,8 @@ class Multi(Value, ArrayLike):
             return x._numbers
         if dtype_of(x).kind == "c":
             raise no_rule("complex numbers together with mpf")
-        return np.asarray(np.frompyfunc(self._convert, 1, 1)(np.asarray(x, object)), object)
+        with np.errstate(invalid="ignore"):  # converting NaN sets the processor's flag
+            return np.asarray(np.frompyfunc(self._convert, 1, 1)(np.asarray(x, object)), object)
 
     def _convert(self, x: Any) -> Any:
         x = x.item() if isinstance(x, np.generic) else x

@@ -14,7 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.values import Handle, Number, Shape, Value, dtype_of, lift, promote, richest, shape_of
+from dualad.core.values import (
+    Handle,
+    Number,
+    Shape,
+    Value,
+    dtype_of,
+    lift,
+    promote,
+    richest,
+    shape_of,
+)
 from dualad.errors import no_rule
 from dualad.frontend.cell import Cell
 from dualad.frontend.convert import as_number, as_operands
@@ -176,7 +186,7 @@ class Array(Handle, ArrayLike):
 
     def __getattr__(self, name: str) -> Any:
         """The attributes of the value's own type, such as `tangent` and `backward`."""
-        if not name.startswith("_"):
+        if not name.startswith("_") or name == "_continuous":
             value = self._read()
             if isinstance(value, Value) and hasattr(type(value), name):
                 return getattr(value, name)

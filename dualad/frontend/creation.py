@@ -28,7 +28,9 @@ def _like(fill: float) -> Callable[..., Any]:
 
 
 def _new(fill: float) -> Callable[..., Any]:
-    return lambda shape, dtype=None, order="C", *, like: _filled(shape, fill, dtype, like)
+    return lambda shape, dtype=None, order="C", *, like, device=None: _filled(
+        shape, fill, dtype, like
+    )
 
 
 implements(np.zeros_like, np.empty_like)(_like(0))
@@ -44,7 +46,15 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
 
 
 @implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, like: Any) -> Any:
+def full(
+    shape: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    like: Any,
+    device: None = None,
+) -> Any:
     return _filled(shape, fill_value, dtype or dtype_of(as_number(fill_value)), like)
 
 

@@ -12,8 +12,8 @@ from dualad.core.values import Number
 from dualad.frontend.array import expose, implements
 from dualad.frontend.convert import as_array, as_number
 from dualad.frontend.ufuncs import register_ufunc
-from dualad.rules.elementwise import m
 from dualad.rules.contractions import MATMUL
+from dualad.rules.elementwise import m
 from dualad.rules.structure import flat, permute, reshape
 
 

@@ -16,9 +16,9 @@ from dualad.frontend.array import Scalar, implements
 from dualad.frontend.convert import as_array, as_inexact
 from dualad.frontend.registry import FUNCTIONS
 from dualad.frontend.ufuncs import as_condition, isclose
-from dualad.rules.elementwise import m
 from dualad.rules.chain import WHERE
 from dualad.rules.contractions import MAX, MIN, NORM
+from dualad.rules.elementwise import m
 from dualad.rules.structure import (
     SUM,
     concatenate,

@@ -53,7 +53,11 @@ class Engine:
         domain = richest([*points, *shared, *self._constants])
         for index, (primitive, args, spec, _, dtype) in enumerate(self._graph.nodes):
             if not args:
-                leaf = spec if primitive is CONSTANT else (points if primitive is POINT else shared)[spec]
+                leaf = (
+                    spec
+                    if primitive is CONSTANT
+                    else (points if primitive is POINT else shared)[spec]
+                )
                 if primitive is POINT or index not in values:
                     values[index] = promote(leaf, domain) if dtype.kind == "f" else leaf
             elif self._has_rows[index]:
@@ -65,7 +69,9 @@ class Engine:
                 values[index] = primitive.bind([values[i] for i in args], spec)
         rows = shape_of(points[0])[0]
         outputs = self._graph.outputs
-        results = [values[i] if is_boolean(values[i]) else promote(values[i], domain) for i in outputs]
+        results = [
+            values[i] if is_boolean(values[i]) else promote(values[i], domain) for i in outputs
+        ]
         shapes = [(rows, *self._graph.nodes[i].shape) for i in outputs]
         return list(map(broadcast, results, shapes))
 

@@ -31,7 +31,6 @@ SHARED = Primitive("shared", NotImplemented)
 CONSTANT = Primitive("constant", NotImplemented)
 
 
-
 class Node(NamedTuple):
     primitive: Primitive
     args: tuple[int, ...]

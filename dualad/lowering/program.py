@@ -99,7 +99,9 @@ class Builder:
         """A float, or `Ends`. An interval that is one smooth double becomes that float."""
         if isinstance(value, Ends) and (value.lo != value.hi or value.rough):
             ends = Ends(*map(float, value))
-            return self._add(tuple(map(float.hex, ends)), "constant", (), ends, None, BEFORE_ALL_LOOPS)
+            return self._add(
+                tuple(map(float.hex, ends)), "constant", (), ends, None, BEFORE_ALL_LOOPS
+            )
         value = float(value.lo if isinstance(value, Ends) else value)
         return self._add(value.hex(), "constant", (), value, None, BEFORE_ALL_LOOPS)
 

@@ -67,7 +67,7 @@ def for_points(build: Builder, name: str, args: Sequence[Scalar]) -> Scalar | No
         return build.apply("multiply", [args[0], args[0]])
     if name in ("pown", "power", "any_power") and (exponent := constant_of(args[1])) is not None:
         return _power(build, args[0], exponent)
-    return _share_products(build, name, args)
+    return share_products(build, name, args)
 
 
 def _power(build: Builder, base: Scalar, exponent: float) -> Scalar | None:
@@ -85,7 +85,7 @@ def _power(build: Builder, base: Scalar, exponent: float) -> Scalar | None:
     return build.apply("multiply", [square, base]) if exponent % 2 else square
 
 
-def _share_products(build: Builder, name: str, args: Sequence[Scalar]) -> Scalar | None:
+def share_products(build: Builder, name: str, args: Sequence[Scalar]) -> Scalar | None:
     """Move a sign out of a derivative's product, so that `t * p` and `-t * p` are one product."""
     if name == "chain":
         for own, other in (args, args[::-1]):

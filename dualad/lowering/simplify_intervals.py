@@ -10,7 +10,7 @@ import numpy as np
 from dualad.domains.arithmetic import Ends, apply, points
 from dualad.domains.composed import formula_for
 from dualad.lowering.program import Builder, Scalar
-from dualad.lowering.simplify import constant_of, exactly
+from dualad.lowering.simplify import constant_of, exactly, share_products
 from dualad.rules.elementwise import ELEMENTWISE
 
 #: Up to here, repeated products are tighter than the bound of the built-in power.
@@ -37,8 +37,12 @@ def for_intervals(build: Builder, name: str, args: Sequence[Scalar]) -> Scalar |
         for own, other in (args, args[::-1]):
             factor = constant_of(own)
             if factor and math.isfinite(factor):
-                scaled = build.verbatim("scale", [other, build.constant(abs(factor))])
-                return scaled if factor > 0 else build.apply("negative", [scaled])
+                name = "scale" if factor > 0 else "scale_negated"
+                return build.verbatim(name, [other, build.constant(abs(factor))])
+    if name == "add":
+        for own, other in (args, args[::-1]):
+            if own.name == "negative":
+                return build.apply("subtract", [other, own.args[0]])
     if name == "pown" and 2 < (constant_of(args[1]) or 0) <= _LARGEST_SMALL_POWER:
         return build.verbatim("small_power", args)
-    return None
+    return share_products(build, name, args)

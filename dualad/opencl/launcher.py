@@ -16,9 +16,9 @@ from dualad.opencl.emitter import emit
 from dualad.opencl.memory import Array
 from dualad.opencl.runtime import GPU_GROUP, Runtime
 from dualad.opencl.shortcuts import starts_careful
+from dualad.opencl.signature import signature_of
 from dualad.opencl.target import Target
 from dualad.opencl.transfers import Columns, InPlace
-from dualad.opencl.signature import signature_of
 
 #: A chunk holds at most this many bytes of input and output, and this many operations, which
 #: keeps copies small and lets Ctrl-C and a display's watchdog in between launches.
@@ -108,7 +108,9 @@ class Launcher:
         flag_buffer = runtime.upload(flag, cl.mem_flags.READ_WRITE)
         transfer = (Columns if self._target.shape == "gpu" else InPlace)(runtime)
         try:
-            sent = [x for buffer, skip in map(transfer.send, inputs) for x in (buffer, np.int32(skip))]
+            sent = [
+                x for buffer, skip in map(transfer.send, inputs) for x in (buffer, np.int32(skip))
+            ]
             buffers = [transfer.prepare(result) for result in results]
             fixed = np.uint64(rows), table, self._positions, scratch, flag_buffer
             runtime.launch(kernel, items, group, *fixed, *sent, *buffers)

@@ -25,7 +25,7 @@ class Target(NamedTuple):
         if self.shape == "gpu":
             return 1
         # Two registers a value give the core a second chain of dependencies to work on.
-        doubled = self.wide and not program.intervals and _parallelism(program) < _ENOUGH_PARALLELISM
+        doubled = self.wide and (program.intervals or _parallelism(program) < _ENOUGH_PARALLELISM)
         return 16 if doubled or program.real == np.float32 else 8
 
 

@@ -100,7 +100,11 @@ class Elementwise(Primitive):
     def _lifted(self, args: Sequence[Number], like: Number) -> list[Number]:
         domain, dtype = richest([like]), dtype_of(like)
         return [
-            arg if i in self.verbatim else promote(arg, domain) if domain is not None else _cast(arg, dtype)
+            arg
+            if i in self.verbatim
+            else promote(arg, domain)
+            if domain is not None
+            else _cast(arg, dtype)
             for i, arg in enumerate(args)
         ]
 
@@ -118,7 +122,9 @@ class Elementwise(Primitive):
 
     def on_conditions(self) -> Elementwise:
         """The primitive that this one is when its result is Boolean: there, 1 + 1 is 1."""
-        return ELEMENTWISE[{"add": "logical_or", "multiply": "logical_and"}.get(self.name, self.name)]
+        return ELEMENTWISE[
+            {"add": "logical_or", "multiply": "logical_and"}.get(self.name, self.name)
+        ]
 
     def bind_rows(self, args: Sequence[Number], has_rows: Sequence[bool], spec: None) -> Number:
         return self.bind(align_rows(args, has_rows))

@@ -7,7 +7,17 @@ from typing import Any, NamedTuple
 
 from dualad.core.levels import Level, new_level
 from dualad.core.trees import Tree, flatten, map_leaves
-from dualad.core.values import Handle, Number, Shape, Value, current, frozen, promote, richest, shape_of
+from dualad.core.values import (
+    Handle,
+    Number,
+    Shape,
+    Value,
+    current,
+    frozen,
+    promote,
+    richest,
+    shape_of,
+)
 from dualad.frontend.array import expose
 from dualad.frontend.boundary import call_traced, deliver, result_leaves
 from dualad.frontend.convert import as_inexact, as_number
@@ -35,7 +45,9 @@ class Outcome(NamedTuple):
         return self.tree.build(map(deliver, self.outputs))
 
 
-def pose(function: Callable[[Any], Any], point: Any, has_aux: bool = False, rest: Any = ()) -> Problem:
+def pose(
+    function: Callable[[Any], Any], point: Any, has_aux: bool = False, rest: Any = ()
+) -> Problem:
     """`rest` holds the other arguments. If one is an interval, say, all inputs become intervals."""
     leaves, tree = flatten(point)
     problem = Problem(function, [frozen(as_inexact(leaf)) for leaf in leaves], tree, has_aux)
