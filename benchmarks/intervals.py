@@ -25,16 +25,24 @@ PEER_BOXES = 16
 CODAC = "codac, gradient"
 
 
-def codac_orbit(p: Any) -> Any:
-    """Lotka-Volterra from composed functions: codac copies shared terms, 20 steps deep for ever."""
+def codac_orbit() -> Callable[[Any], Any]:
+    """Lotka-Volterra's gradient by the chain rule over its steps.
+
+    codac copies shared terms, so it does not finish building the 20 steps as one function.
+    """
     s = codac.VectorVar(6)
     rates = [s[i] for i in range(2, 6)]
     step = codac.AnalyticFunction([s], [*lotka_volterra_step(s[0], s[1], rates), *rates])
     end = codac.AnalyticFunction([s], s[0] * s[0] + s[1] * s[1])
-    state = codac.AnalyticFunction([p], [1.0, 0.5, *(p[i] for i in range(4))])(p)
-    for _ in range(20):
-        state = step(state)
-    return end(state)
+    seed = codac.IntervalMatrix(codac.Matrix(np.eye(6, 4, -2).tolist()))
+
+    def diff(box: Any) -> Any:
+        state, jacobian = codac.cart_prod(codac.Interval(1), codac.Interval(0.5), box), seed
+        for _ in range(20):
+            jacobian, state = step.diff(state) * jacobian, step.eval(codac.EvalMode.NATURAL, state)
+        return end.diff(state) * jacobian
+
+    return diff
 
 
 def codac_gradient(f: Callable[..., Any], lo: Any) -> tuple[Callable[[], Any], bool]:
@@ -47,9 +55,9 @@ def codac_gradient(f: Callable[..., Any], lo: Any) -> tuple[Callable[[], Any], b
 
     m = SimpleNamespace(**{name: getattr(codac, name, erf) for name in vars(NUMPY)})
     x = codac.VectorVar(lo.shape[1])
-    function = codac.AnalyticFunction([x], codac_orbit(x) if f is lotka_volterra else f(x, m))
+    diff = codac_orbit() if f is lotka_volterra else codac.AnalyticFunction([x], f(x, m)).diff
     boxes = [codac.IntervalVector([[a, a + WIDTH] for a in row]) for row in lo.tolist()]
-    return lambda: [function.diff(box) for box in boxes], not stood_in
+    return lambda: [diff(box) for box in boxes], not stood_in
 
 
 def values_only(f: Callable[..., Any], lo: Any) -> dict[str, Callable[[], Any]]:

@@ -6,8 +6,13 @@
  *
  * `rough` is a mask, clear only where the function so far is proved defined and continuous.
  */
-typedef struct { lanes lo, hi; } ends;
-typedef struct { lanes lo, hi; bits rough; } real;
+typedef struct {
+    lanes lo, hi;
+} ends;
+typedef struct {
+    lanes lo, hi;
+    bits rough;
+} real;
 
 #define NOWHERE ((bits)(0))
 #define ZERO K(0)
@@ -34,15 +39,22 @@ INLINE ends unless(bits empty, lanes lo, lanes hi)
 #define LOAD(array, width, index) \
     make(READ(array##_lo, width, index), READ(array##_hi, width, index), NOWHERE)
 /* An output has one mark of roughness for each point: that of any of its elements. */
-#define STORE(array, width, index, value) {                              \
-    WRITE(array##_lo, width, index, value.lo);                           \
-    WRITE(array##_hi, width, index, value.hi);                           \
-    array##_any |= value.rough; }
+#define STORE(array, width, index, value)          \
+    {                                              \
+        WRITE(array##_lo, width, index, value.lo); \
+        WRITE(array##_hi, width, index, value.hi); \
+        array##_any |= value.rough;                \
+    }
 #define OPEN_RESULT(array) bits array##_any = NOWHERE;
 #define CLOSE_RESULT(array) WRITE(array##_rough, 1, 0, (array##_any != 0 ? K(1) : ZERO));
 /* A value that is known to be smooth is kept without its mask. */
 #define SMOOTH(x) make(x.lo, x.hi, NOWHERE)
-#define SET_SMOOTH(x, value) { const real given = value; x.lo = given.lo; x.hi = given.hi; }
+#define SET_SMOOTH(x, value)      \
+    {                             \
+        const real given = value; \
+        x.lo = given.lo;          \
+        x.hi = given.hi;          \
+    }
 #define SET(x, value) x = value;
 #define BEGIN
 #define END REPORT(saw_nan, 0)
@@ -93,9 +105,11 @@ INLINE lanes least_product(lanes lo, lanes hi, ends b)
 /* If `zero_wins`, then where one factor is zero the other need not be defined. */
 APART void any_product(ends *a, const ends *b, bool zero_wins)
 {
-    const lanes lo = least_product(a->lo, a->hi, *b), hi = -least_product(a->lo, a->hi, (ends){-b->hi, -b->lo});
+    const lanes lo = least_product(a->lo, a->hi, *b),
+                hi = -least_product(a->lo, a->hi, (ends){-b->hi, -b->lo});
     const bits empty = EMPTY((*a)) | EMPTY((*b));
-    const lanes otherwise = zero_wins ? (HOLDS_ZERO((*a)) | HOLDS_ZERO((*b)) ? ZERO : K(NAN)) : K(NAN);
+    const lanes otherwise =
+        zero_wins ? (HOLDS_ZERO((*a)) | HOLDS_ZERO((*b)) ? ZERO : K(NAN)) : K(NAN);
     *a = (ends){empty ? otherwise : lo, empty ? otherwise : hi};
 }
 
@@ -103,7 +117,10 @@ APART void any_product(ends *a, const ends *b, bool zero_wins)
  * same doubles, so a point's result does not depend on which way its neighbours force. */
 #define IS_ORDINARY(lo, hi, corners) \
     !ANY(!((least(fabs(lo), fabs(hi)) > K(0x1p-960)) & (fabs(corners) <= K(DBL_MAX))))
-INLINE ends outward(lanes lo, lanes hi) { return (ends){fma(fabs(lo), -STEP, lo), fma(fabs(hi), STEP, hi)}; }
+INLINE ends outward(lanes lo, lanes hi)
+{
+    return (ends){fma(fabs(lo), -STEP, lo), fma(fabs(hi), STEP, hi)};
+}
 INLINE ends product(ends a, ends b, bool zero_wins)
 {
     const lanes p = a.lo * b.lo, q = a.lo * b.hi, r = a.hi * b.lo, s = a.hi * b.hi;
@@ -114,8 +131,14 @@ INLINE ends product(ends a, ends b, bool zero_wins)
     any_product(&result, &factor, zero_wins);
     return result;
 }
-INLINE real op_multiply(real a, real b) { return with(product(ends_of(a), ends_of(b), false), a.rough | b.rough); }
-INLINE real op_chain(real a, real b) { return with(product(ends_of(a), ends_of(b), true), a.rough | b.rough); }
+INLINE real op_multiply(real a, real b)
+{
+    return with(product(ends_of(a), ends_of(b), false), a.rough | b.rough);
+}
+INLINE real op_chain(real a, real b)
+{
+    return with(product(ends_of(a), ends_of(b), true), a.rough | b.rough);
+}
 
 /* The product with a finite, positive double */
 INLINE ends scaled(ends x, lanes factor)
@@ -134,11 +157,12 @@ INLINE ends magnitudes(ends x)
 }
 INLINE real op_absolute(real x) { return with(magnitudes(ends_of(x)), x.rough); }
 
-/* The divisor is made positive, an end of zero +0, so that dividing by it gives the right infinity. */
+/* The divisor is made positive, and a zero end +0, so that it gives the right infinity. */
 INLINE ends quotient(ends a, ends b)
 {
     const ends d = magnitudes(b);
-    const lanes lo = (b.hi <= ZERO ? -a.hi : a.lo) + ZERO, minus_hi = (b.hi <= ZERO ? a.lo : -a.hi) + ZERO;
+    const lanes lo = (b.hi <= ZERO ? -a.hi : a.lo) + ZERO,
+                minus_hi = (b.hi <= ZERO ? a.lo : -a.hi) + ZERO;
     const bits straddles = MASK((b.lo < ZERO) & (b.hi > ZERO) & ((a.lo != ZERO) | (a.hi != ZERO)));
     return unless(EMPTY(a) | EMPTY(b) | IS_ZERO(b),
                   straddles ? -INF : below(lo / (lo >= ZERO ? d.hi : d.lo)),
@@ -195,15 +219,20 @@ INLINE lanes sign_of(lanes x) { return x > ZERO ? K(1) : x < ZERO ? K(-1) : x; }
 #define op_rint(x) steps(rint(x.lo), rint(x.hi), x.rough)
 
 /* An empty operand makes a comparison false, as NaN does in NumPy. */
-#define CONDITION(surely, possibly, rough) steps((surely) ? K(1) : ZERO, (possibly) ? K(1) : ZERO, rough)
-INLINE real op_less(real a, real b) { return CONDITION(a.hi < b.lo, a.lo < b.hi, a.rough | b.rough); }
+#define CONDITION(surely, possibly, rough) \
+    steps((surely) ? K(1) : ZERO, (possibly) ? K(1) : ZERO, rough)
+INLINE real op_less(real a, real b)
+{
+    return CONDITION(a.hi < b.lo, a.lo < b.hi, a.rough | b.rough);
+}
 INLINE real op_less_equal(real a, real b)
 {
     return CONDITION(a.hi <= b.lo, a.lo <= b.hi, a.rough | b.rough);
 }
 INLINE real op_equal(real a, real b)
 {
-    return CONDITION((a.hi <= b.lo) & (b.hi <= a.lo), (a.lo <= b.hi) & (b.lo <= a.hi), a.rough | b.rough);
+    return CONDITION((a.hi <= b.lo) & (b.hi <= a.lo), (a.lo <= b.hi) & (b.lo <= a.hi),
+                     a.rough | b.rough);
 }
 INLINE real op_isnan(real x) { return CONDITION(EMPTY(x), EMPTY(x) | x.rough, x.rough); }
 INLINE real op_logical_not(real x) { return CONDITION(IS_ZERO(x), HOLDS_ZERO(x), x.rough); }

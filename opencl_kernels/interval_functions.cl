@@ -3,36 +3,41 @@
  * Each takes a function's value at the ends and widens it by an error bound in ulp: OpenCL's for a
  * built-in, and at least that for one of vector_math.cl. docs/intervals.md lists the bounds.
  */
-#define PI_ABOVE K(0x1.921fb54442d19p+1)
-#define HALF_PI_ABOVE K(0x1.921fb54442d19p+0)
+#define HALF_PI 0x1.921fb54442d19p+0 /* the double just above it */
+#define PI_ABOVE K(2 * HALF_PI)
 
 /* A lower bound of a number from which x is at most `ulps` of that number's own ulp away. Just
  * below a power of two that ulp may be twice ours, so there we take twice the steps outward. */
 INLINE lanes far_below(lanes x, const long ulps)
 {
     const bits magnitude = AS_BITS(fabs(x)), mantissa = (bits)(0xfffffffffffffL);
-    const bits steps = (magnitude & mantissa) > mantissa - 2 * ulps ? (bits)(2 * ulps) : (bits)(ulps);
+    const bits steps =
+        (magnitude & mantissa) > mantissa - 2 * ulps ? (bits)(2 * ulps) : (bits)(ulps);
     const lanes outward = AS_LANES(min(min(magnitude, AS_BITS(INF)) + steps, AS_BITS(INF)));
-    const lanes inward = magnitude < ulps ? -AS_LANES(ulps - magnitude) : AS_LANES(magnitude - ulps);
+    const lanes inward =
+        magnitude < ulps ? -AS_LANES(ulps - magnitude) : AS_LANES(magnitude - ulps);
     return x < ZERO ? -outward : x >= ZERO ? inward : x;
 }
 INLINE lanes far_above(lanes x, const long ulps) { return -far_below(-x, ulps); }
 
 /* A rising function on [low, high], with values in [least, most], exactly y0 at x0. If `poles`,
  * the finite ends of the domain do not belong to it. */
-#define RISING(name, f, ulps, x0, y0, low, high, poles, least_value, most_value)          \
+#define RISING(name, f, ulps, x0, y0, low, high, poles, least_value, most_value)                   \
     INLINE ends range_of_##name(ends x)                                                            \
     {                                                                                              \
         const lanes left = greatest(K(low), x.lo), right = least(K(high), x.hi);                   \
         const bits inside = MASK(poles ? (right > K(low)) & (left < K(high)) : left <= right);     \
-        const lanes lo = greatest(far_below(f(left), ulps), left >= K(x0) ? K(y0) : K(least_value)); \
+        const lanes lo =                                                                           \
+            greatest(far_below(f(left), ulps), left >= K(x0) ? K(y0) : K(least_value));            \
         const lanes hi = least(far_above(f(right), ulps), right <= K(x0) ? K(y0) : K(most_value)); \
         return unless(~inside, lo, hi);                                                            \
     }                                                                                              \
     INLINE real name(real x)                                                                       \
     {                                                                                              \
-        const bits leaves_low = low == -INFINITY ? NOWHERE : MASK(poles ? x.lo <= K(low) : x.lo < K(low)); \
-        const bits leaves_high = high == INFINITY ? NOWHERE : MASK(poles ? x.hi >= K(high) : x.hi > K(high)); \
+        const bits leaves_low =                                                                    \
+            low == -INFINITY ? NOWHERE : MASK(poles ? x.lo <= K(low) : x.lo < K(low));             \
+        const bits leaves_high =                                                                   \
+            high == INFINITY ? NOWHERE : MASK(poles ? x.hi >= K(high) : x.hi > K(high));           \
         return with(range_of_##name(ends_of(x)), x.rough | leaves_low | leaves_high);              \
     }
 #define ALL_REALS -INFINITY, INFINITY, false
@@ -48,7 +53,6 @@ INLINE lanes logistic(lanes x)
 }
 #define mirrored_acos(x) acos(-(x))
 #define mirrored_erfc(x) math_erfc(-(x))
-#define HALF_PI 0x1.921fb54442d19p+0
 
 FUNCTION(op_exp, math_exp, 3, 0, 1, ALL_REALS, 0, INFINITY)
 FUNCTION(op_log, math_log, 3, 1, 0, 0, INFINITY, true, -INFINITY, INFINITY)
@@ -101,17 +105,21 @@ INLINE bits quadrant(lanes sine, lanes cosine)
 }
 INLINE arc arc_of(ends x)
 {
-    arc a = {math_quick_sin(x.lo), math_quick_cos(x.lo), math_quick_sin(x.hi), math_quick_cos(x.hi)};
+    arc a = {math_quick_sin(x.lo), math_quick_cos(x.lo), math_quick_sin(x.hi),
+             math_quick_cos(x.hi)};
     if (ANY(greatest(-x.lo, x.hi) > REDUCIBLE))
         a = (arc){math_sin(x.lo), math_cos(x.lo), math_sin(x.hi), math_cos(x.hi)};
     a.first = quadrant(a.sin_lo, a.cos_lo);
     const bits crossings = (quadrant(a.sin_hi, a.cos_hi) - a.first) & 3;
     /* Without a whole turn the width is below (crossings + 1) pi / 2; with one, above + 3. */
-    a.crossings = x.hi - x.lo <= TO_LANES(crossings + 2) * HALF_PI_ABOVE ? crossings : (bits)(4);
+    a.crossings = x.hi - x.lo <= TO_LANES(crossings + 2) * K(HALF_PI) ? crossings : (bits)(4);
     return a;
 }
 /* Whether the arc runs into the quadrant that starts at quarter * pi / 2 */
-INLINE bits passes(arc a, const long quarter) { return MASK(((quarter - a.first - 1) & 3) < a.crossings); }
+INLINE bits passes(arc a, const long quarter)
+{
+    return MASK(((quarter - a.first - 1) & 3) < a.crossings);
+}
 
 /* For a value whose sign is right, and which is zero only if it is exact */
 INLINE lanes signed_below(lanes x, const long ulps)
@@ -124,8 +132,16 @@ INLINE ends wave(ends x, arc a, lanes p, lanes q, const long crest)
     const lanes hi = least(-signed_below(-greatest(p, q), 4), K(1));
     return unless(EMPTY(x), passes(a, crest + 2) ? K(-1) : lo, passes(a, crest) ? K(1) : hi);
 }
-INLINE ends range_of_sin(ends x) { const arc a = arc_of(x); return wave(x, a, a.sin_lo, a.sin_hi, 1); }
-INLINE ends range_of_cos(ends x) { const arc a = arc_of(x); return wave(x, a, a.cos_lo, a.cos_hi, 0); }
+INLINE ends range_of_sin(ends x)
+{
+    const arc a = arc_of(x);
+    return wave(x, a, a.sin_lo, a.sin_hi, 1);
+}
+INLINE ends range_of_cos(ends x)
+{
+    const arc a = arc_of(x);
+    return wave(x, a, a.cos_lo, a.cos_hi, 0);
+}
 #define op_sin(x) with(range_of_sin(ends_of(x)), x.rough)
 #define op_cos(x) with(range_of_cos(ends_of(x)), x.rough)
 
@@ -133,7 +149,8 @@ INLINE ends range_of_tan(ends x)
 {
     const arc a = arc_of(x);
     const bits pole = passes(a, 1) | passes(a, 3);
-    return unless(EMPTY(x), pole ? -INF : signed_below(library_tan(x.lo), 5), pole ? INF : -signed_below(-library_tan(x.hi), 5));
+    return unless(EMPTY(x), pole ? -INF : signed_below(library_tan(x.lo), 5),
+                  pole ? INF : -signed_below(-library_tan(x.hi), 5));
 }
 INLINE real op_tan(real x)
 {
@@ -150,12 +167,14 @@ APART ends angle(lanes y, lanes x)
 {
     const lanes value = atan2(y + ZERO, x);
     const lanes lo = greatest(far_below(value, 6), y >= ZERO ? ZERO : -PI_ABOVE);
-    const lanes hi = least(far_above(value, 6), (y < ZERO) | ((y == ZERO) & (x > ZERO)) ? ZERO : PI_ABOVE);
+    const lanes hi =
+        least(far_above(value, 6), (y < ZERO) | ((y == ZERO) & (x > ZERO)) ? ZERO : PI_ABOVE);
     return unless(MASK((x == ZERO) & (y == ZERO)), lo, hi);
 }
 INLINE real op_arctan2(real y, real x)
 {
-    const ends all = hull(hull(angle(y.lo, x.lo), angle(y.lo, x.hi)), hull(angle(y.hi, x.lo), angle(y.hi, x.hi)));
+    const ends all = hull(hull(angle(y.lo, x.lo), angle(y.lo, x.hi)),
+                          hull(angle(y.hi, x.lo), angle(y.hi, x.hi)));
     const bits cut = MASK((x.lo < ZERO) & (y.lo < ZERO) & (y.hi >= ZERO));
     return with(unless(EMPTY(x) | EMPTY(y), cut ? -PI_ABOVE : all.lo, cut ? PI_ABOVE : all.hi),
                 x.rough | y.rough | cut | (HOLDS_ZERO(x) & HOLDS_ZERO(y)));
@@ -165,9 +184,11 @@ INLINE real op_arctan2(real y, real x)
 APART ends power_at(lanes x, lanes y)
 {
     const lanes value = library_pow(x, y);
-    const bits exact = MASK((x == ZERO) | (x == K(1)) | (x == INF) | (y == ZERO) | (fabs(y) == INF));
+    const bits exact =
+        MASK((x == ZERO) | (x == K(1)) | (x == INF) | (y == ZERO) | (fabs(y) == INF));
     const bits above_one = ~(MASK(x > K(1)) ^ MASK(y > ZERO));
-    return (ends){exact ? least(value, K(DBL_MAX)) : greatest(far_below(value, 16), above_one ? K(1) : ZERO),
+    return (ends){exact ? least(value, K(DBL_MAX))
+                        : greatest(far_below(value, 16), above_one ? K(1) : ZERO),
                   exact ? value : least(far_above(value, 16), above_one ? INF : K(1))};
 }
 
@@ -175,8 +196,10 @@ APART ends power_at(lanes x, lanes y)
 INLINE real op_power(real x, real y)
 {
     const lanes near = greatest(x.lo, ZERO), far = fabs(x.hi);
-    const ends all = hull(hull(power_at(near, y.lo), power_at(near, y.hi)), hull(power_at(far, y.lo), power_at(far, y.hi)));
-    const bits outside = EMPTY(x) | EMPTY(y) | MASK((x.hi < ZERO) | ((x.hi == ZERO) & (y.hi <= ZERO)));
+    const ends all = hull(hull(power_at(near, y.lo), power_at(near, y.hi)),
+                          hull(power_at(far, y.lo), power_at(far, y.hi)));
+    const bits outside =
+        EMPTY(x) | EMPTY(y) | MASK((x.hi < ZERO) | ((x.hi == ZERO) & (y.hi <= ZERO)));
     return with(unless(outside, far == ZERO ? ZERO : all.lo, far == ZERO ? ZERO : all.hi),
                 x.rough | y.rough | MASK((x.lo < ZERO) | ((x.lo == ZERO) & (y.lo <= ZERO))));
 }
@@ -186,14 +209,16 @@ INLINE ends one_side(lanes near, lanes far, lanes k)
 {
     const bits absent = MASK(!(far >= ZERO) | ((k < ZERO) & (far == ZERO)));
     near = greatest(near, ZERO), far = fabs(far);
-    return unless(absent, power_at(k < ZERO ? far : near, k).lo, power_at(k < ZERO ? near : far, k).hi);
+    return unless(absent, power_at(k < ZERO ? far : near, k).lo,
+                  power_at(k < ZERO ? near : far, k).hi);
 }
 INLINE real op_pown(real x, real exponent)
 {
     const lanes k = exponent.lo;
     const ends left = one_side(-x.hi, -x.lo, k);
     const bits odd = MASK(k * K(0.5) != floor(k * K(0.5))), unknown = MASK(k < exponent.hi);
-    const ends all = hull(one_side(x.lo, x.hi, k), (ends){odd ? -left.hi : left.lo, odd ? -left.lo : left.hi});
+    const ends all =
+        hull(one_side(x.lo, x.hi, k), (ends){odd ? -left.hi : left.lo, odd ? -left.lo : left.hi});
     return with(unless(EMPTY(x) | EMPTY(exponent), unknown ? -INF : all.lo, unknown ? INF : all.hi),
                 x.rough | exponent.rough | unknown | (MASK(k < ZERO) & HOLDS_ZERO(x)));
 }
@@ -202,16 +227,21 @@ INLINE real op_pown(real x, real exponent)
 INLINE ends multiplied(ends x, const int k)
 {
     ends power = x;
-    for (int i = 1; i < k; i++) power = positive_product(power, x);
+    for (int i = 1; i < k; i++)
+        power = positive_product(power, x);
     return power;
 }
 INLINE ends small_power(ends x, const int k)
 {
     ends y = multiplied(magnitudes(x), k);
     if (k % 2) {
-        const ends lo = multiplied((ends){fabs(x.lo), fabs(x.lo)}, k), hi = multiplied((ends){fabs(x.hi), fabs(x.hi)}, k);
+        const ends lo = multiplied((ends){fabs(x.lo), fabs(x.lo)}, k),
+                   hi = multiplied((ends){fabs(x.hi), fabs(x.hi)}, k);
         y = (ends){x.lo < ZERO ? -lo.hi : lo.lo, x.hi < ZERO ? -hi.lo : hi.hi};
     }
     return unless(EMPTY(x), y.lo, y.hi);
 }
-INLINE real op_small_power(real x, real k) { return with(small_power(ends_of(x), (int)FIRST(k.lo)), x.rough); }
+INLINE real op_small_power(real x, real k)
+{
+    return with(small_power(ends_of(x), (int)FIRST(k.lo)), x.rough);
+}

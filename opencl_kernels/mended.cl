@@ -38,4 +38,7 @@ INLINE lanes half_of_exp(lanes x)
     return root * K(0.5) * root;
 }
 INLINE lanes library_cosh(lanes x) { return NEAR_OVERFLOW(x) ? half_of_exp(x) : cosh(x); }
-INLINE lanes library_sinh(lanes x) { return NEAR_OVERFLOW(x) ? copysign(half_of_exp(x), x) : sinh(x); }
+INLINE lanes library_sinh(lanes x)
+{
+    return NEAR_OVERFLOW(x) ? copysign(half_of_exp(x), x) : sinh(x);
+}

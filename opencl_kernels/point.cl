@@ -10,7 +10,11 @@ typedef lanes real;
 #define TABLE(index) K(table[index])
 #define LOAD(array, width, index) READ(array, width, index)
 /* A sum of all results shows whether any is NaN. (Infinities of both signs are a false alarm.) */
-#define STORE(array, width, index, value) { WRITE(array, width, index, value); checksum += value; }
+#define STORE(array, width, index, value)  \
+    {                                      \
+        WRITE(array, width, index, value); \
+        checksum += value;                 \
+    }
 #define OPEN_RESULT(array)
 #define CLOSE_RESULT(array)
 #define BEGIN real checksum = K(0);
@@ -100,7 +104,10 @@ INLINE real op_multiply_add(real a, real b, real c)
 INLINE real op_maximum(real a, real b) { return (a > b) | isnan(a) ? a : b; }
 INLINE real op_minimum(real a, real b) { return (a < b) | isnan(a) ? a : b; }
 INLINE real op_sign(real x) { return x > K(0) ? K(1) : x < K(0) ? K(-1) : fabs(x); }
-INLINE real op_heaviside(real x, real h) { return x > K(0) ? K(1) : x < K(0) ? K(0) : x == K(0) ? h : x; }
+INLINE real op_heaviside(real x, real h)
+{
+    return x > K(0) ? K(1) : x < K(0) ? K(0) : x == K(0) ? h : x;
+}
 INLINE real op_log_slope(real x) { return x < K(0) ? K(NAN) : K(1) / fabs(x); }
 INLINE real op_expit(real x) { return K(1) / (K(1) + math_exp(-x)); }
 

@@ -11,7 +11,7 @@
 #error "dualad's kernels need IEEE arithmetic: do not build with fast-math options"
 #endif
 
-/* The user's a * b + c rounds twice, as in NumPy. Fused, sqrt(x * x - y * y) can be NaN at x == y. */
+/* Users' a * b + c rounds twice, as in NumPy. Fused, sqrt(x * x - y * y) can be NaN at x == y. */
 #pragma OPENCL FP_CONTRACT OFF
 
 #define PASTE_(a, b) a##b

@@ -28,8 +28,8 @@ INLINE lanes polynomial(__constant double *fit, const int terms, lanes z)
 {
     const lanes square = z * z;
     lanes sums[2];
-    UNROLLED for (int i = terms - 1; i > 0; i--)
-        sums[i % 2] = i + 2 < terms ? fma(sums[i % 2], square, K(fit[i])) : K(fit[i]);
+    UNROLLED for (int i = terms - 1; i > 0; i--) sums[i % 2] =
+        i + 2 < terms ? fma(sums[i % 2], square, K(fit[i])) : K(fit[i]);
     return fma(fma(sums[0], z, sums[1]), z, K(fit[0]));
 }
 
@@ -50,7 +50,8 @@ HEAVY lanes math_log(lanes x)
 {
     const bits normal = AS_BITS(x < K(DBL_MIN) ? x * K(0x1p54) : x);
     const bits whole = (normal - 0x3fe6a09e667f3bcdL) >> 52;
-    const lanes n = AS_LANES(AS_BITS(ROUNDER) + whole) - (x < K(DBL_MIN) ? ROUNDER + K(54) : ROUNDER);
+    const lanes n =
+        AS_LANES(AS_BITS(ROUNDER) + whole) - (x < K(DBL_MIN) ? ROUNDER + K(54) : ROUNDER);
     const lanes f = AS_LANES(normal - (whole << 52)) - K(1), s = f / (K(2) + f), z = s * s;
     /* 2 s = f - s f, which keeps the rounding of s out of the leading term */
     const lanes rest = fma(s, fma(z, POLYNOMIAL(LOG_FIT, z), -f), n * LN2_LOW);
@@ -94,7 +95,8 @@ INLINE lanes scaled_erfc(lanes a)
 {
     a = a > K(28) ? K(28) : a;
     const lanes u = K(1) / (a + K(4)), rough = (a - K(4)) * u;
-    const lanes z = fma(fma(-rough, a, fma(rough + K(1), K(-4), a)), u, rough); /* one Newton step */
+    const lanes z =
+        fma(fma(-rough, a, fma(rough + K(1), K(-4), a)), u, rough); /* one Newton step */
     return POLYNOMIAL(ERFC_FIT, z) * u;
 }
 

@@ -6,7 +6,9 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-import dualad  # noqa: F401 (fills the tables)
+import numpy as np
+
+import dualad
 from dualad.frontend.registry import FUNCTIONS, UFUNCS
 from dualad.rules.elementwise import SPECIAL
 
@@ -15,12 +17,14 @@ INTRODUCTION = """\
 
 <!-- Written by scripts/list_functions.py. -->
 
-These work in both modes, to any order, and in `batch`, as do Python's operators, indexing,
-assignment and the array methods of the same names. Any other function, and any keyword that we
-do not implement (such as `where=` and `initial=`), raises `LostDerivativeError`.
+These work in both modes, to any order, over floats, intervals and `mpf`s, and in `batch`. So do
+Python's operators, indexing, assignment and the array methods of the same names. Any other
+function, and any keyword that we do not implement (such as `where=` and `initial=`), raises
+`LostDerivativeError`.
 
 `argsort`, `nonzero`, `flatnonzero`, `searchsorted` and `array_equal` read one point's numbers, so
-they do not work in `batch`. `np.zeros`, `np.array` and their kin need `like=x`."""
+they work neither in `batch` nor on intervals.
+`np.zeros`, `np.array` and their kin need `like=x`."""
 
 
 def _section(title: str, names: Iterable[str]) -> Iterator[str]:
@@ -28,10 +32,21 @@ def _section(title: str, names: Iterable[str]) -> Iterator[str]:
     yield from textwrap.wrap(", ".join(f"`{name}`" for name in sorted(names)), 100)
 
 
+def _is_refused(name: str) -> bool:
+    try:
+        UFUNCS[name](*[dualad.Interval(1, 2)] * getattr(getattr(np, name, None), "nin", 1))
+    except dualad.LostDerivativeError:
+        return True
+    except (TypeError, ValueError):  # it takes conditions or arrays
+        pass
+    return False
+
+
 def lines() -> Iterator[str]:
     yield INTRODUCTION
     yield from _section("NumPy's ufuncs", set(UFUNCS) - set(SPECIAL))
     yield from _section("scipy.special", SPECIAL)
+    yield from _section("Ufuncs that intervals refuse", filter(_is_refused, UFUNCS))
     groups = defaultdict(set)
     for key in FUNCTIONS:
         if isinstance(key, tuple):

@@ -59,7 +59,7 @@ np.column_stack([x[0], V, x.T])
 np.diff(x, 2) + np.diff(x, axis=0)[0, :2]
 np.where(x > 1, x * x, V) + np.where(X > 1, 0.0, x)
 np.where((x > 0.7) & ~(x > 1.3) | (x == 9), x, 1) * (x < 1.4)
-np.clip(x, 0.8, x[0]) + x.clip(max=1.1) + np.round(x, 1) * x + np.around(x)
+np.clip(x, 0.8, x[0] + 0.03) + x.clip(max=1.1) + np.round(x, 1) * x + np.around(x)
 np.sum(x)
 x.sum(axis=0) + x.mean(0) + np.add.reduce(x)
 x.sum(axis=(0, 1), keepdims=True)
@@ -90,6 +90,7 @@ np.tensordot(T, x, axes=([1, 2], [1, 0])) + np.tensordot(x, X)
 np.vecdot(x, V)
 np.zeros_like(x) + np.ones_like(x, shape=4) * x + np.full_like(x, x[0, 0])
 np.copy(x) * x.astype(float) * x.real * np.conj(x) + x.imag
+x * np.isscalar(x[0, 0]) + np.isscalar(x) + np.prod(x > 0.6) * 2
 x * np.shape(x)[0] * np.ndim(x) * np.size(x) * len(x) / x.size**2
 """.strip().splitlines()
 

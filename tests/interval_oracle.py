@@ -54,7 +54,8 @@ UNARY = {
     "log1p": (np.log1p, _log1p),
     **{
         name: (getattr(np, name), lambda x, name=name: getattr(x, name.replace("arc", "a"))())
-        for name in "sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh".split()
+        for base in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+        for name in (base, f"arc{base}")
     },
     "erf": (scipy.special.erf, lambda x: x.erf()),
     "erfc": (scipy.special.erfc, lambda x: x.erfc()),

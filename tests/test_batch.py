@@ -290,6 +290,11 @@ def test_kernel_shapes(monkeypatch):
     assert "#define LANES 1\n" in g.source(points(1, 3))
 
 
+def test_printing_while_tracing(capsys):
+    ad.batch(ad.grad(lambda x: print(f"{x:.2f}") or x), device="numpy")([1.0])
+    assert capsys.readouterr().out == "<traced float64[]>\n"
+
+
 def test_users_names_stay_out_of_the_source():
     name = "*/ #error name"
     assert name not in ad.batch(lambda p: {name: p[name]}, device="numpy").source({name: points(2)})

@@ -145,7 +145,7 @@ def second_order(text, mode):
 def test_random_expressions(text, corner, width, mode):
     lo = np.array(corner)
     results = second_order(text, mode)(Interval(lo, lo + width))
-    for point in (lo, lo + width, lo + [width / 3, width]):
+    for point in (lo, lo + width, np.add(lo, [width / 3, width])):
         assert_encloses_derivatives(text, point, *results)
     if not width:
         assert np.all(results[2].width <= 1e-8 * (1 + np.abs(results[2].mid)))

@@ -88,7 +88,9 @@ def test_domains_and_powers():
     assert same(1 / Interval(0, 2), 0.5, INF)
     assert (1 / Interval(-1, 2)).equals(Interval.entire())
     assert (Interval(-2) ** Interval(2)).is_empty
-    assert same(Interval(-2) ** 2.0, 4, 4)
+    for two in (2.0, Fraction(2), Decimal(2), mpmath.mpf(2)):
+        assert same(Interval(-2) ** two, 4, 4)
+        assert -4 in ad.grad(lambda x, k=two: x**k)(Interval(-2))
     assert [-8, 2] in Interval([-2, 4]) ** np.array([3, 0.5])
     assert 1 in Interval(-1) ** 1e20
     assert 2 in np.linalg.norm(Interval([2e100]), 3) / 1e100
@@ -274,6 +276,12 @@ def test_floats_beside_intervals_are_enclosed_too(batch, mode):
     assert 4 in batch(lambda x, k: x**k, in_axes=(0, None))(Interval([-2]), 2.0)
     assert third in (ad.Dual(c, 1.0) / 3).tangent
     assert third in ad.jvp(lambda x: x / 3, (1.0,), (c,))[1]
+    assert third in ad.vjp(lambda x: x / 3, 1.0)[1](c)[0]
+
+
+def test_a_folded_interval_constant_as_a_factor(batch):
+    slope = ad.grad(lambda x: (x / 3) ** 2, mode="forward")
+    assert Fraction(2, 9) in batch(slope)(Interval([1]))
 
 
 def test_every_transform(mode):

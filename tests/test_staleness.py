@@ -63,8 +63,9 @@ closed, change = closure()
         ("closed", "change(3.0)"),
     ],
 )
-def test_a_change_is_noticed(function, change):
-    namespace = {"__name__": "__main__"}
+@pytest.mark.parametrize("module", ["__main__", "builtins"])
+def test_a_change_is_noticed(function, change, module):
+    namespace = {"__name__": module} if module == "__main__" else {}
     exec(SETUP, namespace)
     g = ad.batch(ad.grad(eval(function, namespace)))
     assert list(g(X)) == list(g(X)) == [2, 2]

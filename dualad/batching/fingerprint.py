@@ -27,6 +27,7 @@ _VOLATILE_NAMES = frozenset(
 _VOLATILE_MODULES = frozenset(
     {"random", "_random", "secrets", "time", "os", "posix", "nt", "io", "_io"}
 )
+_HEAP_TYPE = 1 << 9
 _MOST_OBJECTS = 50_000
 _ATOMS = frozenset({type(None), bool, int, str, bytes, range, type(...)})
 _OWN_IDENTITY = (
@@ -86,6 +87,14 @@ def _is_installed(name: str) -> bool:
     top = name.partition(".")[0]
     path = getattr(sys.modules.get(top), "__file__", None)
     return top not in sys.stdlib_module_names or not path or path.startswith(sys.base_prefix)
+
+
+def _is_library_class(kind: type) -> bool:
+    """A class made at run time can name a library's module without being part of it."""
+    if not _is_constant(kind.__module__):
+        return False
+    home = sys.modules.get(kind.__module__)
+    return not kind.__flags__ & _HEAP_TYPE or getattr(home, kind.__name__, None) is kind
 
 
 class _Walk:
@@ -177,7 +186,7 @@ class _Walk:
             if not _is_constant(item.__name__):
                 self._modules.append((item, set()))
         elif isinstance(item, type):
-            if not _is_constant(item.__module__):
+            if not _is_library_class(item):
                 self._follow(vars(item), [name for name in vars(item) if name not in _BOOKKEEPING])
                 return item.__bases__
         elif isinstance(item, types.BuiltinFunctionType):
@@ -194,5 +203,5 @@ class _Walk:
             self._tokens.append(_Identity(item))
             return (getattr(item, "__dict__", None),)
         items = [list(part) for part in recipe[3:5] if part is not None]
-        attributes = None if _is_constant(kind.__module__) else getattr(item, "__dict__", None)
+        attributes = None if _is_library_class(kind) else getattr(item, "__dict__", None)
         return kind, recipe[1:3], items, attributes

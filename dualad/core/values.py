@@ -2,8 +2,8 @@
 
 A *number* is a plain scalar or array, or a `Value`: an immutable scalar or array that belongs to
 a level. Values of a *mode* (`Dual`, `Adjoint`) wrap numbers of lower levels. Values of a *domain*
-(intervals, mpf, graph nodes) sit at the bottom, as plain numbers do. `Primitive.bind` hands an operation to the
-highest level among its operands, which peels itself off and binds the operation again.
+(intervals, mpf, graph nodes) sit at the bottom, as plain numbers do. `Primitive.bind` hands an
+operation to the highest level among its operands, which peels itself off and binds it again.
 
 Users hold arrays through a mutable `Handle`; nothing below the frontend sees mutation.
 """
@@ -59,6 +59,12 @@ class Value:
 
     def _outside(self) -> Any:
         """What the user gets for this value outside all transforms, if not the value itself."""
+        return self
+
+    def __copy__(self) -> Value:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Value:
         return self
 
 

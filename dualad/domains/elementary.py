@@ -78,7 +78,7 @@ class Monotone(NamedTuple):
 
 
 _POSITIVE, _UNIT = (0, INF), (-1, 1)
-MONOTONE = {
+MONOTONE: dict[str, Callable[..., Ends]] = {
     "cbrt": Monotone(np.cbrt),
     "exp": Monotone(np.exp, (0, 1), values=_POSITIVE),
     "exp2": Monotone(np.exp2, (0, 1), values=_POSITIVE),
@@ -230,7 +230,7 @@ def _whole_power_bounds(x: Floats, k: Floats) -> Bounds:
     lo, hi = _power_bounds(x, k)
     usable = abs(k) <= _LARGEST_EXACT_POWER
     bits = np.where(usable, abs(k), 0).astype(int)
-    low, high, base = 1.0, 1.0, (x, x)
+    low, high, base = np.ones(()), np.ones(()), (x, x)
     while np.any(bits):
         low = np.where(bits & 1, rounding.multiply(low, base[0])[0], low)
         high = np.where(bits & 1, rounding.multiply(high, base[1])[1], high)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -21,6 +22,7 @@ from dualad.frontend.array import expose
 from dualad.frontend.convert import as_number
 from dualad.frontend.protocol import ArrayLike, NumberType
 from dualad.rules.chain import Elementwise, Maths
+from dualad.rules.elementwise import m
 
 _BOOL = np.dtype(bool)
 
@@ -63,12 +65,12 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     @staticmethod
     def entire() -> Interval:
         """All real numbers."""
-        return Interval(-math.inf, math.inf)
+        return make_interval(Ends(-math.inf, math.inf))
 
     @staticmethod
     def pi() -> Interval:
         """The tightest interval around pi."""
-        return Interval(math.pi, PI)
+        return make_interval(Ends(math.pi, PI))
 
     @property
     def shape(self) -> Shape:
@@ -178,7 +180,7 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
         return lo != 0
 
     def __bool__(self) -> bool:
-        return bool((self if self._dtype == _BOOL else current(self != 0))._plain())
+        return bool((self if self._dtype == _BOOL else m.not_equal(self, 0))._plain())
 
     def _refuse_conversion(self) -> NoReturn:
         raise LostDerivativeError(
@@ -277,3 +279,6 @@ def _restore(version: int, lo: Any, hi: Any, rough: Any, is_condition: bool) -> 
     if version != 1:
         raise ValueError(f"this Interval was stored by a later dualad (format {version})")
     return expose(make_interval(Ends(lo, hi, rough), is_condition))
+
+
+numbers.Number.register(Interval)  # for np.isscalar

@@ -136,9 +136,9 @@ def _shortest(x: float, rounding: str) -> Decimal:
     beyond = math.nextafter(x, -math.inf if rounding == decimal.ROUND_FLOOR else math.inf)
     for digits in range(1, 18):
         number = decimal.Context(digits, rounding).create_decimal_from_float(x)
-        if min(x, beyond) < Fraction(number) < max(x, beyond) or Fraction(number) == x:
-            if math.isfinite(float(number)) or digits == 17:
-                break
+        close = min(x, beyond) < Fraction(number) < max(x, beyond) or Fraction(number) == x
+        if close and math.isfinite(float(number)):
+            break
     return number
 
 

@@ -106,6 +106,7 @@ def _elementwise(mp: Any, primitive: Elementwise) -> Callable[..., Any] | None:
 class Multi(Value, ArrayLike):
     __slots__ = ("_context", "_numbers")
     _level = Level(1)
+    _is_exact = True  # as an exponent it is a constant, perhaps a whole one
 
     def __init__(self, context: Any, numbers: Any) -> None:
         self._context, self._numbers = context, np.asarray(numbers, object)

@@ -51,7 +51,12 @@ def as_operands(inputs: Sequence[Any]) -> list[Number]:
         return numbers
     domain = richest(numbers)
     convert = float if domain is None else domain._constant
+    numbers = [int(x) if isinstance(x, _RATIONALS) and _is_whole(x) else x for x in numbers]
     return [convert(x) if isinstance(x, _RATIONALS) else x for x in numbers]
+
+
+def _is_whole(x: Fraction | Decimal) -> bool:
+    return abs(float(x)) < 2**53 and x == int(x)
 
 
 def _pack(items: list[Any] | tuple[Any, ...]) -> Number:

@@ -27,6 +27,8 @@ def matmul(a: Any, b: Any) -> Number:
 
 
 def _row(x: Number) -> Number:
+    if not x.ndim:
+        raise ValueError("a product of vectors needs arrays, not scalars")
     return reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
 
 

@@ -48,7 +48,7 @@ _METHODS = """all any argmax argmin argsort choose clip conj conjugate copy cump
     swapaxes take trace var""".split()
 
 #: NumPy comes to us for these through `like=`, but does not pass that argument on.
-_MAKERS = frozenset({np.zeros, np.ones, np.empty, np.full, np.array, np.asarray})
+_MAKERS: frozenset[Any] = frozenset({np.zeros, np.ones, np.empty, np.full, np.array, np.asarray})
 
 
 class NumberType(type):
@@ -181,7 +181,8 @@ class ArrayLike:
 
     def __format__(self, spec: str) -> str:
         value = ELEMENTWISE["stop_gradient"](self) if spec else current(self)
-        return str(value) if value is self or not spec else format(value, spec)
+        formats_itself = type(value).__format__ is not ArrayLike.__format__
+        return format(value, spec) if spec and formats_itself else str(value)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:

@@ -83,6 +83,7 @@ def _mean(x: Number, axes: tuple[int, ...]) -> Number:
 @_reduction(np.prod, takes_dtype=True)
 def _prod(x: Number, axes: tuple[int, ...]) -> Number:
     """A tree of products: it divides by nothing, so zeros are right to every order."""
+    x = WHERE(x, 1, 0) if is_boolean(x) else x
     if not _count(x, axes):
         return full(1, _kept(x, axes), x)
     for axis in axes:

@@ -39,7 +39,7 @@ def register_ufunc(name: str, function: Callable[..., Any]) -> None:
 
 def _power(base: Number, exponent: Number) -> Number:
     if isinstance(exponent, Value) or dtype_of(exponent).kind == "c":
-        return m.power(base, exponent)
+        return (m.any_power if getattr(exponent, "_is_exact", False) else m.power)(base, exponent)
     if isinstance(exponent, int | float):
         exponent = float(exponent) if type(exponent) is not np.float64 else exponent
         if exponent in (2, 0.5) and type(exponent) is float:

@@ -8,6 +8,7 @@ just more nodes.
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -181,8 +182,8 @@ class Symbol(Value, ArrayLike):
             )
         )
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Symbol:
-        return self
-
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
+
+
+numbers.Number.register(Symbol)  # for np.isscalar

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -94,12 +95,6 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
     def __bool__(self) -> bool:
         return bool(self._value)
 
-    def __copy__(self) -> Mode:
-        return self
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Mode:
-        return self
-
 
 def unboxed(x: Number) -> Number:
     """A float64 scalar as a Python float, whose arithmetic is faster."""
@@ -114,5 +109,8 @@ def readable(x: Number) -> Any:
     return deliver(x) if isinstance(x, Value) else x
 
 
-def levels_of(*numbers: Number) -> list[Level]:
-    return [number._level for number in numbers if isinstance(number, Value)]
+def levels_of(*parts: Number) -> list[Level]:
+    return [number._level for number in parts if isinstance(number, Value)]
+
+
+numbers.Number.register(Mode)  # users hold only scalar ones, so np.isscalar takes its usual branch

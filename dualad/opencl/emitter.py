@@ -1,7 +1,8 @@
 """Writes a scalar program as OpenCL C.
 
 The text only calls the macros of a frame (`frame_*.cl`) and the `op_` functions of an arithmetic
-(`point.cl` or `interval.cl`), so one emitter serves every device. No name or text of the user's reaches it.
+(`point.cl` or `interval.cl`), so one emitter serves every device. No name or text of the user's
+reaches it.
 """
 
 from __future__ import annotations

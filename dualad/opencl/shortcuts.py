@@ -28,10 +28,10 @@ def _is_safe(scalar: Scalar) -> bool:
 
 def starts_careful(program: Program) -> bool:
     """With `where` it does: a discarded branch is so often NaN that a rerun would be the rule."""
+    if program.intervals:  # they have no quick forms
+        return True
     risky = any(s.name in _HAS_QUICK_FORM and not _is_safe(s) for s in program.scalars)
-    return (
-        program.intervals or not risky or any(scalar.name == "where" for scalar in program.scalars)
-    )
+    return not risky or any(scalar.name == "where" for scalar in program.scalars)
 
 
 def quick_scalars(program: Program, careful: bool) -> set[Scalar]:

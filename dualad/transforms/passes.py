@@ -59,12 +59,12 @@ def _promoted(problem: Problem, domain: Value | None) -> Problem:
     return problem._replace(inputs=[promote(x, domain) for x in problem.inputs])
 
 
-def _richer(outcome: Outcome, problem: Problem) -> Value | None:
-    """The outputs' domain, if the function brought in a richer one than its inputs had.
+def _richer(numbers: Sequence[Number], problem: Problem) -> Value | None:
+    """The domain of outputs or cotangents, if it is richer than that of the inputs.
 
-    It must then run again: what it computed from the inputs alone was rounded unnoticed.
+    The function must then run again: what it computed from the inputs alone was rounded unnoticed.
     """
-    old, new = richest(problem.inputs), richest([*problem.inputs, *outcome.outputs])
+    old, new = richest(problem.inputs), richest([*problem.inputs, *numbers])
     return new if problem.inputs and new is not old else None
 
 
@@ -110,7 +110,7 @@ def forward(
     with new_level(lead) as level:
         duals = [make_dual(level, x, t) for x, t in zip(problem.inputs, tangents, strict=True)]
         outcome, ours = _run(problem, level, duals)
-    if (domain := _richer(outcome, problem)) is not None:
+    if (domain := _richer(outcome.outputs, problem)) is not None:
         return forward(_promoted(problem, domain), tangents, lead)
     return outcome, [
         full(0, lead + shape_of(y), y) if dual is None else dual._tangent
@@ -123,11 +123,13 @@ def reverse(problem: Problem) -> tuple[Outcome, Callable[[Sequence[Number], Shap
     with new_level() as level:
         inputs = [make_input(level, x) for x in problem.inputs]
         outcome, ours = _run(problem, level, inputs)
-    if (domain := _richer(outcome, problem)) is not None:
+    if (domain := _richer(outcome.outputs, problem)) is not None:
         return reverse(_promoted(problem, domain))
     records = [y if y is None else y._record for y in ours]
 
     def pull(cotangents: Sequence[Number], lead: Shape) -> list[Number]:
+        if (richer := _richer(cotangents, problem)) is not None:
+            return reverse(_promoted(problem, richer))[1](cotangents, lead)
         pairs = zip(records, cotangents, strict=True)
         seeds = [(r, promote(c, richest(inputs))) for r, c in pairs if r is not None]
         reached = sweep(seeds, lead)
