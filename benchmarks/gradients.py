@@ -60,7 +60,7 @@ def measure(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=4, help="two timed calls each")
+    parser.add_argument("--rounds", type=int, default=4, help="turns for each contestant")
     rounds = parser.parse_args().rounds
     use_cold_caches()
     print_machine("pyopencl", "jax", "drjit", "casadi")

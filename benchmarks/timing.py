@@ -37,7 +37,10 @@ def best_of(runs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, 
     for _ in range(rounds):
         for name, run in runs.items():
             time.sleep(0.02)  # let the last contestant's threads stop spinning
-            best[name] = min(best[name], seconds(run), seconds(run))
+            times = [seconds(run), seconds(run)]
+            while sum(times) < 0.1:
+                times.append(seconds(run))
+            best[name] = min(best[name], *times)
     return best
 
 

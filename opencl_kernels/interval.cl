@@ -57,7 +57,11 @@ INLINE ends unless(bits empty, lanes lo, lanes hi)
     }
 #define SET(x, value) x = value;
 #define BEGIN
-#define END REPORT(saw_nan, 0)
+/* Each work-item checks its own rounding: a CPU's threads can be left in another mode. */
+#define END                                                                          \
+    volatile scalar one = 1, tiny = DBL_MIN;                                         \
+    const bool nearest = one + 0x1p-55 == one && one - 0x1p-55 == one;               \
+    REPORT(alarm, !(nearest && tiny / (one + one) * (one + one) == tiny))
 
 /* ---- Rounding ---- */
 

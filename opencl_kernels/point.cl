@@ -18,7 +18,7 @@ typedef lanes real;
 #define OPEN_RESULT(array)
 #define CLOSE_RESULT(array)
 #define BEGIN real checksum = K(0);
-#define END REPORT(saw_nan, ANY(isnan(checksum)))
+#define END REPORT(alarm, ANY(isnan(checksum)))
 
 #define TRUTH(mask) ((mask) ? K(1) : K(0))
 #define IS_SET(x) ((x) != K(0))

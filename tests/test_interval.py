@@ -1,8 +1,11 @@
 """`Interval` as users meet it: making, printing, comparing, kinks, and in batches."""
 
 import copy
+import ctypes
 import math
 import pickle
+import platform
+import sys
 from decimal import Decimal
 from fractions import Fraction
 
@@ -311,6 +314,29 @@ def test_batches_of_any_size_with_shared_data(batch):
         assert (values.shape, gradients.shape) == ((rows,), (rows, 2))
         assert all(g(p + 5e-10, t)[1] in got for p, got in zip(lo, gradients, strict=True))
         assert np.all(gradients.width < 1e-6)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or sys.platform != "linux", reason="sets MXCSR")
+@pytest.mark.parametrize("bits", [0x4000, 0x2000, 0x8040], ids=["upward", "downward", "flushing"])
+def test_another_librarys_floating_point_mode(batch, bits):
+    def f(x):
+        return np.stack(
+            [x / 3 * 0.1 + 1e-20, np.sin(100 * x), np.exp(-700 * x), np.sqrt(x) * 1e-310]
+        )
+
+    x, run, libc = Interval(np.linspace(0.5, 1.06, 600)), batch(f), ctypes.CDLL(None)
+    expected = f(x), run(x)
+    saved, changed, after = ((ctypes.c_uint32 * 8)() for _ in range(3))
+    libc.fegetenv(saved)
+    changed[:] = [*saved[:7], saved[7] | bits]
+    libc.fesetenv(changed)
+    try:
+        got = f(x), run(x)
+        libc.fegetenv(after)
+    finally:
+        libc.fesetenv(saved)
+    assert after[7] & bits == bits
+    assert all(np.all(a.equals(b)) for a, b in zip(got, expected, strict=True))
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dualad.batching.traces import Trace
+from dualad.core.fpu import default_environment
 from dualad.core.values import FLOAT64, Number
 from dualad.domains.arithmetic import Ends
 from dualad.domains.interval import ends_of, make_interval
@@ -23,6 +24,7 @@ _LARGEST_PROGRAM = 40_000
 _MOST_ARRAYS = 60
 
 
+@default_environment()
 def run_kernel(
     device: Device, trace: Trace, points: Sequence[Number], shared: Sequence[Number]
 ) -> list[Number]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualad.core.fpu import default_environment
 from dualad.domains import rounding
 from dualad.domains.rounding import LARGEST, Floats
 
@@ -53,7 +54,7 @@ def operation(function: Callable[..., Ends]) -> Callable[..., Ends]:
 
 def apply(name: str, operands: list[Ends]) -> Ends:
     """The operation `name`, with all three parts of one shape."""
-    with np.errstate(all="ignore"):
+    with default_environment(), np.errstate(all="ignore"):
         lo, hi, rough = OPERATIONS[name](*operands)
         empty = ~(lo <= hi)
         if name not in SELF_CONTAINED:

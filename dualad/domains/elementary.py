@@ -78,7 +78,7 @@ class Monotone(NamedTuple):
 
 
 _POSITIVE, _UNIT = (0, INF), (-1, 1)
-MONOTONE: dict[str, Callable[..., Ends]] = {
+MONOTONE: dict[str, Any] = {
     "cbrt": Monotone(np.cbrt),
     "exp": Monotone(np.exp, (0, 1), values=_POSITIVE),
     "exp2": Monotone(np.exp2, (0, 1), values=_POSITIVE),

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from dualad.core.fpu import default_environment
 from dualad.core.levels import Level
 from dualad.core.values import FLOAT64, Handle, Number, Primitive, Shape, Value, current, dtype_of
 from dualad.domains import literals, rounding
@@ -83,18 +84,18 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     @property
     def lo(self) -> Any:
         """The lower end; +inf for the empty set."""
-        return np.fmin(self._ends.lo, np.inf)
+        return np.where(self.is_empty, np.inf, self._ends.lo)[()]
 
     @property
     def hi(self) -> Any:
         """The upper end; -inf for the empty set."""
-        return np.fmax(self._ends.hi, -np.inf)
+        return np.where(self.is_empty, -np.inf, self._ends.hi)[()]
 
     @property
     def mid(self) -> Any:
         """The double nearest the middle: finite even if an end is not, and NaN if empty."""
         lo, hi, _ = self._ends
-        with np.errstate(all="ignore"):
+        with default_environment(), np.errstate(all="ignore"):
             middle = np.where(np.isinf(lo + hi), lo / 2 + hi / 2, (lo + hi) / 2)
         return np.clip(np.where(lo == -hi, 0.0, middle), -rounding.LARGEST, rounding.LARGEST)
 
@@ -119,11 +120,13 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
         """For each interval, whether what computed it was defined and continuous throughout."""
         return np.logical_not(self._ends.rough)
 
+    @default_environment()
     def equals(self, other: Any) -> Any:
         """For each interval, whether it is the same set as `other`."""
         a, b = self._ends, _given(other)
         return ((a.lo == b.lo) & (a.hi == b.hi)) | (a.empty & b.empty)
 
+    @default_environment()
     def contains(self, x: Any) -> Any:
         """For each interval, whether the number `x` is a member, or the interval `x` a subset."""
         a = self._ends
@@ -136,6 +139,7 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     def __contains__(self, x: Any) -> bool:
         return bool(np.all(self.contains(x)))
 
+    @default_environment()
     def _as_sets(self, name: str, operands: Sequence[Number]) -> Interval:
         """`a & b` is the intersection and `a | b` the hull."""
         a, b = map(_given, operands)
@@ -145,6 +149,7 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
             return make_interval(Ends(np.fmin(a.lo, b.lo), np.fmax(a.hi, b.hi), a.rough | b.rough))
         raise TypeError(f"{name} takes conditions, not intervals")
 
+    @default_environment()
     def _apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Number:
         if primitive.composite is not None:
             return primitive.composite(*map(self._constant, args), spec)
@@ -237,6 +242,7 @@ def make_interval(ends: Ends, is_condition: bool = False) -> Interval:
     return interval
 
 
+@default_environment()
 def ends_of(x: Any) -> Ends:
     """An operand as intervals, exactly if its numbers are doubles and enclosed if not."""
     if type(x) is Interval:
@@ -270,7 +276,7 @@ def _given(x: Any) -> Ends:
 
 
 def _distance(lo: Any, hi: Any) -> Any:
-    with np.errstate(all="ignore"):
+    with default_environment(), np.errstate(all="ignore"):
         return rounding.add(hi, -lo)[1][()]
 
 

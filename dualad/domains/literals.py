@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dualad.core.fpu import default_environment
 from dualad.domains.rounding import LARGEST, Bounds
 
 #: A number held exactly. Only infinities and NaN are floats.
@@ -102,6 +103,7 @@ def _name(index: tuple[Any, ...]) -> str:
     return f"element {[int(i) for i in index]}" if index else "interval"
 
 
+@default_environment()
 def read_ends(lo: Any, hi: Any, check: bool = True) -> Bounds:
     """New float64 arrays that enclose the numbers from `lo` to `hi`."""
     lo, hi = np.broadcast_arrays(_as_array(lo), _as_array(hi))
@@ -142,6 +144,7 @@ def _shortest(x: float, rounding: str) -> Decimal:
     return number
 
 
+@default_environment()
 def end_text(x: float, upward: bool, spec: str = "") -> str:
     """An end as decimal text, rounded outward."""
     if math.isinf(x):

@@ -181,7 +181,7 @@ class ArrayLike:
 
     def __format__(self, spec: str) -> str:
         value = ELEMENTWISE["stop_gradient"](self) if spec else current(self)
-        formats_itself = type(value).__format__ is not ArrayLike.__format__
+        formats_itself = not isinstance(value, Value) or "__format__" in vars(type(value))
         return format(value, spec) if spec and formats_itself else str(value)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dualad.core.fpu import default_environment
 from dualad.errors import DeviceError
 from dualad.opencl import platforms
 
@@ -40,7 +41,7 @@ class Device:
         """Why the device cannot be used, or None. The self-test runs once."""
         if platforms.is_forked():
             return _FORKED
-        with _lock:
+        with _lock, default_environment():  # a CPU runtime's threads inherit it
             if self._tested is None:
                 from dualad.opencl.runtime import Runtime
 
@@ -96,7 +97,7 @@ def _preference(device: Device) -> tuple[Any, ...]:
 
 def discover() -> tuple[list[Device], list[str]]:
     """The devices, best first and not yet tested, and what went wrong in looking for them."""
-    with _lock:
+    with _lock, default_environment():
         return _discover()
 
 

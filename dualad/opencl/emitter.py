@@ -29,7 +29,7 @@ def emit(program: Program, target: Target, careful: bool) -> str:
         "__global const scalar *restrict table",
         "__global const int *restrict positions",
         "__global real *restrict scratch",
-        "__global int *saw_nan",
+        "__global int *alarm",
         *(f"__global const scalar *restrict {name}, const int {name}_skip" for name, _ in inputs),
         *(f"__global scalar *restrict {name}" for name, _ in outputs),
     ]

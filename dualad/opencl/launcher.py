@@ -63,8 +63,10 @@ class Launcher:
                 results = [output[start : start + step] for output in outputs]
                 given = [memory.contiguous(x[start : start + step], real) for x in inputs]
                 given = [x.reshape(len(x), -1) for x in given]
-                saw_nan = self._chunk(not self._may_redo, table, given, results)
-                if saw_nan and self._may_redo:
+                alarm = self._chunk(not self._may_redo, table, given, results)
+                if alarm and self._program.intervals:
+                    raise DeviceError(f"{self._runtime.name} has stopped rounding as it must")
+                if alarm and self._may_redo:
                     self._redo(table, given, results)
         return outputs
 
@@ -94,15 +96,15 @@ class Launcher:
                 result[rows] = part
 
     def _chunk(self, careful: bool, table: Any, inputs: list[Array], results: list[Array]) -> bool:
-        """Fill `results`, and return whether they may hold a NaN."""
+        """Fill `results`, and return the kernel's alarm: for NaN, or with intervals for rounding."""
         runtime, kernel, rows = self._runtime, self._kernel(careful), len(results[0])
         if rows < self._lanes:
             padding = np.arange(self._lanes) % rows
             padded = [result[padding] for result in results]
-            saw_nan = self._chunk(careful, table, [x[padding] for x in inputs], padded)
+            alarm = self._chunk(careful, table, [x[padding] for x in inputs], padded)
             for result, part in zip(results, padded, strict=True):
                 result[...] = part[:rows]
-            return saw_nan
+            return alarm
         items, group, scratch = self._grid(kernel, rows)
         flag = np.zeros(1, np.int32)
         flag_buffer = runtime.upload(flag, cl.mem_flags.READ_WRITE)

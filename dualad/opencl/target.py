@@ -11,7 +11,7 @@ from dualad.lowering.program import Program, Scalar
 from dualad.opencl.devices import Device
 
 #: With fewer operations than this for each step of its longest chain, a core waits on latency.
-_ENOUGH_PARALLELISM = 6
+_ENOUGH_PARALLELISM = 8
 
 
 class Target(NamedTuple):
@@ -25,15 +25,17 @@ class Target(NamedTuple):
         if self.shape == "gpu":
             return 1
         # Two registers a value give the core a second chain of dependencies to work on.
-        doubled = self.wide and (program.intervals or _parallelism(program) < _ENOUGH_PARALLELISM)
+        doubled = self.wide and (program.intervals or _waits_on_latency(program))
         return 16 if doubled or program.real == np.float32 else 8
 
 
-def _parallelism(program: Program) -> float:
+def _waits_on_latency(program: Program) -> bool:
+    """Only with narrow rows: wider ones cost more to transpose by 16 than that would gain."""
     depths: dict[Scalar, int] = {}
     for scalar in program.scalars:
         depths[scalar] = 1 + max((depths[arg] for arg in scalar.args), default=0)
-    return len(depths) / max(depths.values(), default=1)
+    narrow = all(size < 8 for size in (*program.output_sizes, *dict(program.points).values()))
+    return narrow and len(depths) < _ENOUGH_PARALLELISM * max(depths.values(), default=1)
 
 
 def target_for(device: Device) -> Target:
