@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,8 +10,7 @@ import numpy as np
 
 import dualad as ad
 import peers
-from timing import best_of, mean_ratio, print_machine, print_table, seconds, use_cold_caches
-from workloads import WORKLOADS
+from timing import best_of, mean_ratio, print_table, run_workloads, seconds
 
 PEERS = {"JAX": peers.jax_forms, "Dr.Jit": peers.drjit, "CasADi": peers.casadi}
 MODES = ("forward", "auto")
@@ -59,22 +56,8 @@ def measure(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=4, help="turns for each contestant")
-    rounds = parser.parse_args().rounds
-    use_cold_caches()
-    print_machine("pyopencl", "jax", "drjit", "casadi")
-    if not ad.devices():
-        raise SystemExit("No OpenCL device works; see `python -m dualad`.")
-    times: dict[str, list[float]] = defaultdict(list)
-    firsts: dict[str, list[float]] = defaultdict(list)
-    for f, inputs, rows in WORKLOADS.values():
-        points = np.random.default_rng(0).uniform(0.5, 1.5, (rows, inputs))
-        for table, column in zip((times, firsts), measure(f, points, rounds), strict=True):
-            for name, value in column.items():
-                table[name].append(value)
-    print_table("ns a point", list(WORKLOADS), times)
-    print_table("first call, s", list(WORKLOADS), firsts)
+    packages = "pyopencl", "jax", "drjit", "casadi"
+    times, _ = run_workloads(__doc__, packages, ["ns a point", "first call, s"], measure)
     others = [*PEERS, SEQUENTIAL]
     ours = [name for name in times if name not in others]
     ratios = {name: [mean_ratio(times[other], times[name]) for other in others] for name in ours}

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import argparse
 import statistics
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -16,8 +14,8 @@ import mpmath
 import numpy as np
 
 import dualad as ad
-from timing import best_of, mean_ratio, print_machine, print_table, seconds, use_cold_caches
-from workloads import NUMPY, WORKLOADS, lotka_volterra, lotka_volterra_step
+from timing import best_of, mean_ratio, print_table, run_workloads, seconds
+from workloads import NUMPY, lotka_volterra, lotka_volterra_step
 
 WIDTH = 1e-6
 #: The peers take one box a call, and get this many.
@@ -107,22 +105,9 @@ def measure(f: Callable[..., Any], lo: Any, rounds: int) -> list[dict[str, float
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=4, help="turns for each contestant")
-    rounds = parser.parse_args().rounds
-    use_cold_caches()
-    print_machine("pyopencl", "codac", "mpmath", "python-flint")
-    if not ad.devices():
-        raise SystemExit("No OpenCL device works; see `python -m dualad`.")
-    tables: list[dict[str, list[float]]] = [defaultdict(list) for _ in range(3)]
-    for f, inputs, rows in WORKLOADS.values():
-        lo = np.random.default_rng(0).uniform(0.5, 1.5, (rows, inputs))
-        for table, column in zip(tables, measure(f, lo, rounds), strict=True):
-            for name, value in column.items():
-                table[name].append(value)
-    for title, table in zip(["ns a box", "first call, s", "width / codac's"], tables, strict=True):
-        print_table(title, list(WORKLOADS), table)
-    times, first, _ = tables
+    packages = "pyopencl", "codac", "mpmath", "python-flint"
+    titles = "ns a box", "first call, s", "width / codac's"
+    times, first, _ = run_workloads(__doc__, packages, titles, measure)
     ratios = {}
     for device in ad.devices():
         points, boxes = (f"{device.platform}, {kind}" for kind in ("points", "boxes"))

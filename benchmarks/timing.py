@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import platform
 import statistics
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import dualad as ad
+from workloads import WORKLOADS
+
+#: A row of figures for each contestant, one figure for each workload
+Table = dict[str, list[float]]
 
 
-def use_cold_caches() -> None:
+def _use_cold_caches() -> None:
     """Point the compilers' disk caches at an empty folder. Call before OpenCL loads."""
     global _cache
     _cache = tempfile.TemporaryDirectory(prefix="dualad-bench-")
-    os.environ["POCL_CACHE_DIR"] = os.environ["DRJIT_CACHE_DIR"] = _cache.name
+    os.environ["POCL_CACHE_DIR"] = _cache.name
     os.environ["PYOPENCL_NO_CACHE"] = os.environ["CUDA_CACHE_DISABLE"] = "1"
 
 
@@ -56,10 +67,35 @@ def print_table(title: str, columns: Sequence[str], rows: Mapping[str, Sequence[
         print(f"| {name} | " + " | ".join(cells) + " |")
 
 
-def print_machine(*packages: str) -> None:
+def _print_machine(*packages: str) -> None:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = (line.split(":")[1].strip() for line in lines if line.startswith("model name"))
     print(f"{next(names, platform.processor())}, {os.cpu_count()} cores")
     versions = (f"{name} {metadata.version(name)}" for name in ("numpy", *packages))
     print(f"Python {platform.python_version()}, " + ", ".join(versions))
+
+
+def run_workloads(
+    description: str | None,
+    packages: Sequence[str],
+    titles: Sequence[str],
+    measure: Callable[[Any, Any, int], Sequence[Mapping[str, float]]],
+) -> list[Table]:
+    """Print and return a table for each title, from `measure(f, points, rounds)`."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--rounds", type=int, default=4, help="turns for each contestant")
+    rounds = parser.parse_args().rounds
+    _use_cold_caches()
+    _print_machine(*packages)
+    if not ad.devices():
+        raise SystemExit("No OpenCL device works; see `python -m dualad`.")
+    tables: list[Table] = [defaultdict(list) for _ in titles]
+    for f, inputs, rows in WORKLOADS.values():
+        points = np.random.default_rng(0).uniform(0.5, 1.5, (rows, inputs))
+        for table, column in zip(tables, measure(f, points, rounds), strict=True):
+            for name, value in column.items():
+                table[name].append(value)
+    for title, table in zip(titles, tables, strict=True):
+        print_table(title, list(WORKLOADS), table)
+    return tables

@@ -96,7 +96,7 @@ class Launcher:
                 result[rows] = part
 
     def _chunk(self, careful: bool, table: Any, inputs: list[Array], results: list[Array]) -> bool:
-        """Fill `results`, and return the kernel's alarm: for NaN, or with intervals for rounding."""
+        """Fill `results`, and return the kernel's alarm: NaN, or for intervals, bad rounding."""
         runtime, kernel, rows = self._runtime, self._kernel(careful), len(results[0])
         if rows < self._lanes:
             padding = np.arange(self._lanes) % rows
