@@ -1,10 +1,16 @@
 # Sourced by the scripts beside it. `set_up EXTRAS` makes the virtual environment if need be,
 # installs dualad into it with those extras, and sets $python.
 #   PYTHON       the interpreter to make it from (default: the first python3 that is 3.11 or later)
-#   DUALAD_VENV  where it lives (default: .venv in the checkout)
+#   DUALAD_VENV  where it lives (default: .venv in the checkout or, if that path has a space, in
+#                the user's cache folder)
 
 cd "$(dirname "$0")/.."
-venv=${DUALAD_VENV:-.venv}
+venv=.venv
+case $(pwd -P) in
+    *[[:space:]]*) # Intel's runtime does not find its own files under such a path.
+        venv=${XDG_CACHE_HOME:-$HOME/.cache}/dualad/venv-$(pwd -P | cksum | cut -d' ' -f1) ;;
+esac
+venv=${DUALAD_VENV:-$venv}
 
 find_python() {
     for candidate in ${PYTHON:+"$PYTHON"} python3 python python3.14 python3.13 python3.12 python3.11; do

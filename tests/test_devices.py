@@ -86,6 +86,12 @@ def test_intels_runtime_is_found_beside_the_systems():
     assert set(python(ours).splitlines()) >= {"Intel(R) OpenCL", *python(system).splitlines()}
 
 
+def test_a_path_that_intels_runtime_cannot_use_is_pointed_out(monkeypatch):
+    monkeypatch.setattr(platforms, "intel_runtime", lambda: "/my projects/lib/libintelocl.so")
+    assert "space" in platforms.advice("Intel(R) OpenCL")
+    assert not platforms.advice("Portable Computing Language")
+
+
 def test_ways_to_name_a_device(device, monkeypatch):
     chosen = ad.batch(np.sin, device=device).device
     assert chosen in ad.devices()

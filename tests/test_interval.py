@@ -128,6 +128,10 @@ def test_arrays_index_and_assign():
     assert Fraction(1, 3) in np.ones(2, like=x) / 3
 
 
+def test_plain_weights_are_summed_with_rounding():
+    assert 1 / (1 + exact(1e-20)) in np.average(Interval([1, 0]), weights=[1, 1e-20])
+
+
 @given(st.floats(allow_nan=False, allow_infinity=False))
 def test_printing_rounds_outward(x):
     for text in (str(Interval(x)), f"{Interval(x):.2e}"):

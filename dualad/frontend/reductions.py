@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from dualad.core.values import Number, Shape, Value, current, lift
+from dualad.core.values import Number, Shape, Value, current, lift, promote, richest
 from dualad.errors import no_rule
 from dualad.frontend.array import Scalar, implements
 from dualad.frontend.convert import as_array, as_inexact
@@ -165,7 +165,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     axes = _axes(x, axis)
     if weights is None:
         return _finish(_mean(x, axes), axes, axis, keepdims)
-    w = as_inexact(weights)
+    w = promote(as_inexact(weights), richest([x]))  # their sum must round in x's domain too
     if w.shape != x.shape:
         if axis is None or len(axes) != 1 or w.shape != (x.shape[axes[0]],):
             raise ValueError("weights must have the shape of the array, or of its one given axis")

@@ -50,7 +50,7 @@ class Device:
                     runtime.self_test(np.dtype(np.float64 if self.float64 else np.float32))
                     self._tested = runtime
                 except DeviceError as error:
-                    self._tested = str(error)
+                    self._tested = f"{error}{platforms.advice(self.platform)}"
         return self._tested if isinstance(self._tested, str) else None
 
     def _runtime(self) -> Runtime:

@@ -20,6 +20,13 @@ def intel_runtime() -> str | None:
     return next((path for path in paths if os.path.exists(path)), None)
 
 
+def advice(platform: str) -> str:
+    """What may be known about why a device of `platform` failed."""
+    if "Intel" in platform and " " in os.path.realpath(intel_runtime() or "/") and os.name != "nt":
+        return " (Intel's CPU runtime does not work from a path with a space; install it elsewhere)"
+    return ""
+
+
 def is_forked() -> bool:
     """Whether a parent process loaded OpenCL before it forked this one. A launch would hang."""
     return _loaded_in not in (None, os.getpid())
