@@ -60,6 +60,7 @@ MEANINGS = {
     "cbrt": lambda x: _if(x < 0, -sp.cbrt(-x), sp.cbrt(x)),
     "power": lambda a, b: sp.exp(b * sp.log(a)),
     "any_power": lambda a, b: sp.exp(b * sp.log(a)),
+    "closed_power": lambda a, b: sp.exp(b * sp.log(a)),
     "within": lambda x, low, high: x,
     "ratio": lambda x, length: x / length,
     "pown": lambda x, k: x**k,

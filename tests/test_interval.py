@@ -204,6 +204,7 @@ KINKS = [
     (lambda x: np.linalg.norm(x), [[0, -1], [0, 1]], [[-1, -1], [1, 1]]),
     (lambda x: np.where(x[0] > 0, x[0] * 2, -x[0]), [[-1], [1]], [[-1], [2]]),
     (lambda x: np.where(x[1] > 0, np.sqrt(x[0]), x[0]), [[-2, -1], [-1, 1]], [[0, 0], [1, 0]]),
+    (lambda x: x[0] ** x[1], [[0, 1], [0, 1]], [[1, 0], [1, 0]]),
     (lambda x: np.sqrt(x[0]), [[-1], [1]], [[0.5], [INF]]),
     (lambda x: np.log(x[0]), [[-1], [1]], [[1], [INF]]),
 ]
@@ -217,6 +218,10 @@ def assert_just_outside(got, lo, hi):
 @pytest.mark.parametrize(("f", "box", "slopes"), KINKS)
 def test_kinks_hold_every_one_sided_derivative(f, box, slopes, mode):
     assert_just_outside(ad.grad(f, mode=mode)(Interval(*box)), *slopes)
+
+
+def test_the_kink_of_the_standard_deviation(mode):
+    assert Interval(-0.5, 0.5) in ad.grad(np.std, mode=mode)(Interval([1, 1]))
 
 
 def test_kinks_in_batch(batch, mode):

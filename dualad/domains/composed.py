@@ -64,6 +64,7 @@ COMPOSED: dict[str, Callable[..., Number]] = {
     "ratio": _ratio,
     "cosine_of": lambda m, a, b: _ratio(m, a, m.hypot(a, b)),
     "any_power": _any_power,
+    "closed_power": lambda m, a, b: m.where(m.logical_and(a == 0, b == 0), 1.0, m.power(a, b)),
     "ldexp": lambda m, x, n: x * m.pown(m.exact(2), n),
     "logaddexp": lambda m, a, b: _log_of_sum(m, a, b, m.exact(1)),
     "logaddexp2": lambda m, a, b: _log_of_sum(m, a, b, m.log(m.exact(2))),

@@ -248,17 +248,14 @@ def _whole_power_bounds(x: Floats, k: Floats) -> Bounds:
 def pown(x: Ends, exponent: Ends) -> Ends:
     k = exponent.lo
     odd, falling = k % 2 == 1, k < 0
-
-    def one_side(near: Floats, far: Floats) -> Bounds:
-        """Of the power of the magnitudes in [near, far]; NaN if there are none."""
-        near, far = np.maximum(near, 0.0) + 0.0, far + 0.0
-        absent = (far < 0) | (falling & (far == 0))
-        lo = _whole_power_bounds(np.where(falling, far, near), k)[0]
-        hi = _whole_power_bounds(np.where(falling, near, far), k)[1]
-        return np.where(absent, np.nan, lo), np.where(absent, np.nan, hi)
-
-    lo, hi = one_side(-x.hi, -x.lo)
-    lo, hi = _hull([one_side(x.lo, x.hi), (np.where(odd, -hi, lo), np.where(odd, -lo, hi))])
+    # The magnitudes on the positive and on the negative side, along a new first axis
+    low, high, _ = np.broadcast_arrays(x.lo, x.hi, k)
+    near, far = np.maximum([low, -high], 0.0) + 0.0, np.array([high, -low]) + 0.0
+    los, his = _whole_power_bounds(np.where(falling, [far, near], [near, far]), k)
+    absent = (far < 0) | (falling & (far == 0))
+    lo, hi = np.where(absent, np.nan, los[0]), np.where(absent, np.nan, his[1])
+    mirrored = np.where(odd, -hi[1], lo[1]), np.where(odd, -lo[1], hi[1])
+    lo, hi = _hull([(lo[0], hi[0]), mirrored])
     unknown = exponent.lo != exponent.hi
     rough = unknown | (falling & x.holds(0))
     return Ends(np.where(unknown, -INF, lo), np.where(unknown, INF, hi), rough)

@@ -144,19 +144,20 @@ _reduction(np.argmax)(functools.partial(_position_of, _max))
 _reduction(np.argmin)(functools.partial(_position_of, _min))
 
 
-def _spread(last: Callable[[Number], Number]) -> Callable[..., Any]:
+def _spread(measure: Callable[[Number, tuple[int, ...], Number], Number]) -> Callable[..., Any]:
     def function(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
         x = as_inexact(np.real(a))
         axes = _axes(x, axis)
-        squares = total(m.square(m.subtract(x, _mean(x, axes))), axes)
-        variance = m.divide(squares, max(_count(x, axes) - ddof, 0))
-        return _finish(last(variance), axes, axis, keepdims)
+        freedom = lift(max(_count(x, axes) - ddof, 0), x)
+        result = measure(m.subtract(x, _mean(x, axes)), axes, freedom)
+        return _finish(result, axes, axis, keepdims)
 
     return function
 
 
-implements(np.var)(_spread(lambda variance: variance))
-implements(np.std)(_spread(m.sqrt))
+implements(np.var)(_spread(lambda d, axes, n: total(m.square(d), axes) / n))
+# By way of the norm, which knows its kink at zero
+implements(np.std)(_spread(lambda d, axes, n: NORM(d, d.shape, _kept(d, axes)) / m.sqrt(n)))
 
 
 @implements(np.average)

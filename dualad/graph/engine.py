@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualad.core.values import Number, promote, richest, shape_of
-from dualad.graph.nodes import CONSTANT, POINT, Graph
+from dualad.graph.nodes import CONSTANT, POINT, SHARED, Graph
 from dualad.rules.structure import broadcast, concatenate, is_boolean, slice_axis
 
 # A block's largest array should fit the cache, and all its live arrays a modest share of memory.
@@ -50,15 +50,12 @@ class Engine:
 
         `values` keeps the nodes that no point affects, for the next block.
         """
+        inputs = {POINT: points, SHARED: shared}
         domain = richest([*points, *shared, *self._constants])
         for index, (primitive, args, spec, _, dtype) in enumerate(self._graph.nodes):
             if not args:
-                leaf = (
-                    spec
-                    if primitive is CONSTANT
-                    else (points if primitive is POINT else shared)[spec]
-                )
                 if primitive is POINT or index not in values:
+                    leaf = spec if primitive is CONSTANT else inputs[primitive][spec]
                     values[index] = promote(leaf, domain) if dtype.kind == "f" else leaf
             elif self._has_rows[index]:
                 has_rows = [self._has_rows[i] for i in args]

@@ -36,6 +36,7 @@ Partial: TypeAlias = Callable[..., Number] | int | None
 
 #: Every elementwise primitive, by name.
 ELEMENTWISE: dict[str, Elementwise] = {}
+_ON_CONDITIONS = {"add": "logical_or", "multiply": "logical_and"}
 
 
 class Maths:
@@ -99,14 +100,11 @@ class Elementwise(Primitive):
 
     def _lifted(self, args: Sequence[Number], like: Number) -> list[Number]:
         domain, dtype = richest([like]), dtype_of(like)
-        return [
-            arg
-            if i in self.verbatim
-            else promote(arg, domain)
-            if domain is not None
-            else _cast(arg, dtype)
-            for i, arg in enumerate(args)
-        ]
+
+        def lifted(arg: Number) -> Number:
+            return _cast(arg, dtype) if domain is None else promote(arg, domain)
+
+        return [arg if i in self.verbatim else lifted(arg) for i, arg in enumerate(args)]
 
     def result_shape(self, shapes: Sequence[Shape], spec: None) -> Shape:
         distinct = set(shapes) - {()}
@@ -122,9 +120,7 @@ class Elementwise(Primitive):
 
     def on_conditions(self) -> Elementwise:
         """The primitive that this one is when its result is Boolean: there, 1 + 1 is 1."""
-        return ELEMENTWISE[
-            {"add": "logical_or", "multiply": "logical_and"}.get(self.name, self.name)
-        ]
+        return ELEMENTWISE[_ON_CONDITIONS.get(self.name, self.name)]
 
     def bind_rows(self, args: Sequence[Number], has_rows: Sequence[bool], spec: None) -> Number:
         return self.bind(align_rows(args, has_rows))

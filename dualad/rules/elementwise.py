@@ -63,7 +63,7 @@ rule(
 )
 rule(
     "power",
-    lambda m, a, b, y: m.chain(b, m.power(a, b - 1)),
+    lambda m, a, b, y: m.chain(b, m.closed_power(a, b - 1)),
     lambda m, a, b, y: m.chain(y, m.log(a)),
 )
 # A constant exponent that may or may not be whole. Only intervals tell it from `power`.
@@ -189,6 +189,8 @@ real_rule(
 real_rule("tie_share", None, None, formula=lambda m, hit, count: hit / count, differentiable=False)
 # x, of which intervals drop what is known to be impossible
 real_rule("within", 1, None, None, formula=lambda m, x, low, high: x)
+# a ** b with 0 ** 0 = 1, which intervals leave undefined but the slope of x ** 1 needs
+rule("closed_power", *ELEMENTWISE["power"].partials, formula=lambda m, a, b: m.power(a, b))
 # a - b, but 0 for equal infinities
 real_rule("gap", 1, -1, formula=lambda m, a, b: m.where(a == b, m.exact(0), a - b))
 # x, but +0 for -0, so that the slope at the edge of a domain has the sign of that inside it
