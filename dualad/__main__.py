@@ -6,7 +6,15 @@ import argparse
 
 from dualad import __version__
 from dualad.errors import DeviceError
-from dualad.opencl.devices import HOW_TO_GET_ONE, choose, discover, resolve
+from dualad.opencl.devices import HOW_TO_GET_ONE, Device, choose, discover, resolve
+
+
+def _rounding(device: Device) -> str:
+    try:
+        device._runtime().require_ieee_rounding()
+    except DeviceError as error:
+        return f"FAILED: {error}"
+    return "passed"
 
 
 def main() -> None:
@@ -18,6 +26,8 @@ def main() -> None:
         precision = "float64" if device.float64 else "float32 only"
         print(f"{device.kind}  {device.platform}: {device.name}  ({precision})")
         print(f"     self-test {f'FAILED: {failure}' if failure else 'passed'}")
+        if not failure and device.float64:
+            print(f"     rounding test for intervals {_rounding(device)}")
     for problem in problems:
         print(problem)
     request = resolve("auto")

@@ -67,6 +67,7 @@ def test_the_command_lists_devices_and_self_tests(device):
     assert (
         f"{ad.batch(np.sin, device=device).device.name}  (float64)\n     self-test passed" in output
     )
+    assert "rounding test for intervals passed" in output
     assert '"auto" is' in output
 
 
