@@ -35,10 +35,6 @@ class Arguments(NamedTuple):
         return [leaf for leaf, own in zip(self.leaves, self.roles, strict=True) if own is role]
 
     @property
-    def rows(self) -> int:
-        return int(self.leaves[self.roles.index(Role.POINT)].shape[0])
-
-    @property
     def signature(self) -> Hashable:
         """All that a trace depends on, apart from the function and the static values."""
         points = tuple((x.shape[1:], x.dtype.kind == "b") for x in self.having(Role.POINT))

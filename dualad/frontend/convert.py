@@ -56,7 +56,7 @@ def as_operands(inputs: Sequence[Any]) -> list[Number]:
 
 
 def _is_whole(x: Fraction | Decimal) -> bool:
-    return abs(float(x)) < 2**53 and x == int(x)
+    return x == x and -(2**53) < x < 2**53 and x == int(x)
 
 
 def _pack(items: list[Any] | tuple[Any, ...]) -> Number:

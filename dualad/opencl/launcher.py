@@ -24,7 +24,7 @@ from dualad.opencl.transfers import Columns, InPlace
 #: keeps copies small and lets Ctrl-C and a display's watchdog in between launches.
 _CHUNK_BYTES = 1 << 29
 _CHUNK_WORK = 1 << 33
-_INTERVAL_COST = 16
+_INTERVAL_COST = 16  # what an interval operation counts as
 _SCRATCH_BYTES = 1 << 29
 #: Work-items for each CPU core: several, so that a core that is held up holds up little
 _ITEMS_PER_CORE = 16
@@ -129,11 +129,7 @@ class Launcher:
         each = self._signature.scratch * self._lanes * self._itemsize
         if each > runtime.largest_buffer:
             raise DeviceError(f"the arrays of one point are too large for {runtime.name}")
-        most = (
-            max(1, min(_SCRATCH_BYTES, runtime.largest_buffer) // each)
-            if each
-            else rows + GPU_GROUP
-        )
+        most = max(1, min(_SCRATCH_BYTES, runtime.largest_buffer) // max(each, 1))
         if self._target.shape == "gpu":
             group = min(runtime.group_size(kernel), most)
             items = min(math.ceil(rows / group), most // group) * group
