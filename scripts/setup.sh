@@ -45,23 +45,24 @@ install() {
     "$python" -m pip install --quiet --disable-pip-version-check --editable ".[$1]"
 }
 
+# has_device [PLATFORM]: whether a device with float64 works, of a platform with that in its name
 has_device() {
-    "$python" -c 'import dualad, sys; sys.exit(not any(d.float64 for d in dualad.devices()))'
+    "$python" -c 'import dualad, sys
+sys.exit(not any(d.float64 and sys.argv[1] in d.platform for d in dualad.devices()))' "${1:-}"
 }
 
-get_device() {
-    if [ "${DUALAD_DEVICE:-}" = numpy ] || has_device; then return; fi
+# get_intel REASON
+get_intel() {
     if ! "$python" -c 'import platform as p, sys
 sys.exit(p.machine() not in ("x86_64", "AMD64") or p.system() == "Darwin")'; then
-        echo "No OpenCL device works, and Intel has no CPU runtime for this machine."
-        echo "The NumPy engine will serve."
+        echo "$1, but Intel has no CPU runtime for this machine. Going on without it."
         return
     fi
-    echo "No OpenCL device works, so installing the 'cpu' extra: Intel's OpenCL runtime for CPUs."
-    echo "It is a 270 MB download, 900 MB installed in $venv, under the proprietary Intel End User"
-    echo "License Agreement for Developer Tools. To decline, stop now and set DUALAD_DEVICE=numpy."
-    if ! install cpu || ! has_device; then
-        echo "Intel's runtime is not to be had, or does not work, here. The NumPy engine will serve."
+    echo "$1, so installing the 'cpu' extra: Intel's OpenCL runtime for CPUs."
+    echo "It is a 270 MB download and 900 MB installed, under the proprietary Intel End User License"
+    echo "Agreement for Developer Tools. To decline, stop now and set DUALAD_DEVICE=numpy."
+    if ! install cpu || ! has_device Intel; then
+        echo "Intel's runtime is not to be had, or does not work, here. Going on without it."
     fi
 }
 
@@ -69,5 +70,7 @@ set_up() {
     make_environment
     echo "Installing dualad[$1]"
     install "$1"
-    get_device
+    if [ "${DUALAD_DEVICE:-}" != numpy ] && ! has_device; then
+        get_intel "No OpenCL device works"
+    fi
 }
