@@ -24,7 +24,6 @@
 
 typedef SCALAR scalar;
 typedef VECTOR(SCALAR) lanes;
-typedef VECTOR(int) int_lanes;
 
 #define INLINE static inline __attribute__((always_inline))
 #define APART static __attribute__((noinline))

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 
 import dualad as ad
 from dualad import Interval
+from dualad.core.values import current
 from dualad.opencl import devices, sources
 from interval_oracle import exact, same
 
@@ -151,7 +152,7 @@ def test_pickles():
     x = np.floor(np.sqrt(Interval([-2, 1, 1], [-1, 2, 9])))
     for twin in (pickle.loads(pickle.dumps(x)), copy.deepcopy(x)):
         assert np.all(twin.equals(x))
-        assert list(twin._continuous) == [False, True, False]
+        assert list(current(twin)._continuous) == [False, True, False]
     # Format 1, which must keep loading
     stored = b"cdualad.domains.interval\n_restore\n(I1\nF1.0\nF2.0\nI00\nI00\ntR."
     assert same(pickle.loads(stored) + 1, 2, 3)
@@ -255,9 +256,9 @@ def test_being_defined_and_continuous_is_tracked(batch):
     boxes = Interval([1, 0, -1], [2, 1, 2])
     results = batch(lambda x: tuple(f(x) for f, _ in CONTINUITY))(boxes)
     for (f, expected), got in zip(CONTINUITY, results, strict=True):
-        assert list(got._continuous) == expected
-        assert [ad.value_and_grad(f)(box)[0]._continuous for box in boxes] == expected
-    assert list(batch(np.exp)(np.sqrt(boxes))._continuous) == [True, True, False]
+        assert list(current(got)._continuous) == expected
+        assert [current(ad.value_and_grad(f)(box)[0])._continuous for box in boxes] == expected
+    assert list(current(batch(np.exp)(np.sqrt(boxes)))._continuous) == [True, True, False]
 
 
 def test_constants_are_lifted_before_any_rounding(batch, mode):

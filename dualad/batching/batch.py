@@ -10,12 +10,13 @@ import numpy as np
 from dualad.batching.arguments import Role, check_axes, sort_arguments
 from dualad.batching.kernels import run_kernel
 from dualad.batching.traces import Trace, Traces
-from dualad.core.values import Number, Value, promote
+from dualad.core.values import Number, promote
 from dualad.domains.interval import Interval
 from dualad.errors import DeviceError, LostDerivativeError, explain, warn
 from dualad.frontend.array import expose
 from dualad.frontend.boundary import deliver, require_callable
 from dualad.frontend.convert import as_inexact
+from dualad.graph.nodes import is_foreign
 from dualad.opencl.devices import HOW_TO_GET_ONE, NUMPY, Device, choose, resolve
 from dualad.opencl.emitter import emit
 from dualad.opencl.shortcuts import starts_careful
@@ -72,7 +73,7 @@ class Batched:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         trace, arguments = self._traces.get(sort_arguments(args, kwargs, self._in_axes))
         points, shared = arguments.having(Role.POINT), arguments.having(Role.SHARED)
-        if trace.captures or any(map(_is_foreign, (*points, *shared))):
+        if trace.captures or any(map(is_foreign, (*points, *shared))):
             self._require_numpy_engine()
             return trace.tree.build(map(deliver, _run_values(trace, points, shared)))
         return trace.tree.build(map(expose, self._run(trace, points, shared)))
@@ -99,10 +100,6 @@ class Batched:
                     "Put batch outermost, as in batch(grad(f)), or leave out `device`.",
                 )
             )
-
-
-def _is_foreign(x: Number) -> bool:
-    return isinstance(x, Value) and not isinstance(x, Interval)
 
 
 def _run_values(trace: Trace, points: list[Number], shared: list[Number]) -> list[Number]:

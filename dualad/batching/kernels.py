@@ -17,6 +17,7 @@ from dualad.graph.nodes import Node
 from dualad.opencl.devices import Device
 from dualad.opencl.signature import signature_of
 from dualad.opencl.target import target_for
+from dualad.rules.structure import unstretched
 
 #: Beyond this many operations, OpenCL compilers take minutes.
 _LARGEST_PROGRAM = 40_000
@@ -65,7 +66,7 @@ def _run_intervals(
     # The kernel takes its inputs to be smooth, so their own roughness is added here.
     given = np.full(rows, any(np.any(table.rough) for table in tables))
     for x in inputs:
-        if _any(x.rough):
+        if unstretched(x.rough).any():
             given |= x.rough.reshape(rows, -1).any(axis=1)
     intervals = []
     for node in nodes:
@@ -74,11 +75,6 @@ def _run_intervals(
         rough = np.broadcast_to(rough.reshape(rows, *(1,) * len(node.shape)), lo.shape)
         intervals.append(make_interval(Ends(lo, hi, rough), node.dtype.kind == "b"))
     return intervals
-
-
-def _any(mask: Any) -> bool:
-    """`np.any`, without walking along axes that are only broadcast."""
-    return bool(mask[tuple(slice(None if step else 1) for step in mask.strides)].any())
 
 
 def _require_fit(trace: Trace) -> None:

@@ -88,13 +88,14 @@ class Traces:
     def get(self, arguments: Arguments) -> tuple[Trace, Arguments]:
         """A trace for `arguments`, and the arguments in the roles that it gives them."""
         static = arguments.without_shared()
-        for form in (arguments, static):
+        has_shared = static.roles != arguments.roles
+        for form in (arguments, static) if has_shared else (arguments,):
             if trace := self._recall(form):
                 return trace, form
         try:
             return self._make(arguments), arguments
         except TypeError:  # TraceError and LostDerivativeError among them
-            if static.roles == arguments.roles:
+            if not has_shared:
                 raise
         # The function may need the numbers of its shared data, as in `if rate > 0`. They are the
         # same for all points, so it can have them, at the price of a trace for each new value.

@@ -11,7 +11,7 @@ import numpy as np
 
 from dualad.core.fpu import default_environment
 from dualad.core.levels import Level
-from dualad.core.values import FLOAT64, Handle, Number, Primitive, Shape, Value, current, dtype_of
+from dualad.core.values import FLOAT64, Number, Primitive, Shape, Value, current, dtype_of
 from dualad.domains import literals, rounding
 from dualad.domains.arithmetic import Ends, apply, points
 from dualad.domains.composed import cannot_enclose, formula_for
@@ -20,7 +20,7 @@ from dualad.domains.interval_arrays import combine
 from dualad.domains.multi import Multi
 from dualad.errors import LostDerivativeError, UndecidedError, explain
 from dualad.frontend.array import expose
-from dualad.frontend.convert import as_number
+from dualad.frontend.convert import as_number, holds_values
 from dualad.frontend.protocol import ArrayLike, NumberType
 from dualad.rules.chain import Elementwise, Maths
 from dualad.rules.elementwise import m
@@ -48,10 +48,8 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     _dtype: np.dtype[Any]
 
     def __new__(cls, lo: Any, hi: Any = None) -> Any:
-        if hi is None and not _holds_values(lo):
-            hi = lo
-        if not _holds_values(lo) and not _holds_values(hi):
-            low, high = literals.read_ends(lo, hi)
+        if not holds_values((lo, hi)):
+            low, high = literals.read_ends(lo, lo if hi is None else hi)
             return expose(make_interval(Ends(low, high, np.broadcast_to(False, low.shape))))
         least = _given(lo)
         if hi is None:
@@ -130,7 +128,7 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     def contains(self, x: Any) -> Any:
         """For each interval, whether the number `x` is a member, or the interval `x` a subset."""
         a = self._ends
-        if _holds_values(x):
+        if holds_values(x):
             b = _given(x)
             return ((a.lo <= b.lo) & (b.hi <= a.hi)) | b.empty
         lo, hi = literals.read_ends(x, x, check=False)
@@ -256,15 +254,9 @@ def ends_of(x: Any) -> Ends:
     return Ends(points(lo).lo, points(hi).hi, np.isnan(lo))
 
 
-def _holds_values(x: Any) -> bool:
-    if isinstance(x, list | tuple) or (isinstance(x, np.ndarray) and x.dtype == object):
-        return any(map(_holds_values, x.ravel() if isinstance(x, np.ndarray) else x))
-    return isinstance(x, Value | Handle)
-
-
 def _given(x: Any) -> Ends:
     """What the user passes to a method, as intervals."""
-    if not _holds_values(x):
+    if not holds_values(x):
         return ends_of(current(Interval(x)))
     number = as_number(x)
     if isinstance(number, Value) and number._level.rank > Interval._level.rank:

@@ -186,7 +186,7 @@ class Array(Handle, ArrayLike):
 
     def __getattr__(self, name: str) -> Any:
         """The attributes of the value's own type, such as `tangent` and `backward`."""
-        if not name.startswith("_") or name == "_continuous":
+        if not name.startswith("_"):
             value = self._read()
             if isinstance(value, Value) and hasattr(type(value), name):
                 return getattr(value, name)

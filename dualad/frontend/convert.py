@@ -44,6 +44,15 @@ def as_number(x: Any) -> Number:
     raise TypeError(f"expected a number or an array of numbers, got {found}: {x!r:.60}")
 
 
+def holds_values(x: Any) -> bool:
+    """Whether `x` is one of our numbers, or a list or object array with one in it."""
+    if isinstance(x, np.ndarray) and x.dtype == object:
+        return any(map(holds_values, x.ravel()))
+    if isinstance(x, list | tuple):
+        return any(map(holds_values, x))
+    return isinstance(x, Value | Handle)
+
+
 def as_operands(inputs: Sequence[Any]) -> list[Number]:
     """As `as_number`, but a `Fraction` or `Decimal` is taken in the domain of its companions."""
     numbers = [x if isinstance(x, _RATIONALS) else as_number(x) for x in inputs]

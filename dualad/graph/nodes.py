@@ -22,7 +22,7 @@ from dualad.errors import TraceError, explain
 from dualad.frontend.protocol import ArrayLike
 from dualad.rules.chain import Elementwise
 from dualad.rules.elementwise import m
-from dualad.rules.structure import broadcast
+from dualad.rules.structure import broadcast, unstretched
 
 # The leaves. The spec of an input is its number; that of a constant is its value.
 #: An input that differs from point to point
@@ -30,6 +30,11 @@ POINT = Primitive("point", NotImplemented)
 #: An input that all points share
 SHARED = Primitive("shared", NotImplemented)
 CONSTANT = Primitive("constant", NotImplemented)
+
+
+def is_foreign(x: Number) -> bool:
+    """Whether `x` is a value that no kernel can take: an `mpf`, or another transform's."""
+    return isinstance(x, Value) and not isinstance(x, Interval)
 
 
 class Node(NamedTuple):
@@ -55,7 +60,7 @@ class Graph(NamedTuple):
     @property
     def captures(self) -> bool:
         """Whether a constant is a traced value of an enclosing transform."""
-        return any(isinstance(c, Value) and not isinstance(c, Interval) for c in self.constants)
+        return any(map(is_foreign, self.constants))
 
 
 class Recorder:
@@ -107,8 +112,7 @@ class Recorder:
             return self.symbol(make_interval(ends_of(x)))
         array = np.asarray(x, self.real if kind == "f" or (as_real and kind != "c") else None)
         if 0 in array.strides and array.size > 1:  # store a broadcast array only once
-            core = array[tuple(slice(None if step else 1) for step in array.strides)]
-            return self.symbol(broadcast(self.symbol(np.array(core)), array.shape))
+            return self.symbol(broadcast(self.symbol(np.array(unstretched(array))), array.shape))
         content = array.tobytes()
         value = np.frombuffer(content, array.dtype).reshape(array.shape)[()]
         node = Node(CONSTANT, (), value, array.shape, array.dtype)

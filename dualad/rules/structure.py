@@ -256,6 +256,11 @@ def unbroadcast(cotangent: Number, old: Shape, new: Shape) -> Number:
     return RESHAPE(SUM(cotangent, old, padded), padded, new)
 
 
+def unstretched(array: np.ndarray[Any, Any]) -> Number:
+    """A plain array with its broadcast axes cut to length 1: each stored element once."""
+    return array[tuple(slice(None if step else 1) for step in array.strides)]
+
+
 def full(fill: float, shape: Shape, like: Number) -> Number:
     """A constant array in the domain of `like`."""
     return broadcast(lift(fill, like), shape)

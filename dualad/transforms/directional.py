@@ -11,11 +11,11 @@ import numpy as np
 from dualad.core.trees import Tree, map_leaves
 from dualad.core.values import Number, Value, dtype_of, frozen, lift, shape_of
 from dualad.frontend.boundary import deliver, require_callable
-from dualad.frontend.convert import as_inexact, as_number
+from dualad.frontend.convert import as_inexact, as_number, holds_values
 from dualad.rules.elementwise import ELEMENTWISE
 from dualad.rules.structure import full
 from dualad.transforms.jacobians import grad
-from dualad.transforms.passes import forward, holds_values, pose, reverse
+from dualad.transforms.passes import forward, pose, reverse
 
 
 def _seeds(nest: Any, tree: Tree, numbers: Sequence[Number], what: str) -> list[Number]:

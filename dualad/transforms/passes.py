@@ -20,7 +20,7 @@ from dualad.core.values import (
 )
 from dualad.frontend.array import expose
 from dualad.frontend.boundary import call_traced, deliver, result_leaves
-from dualad.frontend.convert import as_inexact, as_number
+from dualad.frontend.convert import as_inexact, as_number, holds_values
 from dualad.modes.adjoint import make_input
 from dualad.modes.dual import make_dual
 from dualad.modes.tape import sweep
@@ -87,13 +87,6 @@ def _run(problem: Problem, level: Level, traced: Sequence[Number]) -> tuple[Outc
     return Outcome(outputs, tree, aux), ours
 
 
-def holds_values(leaf: Any) -> bool:
-    """Whether `leaf` is a traced number, or an object array with one in it."""
-    if isinstance(leaf, Value | Handle):
-        return True
-    return getattr(leaf, "dtype", None) == object and any(map(holds_values, leaf.ravel()))  # noqa: E721
-
-
 def _peel(leaf: Any, level: Level) -> Any:
     if not holds_values(leaf):
         return leaf
@@ -125,13 +118,14 @@ def reverse(problem: Problem) -> tuple[Outcome, Callable[[Sequence[Number], Shap
         outcome, ours = _run(problem, level, inputs)
     if (domain := _richer(outcome.outputs, problem)) is not None:
         return reverse(_promoted(problem, domain))
+    domain = richest(inputs)
     records = [y if y is None else y._record for y in ours]
 
     def pull(cotangents: Sequence[Number], lead: Shape) -> list[Number]:
         if (richer := _richer(cotangents, problem)) is not None:
             return reverse(_promoted(problem, richer))[1](cotangents, lead)
         pairs = zip(records, cotangents, strict=True)
-        seeds = [(r, promote(c, richest(inputs))) for r, c in pairs if r is not None]
+        seeds = [(r, promote(c, domain)) for r, c in pairs if r is not None]
         reached = sweep(seeds, lead)
         return [
             reached[x._record[0]][1] if x._record[0] in reached else full(0, lead + x.shape, x)
