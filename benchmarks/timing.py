@@ -64,10 +64,10 @@ def print_table(title: str, columns: Sequence[str], rows: Mapping[str, Sequence[
     print("|---|" + "--:|" * len(columns))
     for name, values in rows.items():
         cells = (f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in values)
-        print(f"| {name} | " + " | ".join(cells) + " |")
+        print(f"| {name} | " + " | ".join(cells).replace("nan", "") + " |")
 
 
-def _print_machine(*packages: str) -> None:
+def print_machine(*packages: str) -> None:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = (line.split(":")[1].strip() for line in lines if line.startswith("model name"))
@@ -87,7 +87,7 @@ def run_workloads(
     parser.add_argument("--rounds", type=int, default=4, help="turns for each contestant")
     rounds = parser.parse_args().rounds
     _use_cold_caches()
-    _print_machine(*packages)
+    print_machine(*packages)
     if not ad.devices():
         raise SystemExit("No OpenCL device works; see `python -m dualad`.")
     tables: list[Table] = [defaultdict(list) for _ in titles]

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterable
 from types import FrameType, TracebackType
 
-_LIBRARIES = frozenset({"dualad", "numpy", "scipy", "mpmath", "contextlib", "functools"})
+_LIBRARIES = frozenset({"dualad", "numpy", "scipy", "mpmath", "pandas", "contextlib", "functools"})
 
 
 class DualadError(Exception):
@@ -24,12 +24,20 @@ class UndecidedError(DualadError):
     """The truth of an undecided comparison of intervals was asked for."""
 
 
+class NonSmoothError(DualadError):
+    """A derivative met a NaN, a kink, a tie or an infinite slope, or a solver met a jump."""
+
+
 class DeviceError(DualadError):
     """A named device is missing, lacks float64, or fails."""
 
 
 class TraceError(DualadError, TypeError):
     """A function given to `batch` needs a point's numbers, which tracing does not have."""
+
+
+class NeedsNumbersError(TraceError):
+    """A solver or black box cannot be traced at all, so `batch` must call it point by point."""
 
 
 class DualadWarning(UserWarning):
@@ -64,8 +72,24 @@ def no_rule(operation: str) -> LostDerivativeError:
     return LostDerivativeError(
         explain(
             f"dualad has no rule for {operation}.",
-            "Write it with the functions listed in docs/functions.md or, if it is meant to be "
-            "a constant, pass it dualad.stop_gradient(x).",
+            "Write it with the functions listed in docs/functions.md, give it a rule with "
+            "dualad.primitive or, if it is meant to be a constant, pass it "
+            "dualad.stop_gradient(x).",
+        )
+    )
+
+
+def lost(problem: str, by_hand: str, trace: TracebackType | None = None) -> LostDerivativeError:
+    """The error for an idiom that `adapt` mends, and that an edit mends too."""
+    way_out = f"Either differentiate dualad.adapt(f), which needs no edit, or {by_hand}"
+    return LostDerivativeError(explain(problem, way_out, trace))
+
+
+def needs_numbers(operation: str) -> NeedsNumbersError:
+    return NeedsNumbersError(
+        explain(
+            f"{operation} cannot be traced, since it needs the numbers of one point.",
+            "With device='auto', batch calls such a function point by point.",
         )
     )
 

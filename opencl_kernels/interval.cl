@@ -160,6 +160,11 @@ INLINE ends magnitudes(ends x)
     return (ends){fabs(greatest(ZERO, greatest(x.lo, -x.hi))), fabs(greatest(-x.lo, x.hi))};
 }
 INLINE real op_absolute(real x) { return with(magnitudes(ends_of(x)), x.rough); }
+INLINE real op_magnitude(real x)
+{
+    const lanes size = magnitudes(ends_of(x)).hi;
+    return make(size, size, x.rough);
+}
 
 /* The divisor is made positive, and a zero end +0, so that it gives the right infinity. */
 INLINE ends quotient(ends a, ends b)

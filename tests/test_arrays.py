@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import dualad as ad
-from array_cases import EXPRESSIONS, X, function
+from array_cases import EXPRESSIONS, ON_FLOATS, X, function
 from dualad.lowering import lower
 from oracles import assert_close, complex_step, differences
 
@@ -22,7 +22,7 @@ def scalar(f):
     return squashed
 
 
-@pytest.mark.parametrize("expression", EXPRESSIONS)
+@pytest.mark.parametrize("expression", EXPRESSIONS + ON_FLOATS)
 def test_value_and_jacobian(expression, mode):
     f = function(expression)
     value, jacobian = ad.value_and_jacobian(f, mode=mode)(X)
@@ -31,7 +31,7 @@ def test_value_and_jacobian(expression, mode):
 
 
 @pytest.mark.parametrize("outer", ["forward", "reverse"])
-@pytest.mark.parametrize("expression", EXPRESSIONS)
+@pytest.mark.parametrize("expression", EXPRESSIONS + ON_FLOATS)
 def test_second_order(expression, mode, outer):
     gradient = ad.grad(scalar(function(expression)), mode=mode)
     expected = differences(ad.grad(scalar(function(expression))), X, 2e-5)

@@ -117,7 +117,7 @@ def _shared(leaf: Any) -> tuple[Any, Role]:
         or hasattr(leaf, "__array__")
         or hasattr(leaf, "_mpf_")
     )
-    if numeric and not hasattr(leaf, "columns"):
+    if numeric and not hasattr(leaf, "iloc"):
         try:
             array = as_array(leaf)
         except TypeError:

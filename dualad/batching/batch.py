@@ -9,10 +9,11 @@ import numpy as np
 
 from dualad.batching.arguments import Role, check_axes, sort_arguments
 from dualad.batching.kernels import run_kernel
+from dualad.batching.rows import run_rows
 from dualad.batching.traces import Trace, Traces
 from dualad.core.values import Number, promote
 from dualad.domains.interval import Interval
-from dualad.errors import DeviceError, LostDerivativeError, explain, warn
+from dualad.errors import DeviceError, LostDerivativeError, NeedsNumbersError, explain, warn
 from dualad.frontend.array import expose
 from dualad.frontend.boundary import deliver, require_callable
 from dualad.frontend.convert import as_inexact
@@ -21,14 +22,19 @@ from dualad.opencl.devices import HOW_TO_GET_ONE, NUMPY, Device, choose, resolve
 from dualad.opencl.emitter import emit
 from dualad.opencl.shortcuts import starts_careful
 from dualad.opencl.target import target_for
+from dualad.transforms.strict import is_strict
 
 _warned: set[str] = set()
 
 
+def _warn_once(message: str) -> None:
+    if message not in _warned:
+        _warned.add(message)
+        warn(message)
+
+
 def _fall_back(reason: str) -> None:
-    if reason not in _warned:
-        _warned.add(reason)
-        warn(f"batch is using its NumPy engine, which is much slower than kernels: {reason}")
+    _warn_once(f"batch is using its NumPy engine, which is much slower than kernels: {reason}")
 
 
 class Batched:
@@ -71,12 +77,22 @@ class Batched:
         return emit(trace.program, target_for(self.device), starts_careful(trace.program))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        trace, arguments = self._traces.get(sort_arguments(args, kwargs, self._in_axes))
+        arguments = sort_arguments(args, kwargs, self._in_axes)
+        if is_strict() and arguments.having(Role.POINT)[0].shape[0] and not arguments.intervals:
+            return run_rows(self._function, arguments)
+        try:
+            trace, arguments = self._traces.get(arguments)
+        except NeedsNumbersError as error:
+            reason = str(error).partition("\n")[0]
+            if self._request != "auto" and self.device is not NUMPY:
+                raise DeviceError(str(error)) from error
+            _warn_once(f"batch is calling the function point by point, which is slow: {reason}")
+            return run_rows(self._function, arguments)
         points, shared = arguments.having(Role.POINT), arguments.having(Role.SHARED)
         if trace.captures or any(map(is_foreign, (*points, *shared))):
             self._require_numpy_engine()
-            return trace.tree.build(map(deliver, _run_values(trace, points, shared)))
-        return trace.tree.build(map(expose, self._run(trace, points, shared)))
+            return trace.result(_run_values(trace, points, shared), deliver)
+        return trace.result(self._run(trace, points, shared), expose)
 
     def _run(self, trace: Trace, points: list[Number], shared: list[Number]) -> list[Number]:
         device = self.device

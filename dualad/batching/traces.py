@@ -11,15 +11,18 @@ from dualad.batching.arguments import Arguments, Role
 from dualad.batching.fingerprint import fingerprint
 from dualad.core.levels import new_level
 from dualad.core.trees import Tree
-from dualad.core.values import FLOAT64, frozen, richest
+from dualad.core.values import FLOAT64, Number, frozen, is_complex, richest
+from dualad.domains.composed import cannot_enclose
 from dualad.domains.interval import Interval
+from dualad.errors import DeviceError
 from dualad.frontend.array import expose
 from dualad.frontend.boundary import call_traced, result_leaves
 from dualad.frontend.convert import as_array
 from dualad.graph.engine import Engine
 from dualad.graph.nodes import POINT, SHARED, Graph, Recorder
-from dualad.lowering.lower import lower
+from dualad.lowering.lower import foreign_to_kernels, lower
 from dualad.lowering.program import Program
+from dualad.rules.complexes import COMPLEX, IMAG, REAL
 
 _TRACES_KEPT = 16
 
@@ -27,11 +30,19 @@ _TRACES_KEPT = 16
 class Trace:
     """A graph with the structure of its result, and all that is derived from it."""
 
-    def __init__(self, graph: Graph, tree: Tree) -> None:
-        self.graph, self.tree = graph, tree
+    def __init__(self, graph: Graph, tree: Tree, are_complex: list[bool]) -> None:
+        self.graph, self._tree, self._are_complex = graph, tree, are_complex
         self.captures = graph.captures
         #: What runs it on a device, by device and kernel shape
         self.launchers: dict[Hashable, Any] = {}
+
+    def result(self, outputs: list[Number], finish: Callable[[Number], Any]) -> Any:
+        """The function's result, from the graph's outputs. A complex leaf is two of them."""
+        parts = iter(outputs)
+        return self._tree.build(
+            finish(COMPLEX(next(parts), next(parts)) if is_pair else next(parts))
+            for is_pair in self._are_complex
+        )
 
     @functools.cached_property
     def engine(self) -> Engine:
@@ -39,6 +50,10 @@ class Trace:
 
     @functools.cached_property
     def program(self) -> Program:
+        if (name := foreign_to_kernels(self.graph)) is not None:
+            if self.graph.intervals:
+                raise cannot_enclose(name)
+            raise DeviceError(f"{name} has no form in kernels. device='numpy' runs it")
         return lower(self.graph)
 
 
@@ -55,10 +70,10 @@ def _trace(function: Callable[..., Any], arguments: Arguments) -> Trace:
             leaves.append(expose(frozen(leaf)))
         args, kwargs = arguments.tree.build(leaves)
         results, tree = result_leaves(call_traced(function, *args, **kwargs), level, as_array)
-        graph = recorder.finish(results)
+        graph = recorder.finish([p for y in results for p in ((REAL(y), IMAG(y)) if is_complex(y) else (y,))])
     if not graph.intervals and isinstance(richest(graph.constants), Interval):
         return _trace(function, arguments._replace(intervals=True, real=FLOAT64))
-    return Trace(graph, tree)
+    return Trace(graph, tree, list(map(is_complex, results)))
 
 
 class Traces:

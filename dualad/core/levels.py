@@ -8,8 +8,6 @@ one atomic counter and not from a nesting depth, so overlapping threads cannot c
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 from dualad.errors import LostDerivativeError, explain
@@ -49,16 +47,19 @@ class Level:
 _innermost: ContextVar[Level] = ContextVar("dualad_level", default=Level(_GAP))  # noqa: B039
 
 
-@contextmanager
-def new_level(directions: tuple[int, ...] = ()) -> Iterator[Level]:
-    """Open a level above all others; its values are unusable once the block ends."""
-    level = Level(next(_ranks), directions)
-    token = _innermost.set(level)
-    try:
-        yield level
-    finally:
-        level.alive = False
-        _innermost.reset(token)
+class new_level:
+    """Opens a level above all others; its values are unusable once the block ends."""
+
+    def __init__(self, directions: tuple[int, ...] = ()) -> None:
+        self._level = Level(next(_ranks), directions)
+
+    def __enter__(self) -> Level:
+        self._token = _innermost.set(self._level)
+        return self._level
+
+    def __exit__(self, *_: object) -> None:
+        self._level.alive = False
+        _innermost.reset(self._token)
 
 
 def inside_transform() -> bool:

@@ -45,6 +45,10 @@ class Value:
         """`plain` as a number of the domain at the bottom of this value."""
         raise NotImplementedError
 
+    def _element(self, position: int) -> Number | None:
+        """The element at a flat position, if there is a quicker way to it than `take`."""
+        return None
+
     def _bottom(self) -> Number:
         """The number of a domain, or the plain number, under all modes."""
         return self
@@ -99,8 +103,12 @@ class Primitive:
 
     #: False if the result is a constant to every mode, as that of a comparison is.
     differentiable = True
+    #: False if a graph cannot hold it, so that `batch` must go point by point.
+    traceable = True
     #: If set, a function of the operands and the spec by which domains compute the result.
     composite: Callable[..., Number] | None = None
+    #: If set, a function of the plain operands and result: where the derivative is not smooth.
+    kink: Callable[..., Any] | None = None
 
     def __init__(self, name: str, evaluate: Callable[..., Number]) -> None:
         self.name = name
@@ -119,7 +127,8 @@ class Primitive:
                 return self.bind([current(a) for a in args], spec)
         if top is None:
             return self.evaluate(*args) if spec is None else self.evaluate(*args, spec)
-        top._level.require_alive()
+        if not top._level.alive:
+            top._level.require_alive()
         return top._apply(self, args, spec)
 
     def result_shape(self, shapes: Sequence[Shape], spec: Any) -> Shape:
@@ -160,6 +169,15 @@ def dtype_of(x: Number) -> np.dtype[Any]:
     return dtype
 
 
+def is_complex(x: Number) -> bool:
+    return dtype_of(x).kind == "c"
+
+
+def bottom(x: Number) -> Number:
+    """`x` without any derivative: a plain number, or a value of a domain."""
+    return x._bottom() if isinstance(x, Value) else x
+
+
 def lift(plain: Number, like: Number) -> Number:
     """The constant `plain` in the domain and precision of `like`.
 
@@ -169,14 +187,18 @@ def lift(plain: Number, like: Number) -> Number:
     if isinstance(like, Value):
         return like._constant(plain)
     dtype = dtype_of(like)
-    return np.asarray(plain, dtype if dtype.kind in "fc" else FLOAT64)[()]
+    dtype = dtype if dtype.kind in "fc" else FLOAT64
+    return np.asarray(plain, np.result_type(dtype, 1j) if is_complex(plain) else dtype)[()]
 
 
 def richest(numbers: Iterable[Number]) -> Value | None:
     """A value of the highest domain at the bottom of any of `numbers`; None if all are plain."""
-    bottoms = (x._bottom() for x in numbers if isinstance(x, Value))
-    domains = [x for x in bottoms if isinstance(x, Value)]
-    return max(domains, key=lambda x: x._level.rank) if domains else None
+    top = None
+    for x in numbers:
+        if isinstance(x, Value) and isinstance(x := x._bottom(), Value):
+            if top is None or x._level.rank > top._level.rank:
+                top = x
+    return top
 
 
 def promote(x: Number, domain: Value | None) -> Number:

@@ -118,6 +118,12 @@ def absolute(x: Ends) -> Ends:
 
 
 @operation
+def magnitude(x: Ends) -> Ends:
+    size = absolute(x).hi
+    return Ends(size, size, x.rough)
+
+
+@operation
 def square(x: Ends) -> Ends:
     near, far, _ = absolute(x)
     return Ends(rounding.multiply(near, near)[0], rounding.multiply(far, far)[1])

@@ -11,8 +11,8 @@ import numpy as np
 
 from dualad.core.fpu import default_environment
 from dualad.core.levels import Level
-from dualad.core.values import FLOAT64, Number, Primitive, Shape, Value, current, dtype_of
-from dualad.domains import literals, rounding
+from dualad.core.values import FLOAT64, Number, Primitive, Shape, Value, current, dtype_of, is_complex
+from dualad.domains import literals, pairs, rounding
 from dualad.domains.arithmetic import Ends, apply, points
 from dualad.domains.composed import cannot_enclose, formula_for
 from dualad.domains.elementary import PI
@@ -150,7 +150,11 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     @default_environment()
     def _apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Number:
         if primitive.composite is not None:
-            return primitive.composite(*map(self._constant, args), spec)
+            return current(primitive.composite(*map(self._constant, args), spec))
+        if pairs.concerns(primitive, args):
+            if (result := pairs.apply(primitive, args, spec, self)) is None:
+                raise cannot_enclose(f"{primitive.name} of complex numbers")
+            return result
         dtypes = [dtype_of(arg) for arg in args]
         is_condition = all(dtype.kind == "b" for dtype in dtypes)
         if not isinstance(primitive, Elementwise):
@@ -166,7 +170,9 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
             ends = current(formula(Maths(self), *operands))._ends
         return make_interval(ends, is_condition)
 
-    def _constant(self, plain: Number) -> Interval:
+    def _constant(self, plain: Number) -> Number:
+        if is_complex(plain):
+            return pairs.paired(plain, self)
         return plain if isinstance(plain, Interval) else make_interval(ends_of(plain))
 
     def _plain(self) -> Any:

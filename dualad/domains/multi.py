@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 
 from dualad.core.levels import Level
-from dualad.core.values import FLOAT64, Number, Primitive, Shape, Value, dtype_of
+from dualad.core.values import FLOAT64, Number, Primitive, Shape, Value, current, dtype_of, is_complex
+from dualad.domains import pairs
 from dualad.errors import no_rule
 from dualad.frontend.convert import WRAPPERS
 from dualad.frontend.protocol import ArrayLike
-from dualad.rules.chain import Elementwise
+from dualad.rules.chain import Elementwise, Unlisted
 from dualad.rules.contractions import Extremum, Product
 from dualad.rules.structure import Concatenate, Linear
 
@@ -87,8 +88,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _elementwise(mp: Any, primitive: Elementwise) -> Callable[..., Any] | None:
-    own = _FUNCTIONS.get(primitive.name)
-    theirs = getattr(mp, primitive.name.replace("arc", "a"), None)
+    own = _FUNCTIONS.get(primitive.name, primitive.in_mpmath)
+    theirs = None if isinstance(primitive, Unlisted) else getattr(mp, primitive.name.replace("arc", "a"), None)
     if own is None and (theirs is None or primitive.formula is not None):
         return None
 
@@ -122,8 +123,6 @@ class Multi(Value, ArrayLike):
     def _converted(self, x: Any) -> Any:
         if isinstance(x, Multi):
             return x._numbers
-        if dtype_of(x).kind == "c":
-            raise no_rule("complex numbers together with mpf")
         with np.errstate(invalid="ignore"):  # converting NaN sets the processor's flag
             return np.asarray(np.frompyfunc(self._convert, 1, 1)(np.asarray(x, object)), object)
 
@@ -132,13 +131,19 @@ class Multi(Value, ArrayLike):
         mp = self._context
         return mp.mpf(x.numerator) / x.denominator if isinstance(x, Fraction) else mp.convert(x)
 
-    def _constant(self, plain: Number) -> Multi:
+    def _constant(self, plain: Number) -> Number:
+        if is_complex(plain):
+            return pairs.paired(plain, self)
         return Multi(self._context, self._converted(plain))
 
     def _apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Number:
         mp = self._context
         if primitive.composite is not None:
-            return primitive.composite(*map(self._constant, args), spec)
+            return current(primitive.composite(*map(self._constant, args), spec))
+        if pairs.concerns(primitive, args):
+            if (result := pairs.apply(primitive, args, spec, self)) is None:
+                raise no_rule(f"{primitive.name} of mpc numbers")
+            return result
         arrays = [self._converted(arg) for arg in args]
         if isinstance(primitive, Elementwise):
             function = _elementwise(mp, primitive)
@@ -181,3 +186,4 @@ class Multi(Value, ArrayLike):
 
 
 WRAPPERS["_mpf_"] = lambda x: Multi(x.context, +x if hasattr(x, "func") else x)
+WRAPPERS["_mpc_"] = lambda z: pairs.Pair(Multi(z.context, z.real), Multi(z.context, z.imag))

@@ -3,6 +3,19 @@
 Importing this package fills the tables in `registry.py`.
 """
 
-from dualad.frontend import creation, products, reductions, shapes, ufuncs
-
-__all__ = ["creation", "products", "reductions", "shapes", "ufuncs"]
+from dualad.frontend import (  # noqa: F401
+    creation,
+    einsum,
+    fourier,
+    grids,
+    labels,
+    padding,
+    polynomials,
+    products,
+    reductions,
+    selection,
+    shapes,
+    statistics,
+    ufunc_methods,
+    ufuncs,
+)

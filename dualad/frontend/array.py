@@ -20,6 +20,7 @@ from dualad.core.values import (
     Shape,
     Value,
     dtype_of,
+    frozen,
     lift,
     promote,
     richest,
@@ -27,25 +28,27 @@ from dualad.core.values import (
 )
 from dualad.errors import no_rule
 from dualad.frontend.cell import Cell
-from dualad.frontend.convert import as_number, as_operands
+from dualad.frontend.convert import as_array, as_number, as_operands
 from dualad.frontend.protocol import ARITHMETIC, ArrayLike
-from dualad.frontend.registry import FUNCTIONS, UFUNCS
-from dualad.frontend.views import Layout, Rearrangement, Shadow, by_positions, layout_in, rearrange
+from dualad.frontend.registry import FUNCTIONS, UFUNCS, read_only
+from dualad.frontend.views import BasicIndex, Layout, Rearrangement, Shadow, arrange, layout_in, rearrange
 from dualad.rules.chain import WHERE
-from dualad.rules.structure import broadcast, is_boolean, reshape
+from dualad.rules.structure import broadcast, is_boolean, reshape, take
+
+_new = object.__new__
 
 
 class Array(Handle, ArrayLike):
-    __slots__ = ("_cell", "_layout", "_origin", "_seen", "_shadow", "_shape")
+    # For a view: how it was made, where it lies in the cell, and (version, value) last read
+    _origin: tuple[Array, Rearrangement] | None = None
+    _place: tuple[Shadow, Layout] | None = None
+    _seen: tuple[int, Number] = (-1, None)
+    #: The views `self[i]` that were made, since loops ask for the same ones again and again
+    _rows: dict[int, tuple[BasicIndex, tuple[int, Number]]] | None = None
 
     def __init__(self, value: Number) -> None:
         self._cell = Cell(value)
-        self._shape = shape_of(value)
-        # For a view: how it was made, where it lies in the cell, and (version, value) last read
-        self._origin: tuple[Array, Rearrangement] | None = None
-        self._shadow: Shadow | None = None
-        self._layout: Layout | None = None
-        self._seen: tuple[int, Number] = (-1, None)
+        self._shape: Shape = value.shape
 
     @property
     def shape(self) -> Shape:
@@ -53,87 +56,148 @@ class Array(Handle, ArrayLike):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return dtype_of(self._read())
+        return dtype_of(self._cell.value)
 
     @property
-    def flat(self) -> Iterator[Number]:
-        return (self[index] for index in np.ndindex(self._shape))
+    def flat(self) -> Flat:
+        return Flat(self)
 
     def _read(self) -> Number:
-        version = self._cell.version
+        cell = self._cell
+        if self._origin is None:
+            return cell.read() if cell.is_pending else cell.value
+        version = cell.version
+        if self._seen[0] == version:
+            return self._seen[1]
+        if cell.is_pending and 2 * self.size <= cell.positions.size:
+            self._seen = version, cell.read_part(self._positions())
+            return self._seen[1]
         stale, array = [], self
         while array._origin is not None and array._seen[0] != version:
             stale.append((array, array._origin[1]))
             array = array._origin[0]
-        value = self._cell.read() if array._origin is None else array._seen[1]
+        value = cell.read() if array._origin is None else array._seen[1]
         for view, call in reversed(stale):
             value = rearrange(value, call)
             view._seen = version, value
         return value
 
     def _located(self) -> tuple[Shadow, Layout]:
-        if self._shadow is None or self._layout is None:
-            self._shadow = self._cell.shadow
-            self._layout = Layout(0, self._shape, self._shadow.strides)
-        return self._shadow, self._layout
+        if self._place is None:
+            calls, array, root = [], self, self._cell.shadow
+            while array._place is None and array._origin is not None:
+                calls.append(array._origin[1])
+                array = array._origin[0]
+            shadow = root if array._place is None else array._place[0]
+            for call in reversed(calls):
+                shadow = call(shadow)
+            self._place = shadow, layout_in(root, shadow) or Layout(0, self._shape, shadow.strides)
+        return self._place
+
+    def _positions(self) -> np.ndarray[Any, Any]:
+        """For each element, its flat position in the cell. It costs no time in their number."""
+        if not self.size:
+            return np.empty(self._shape, np.intp)
+        every, (offset, shape, strides) = self._cell.positions, self._located()[1]
+        step = every.itemsize
+        return np.ndarray(shape, every.dtype, every, offset * step, [s * step for s in strides])
+
+    def _alias(self, call: Rearrangement, shape: Shape) -> Array:
+        view = _new(Array)
+        view._cell, view._shape, view._origin = self._cell, shape, (self, call)
+        return view
 
     def _view(self, call: Rearrangement) -> Array:
         """`call(self)`: a view if NumPy would return one, else a copy."""
-        shadow = call(self._located()[0])
-        layout = layout_in(self._cell.shadow, shadow)
+        cell, shadow = self._cell, call(self._located()[0])
+        layout = layout_in(cell.shadow, shadow)
         if layout is None:
-            return Array(rearrange(self._read(), call))
-        view = Array.__new__(Array)
-        view._cell, view._shape, view._seen = self._cell, layout.shape, (-1, None)
-        view._origin, view._shadow, view._layout = (self, call), shadow, layout
+            return Array(as_array(rearrange(self._read(), call)))
+        view = self._alias(call, layout.shape)
+        view._place = shadow, layout
+        if self._origin is None and not cell.is_pending:
+            view._seen = cell.version, arrange(cell.value, cell.shadow, layout)
         return view
 
-    def _position(self, key: Any) -> int | None:
+    def _position(self, key: tuple[Any, ...]) -> int | None:
         """The position in the cell of the one element that `key` names, if it names one."""
-        key = key if type(key) is tuple else (key,)
         if len(key) != len(self._shape):
             return None
-        position, _, strides = self._located()[1]
+        for i in key:
+            if type(i) is not int and not isinstance(i, np.integer):
+                return None
+        position, _, strides = (self._place or self._located())[1]
         for i, length, stride in zip(key, self._shape, strides, strict=True):
-            if not (type(i) is int or isinstance(i, np.integer)) or not -length <= i < length:
+            if not -length <= i < length:
                 return None
             position += int(i) % length * stride
         return position
 
+    def _row(self, i: int) -> Array:
+        if self._rows is None:
+            self._rows = {}
+        index, seen = self._rows.get(i) or (BasicIndex((i,), self._shape), self._seen)
+        view, cell = self._alias(index, index.shape), self._cell
+        if i in self._rows and seen[0] == cell.version:
+            view._seen = seen
+        elif not cell.is_pending:
+            view._read()
+            self._rows[i] = index, view._seen
+        return view
+
     def __getitem__(self, key: Any) -> Any:
-        position = self._position(key)
+        shape = self._shape
+        if type(key) is int and shape and -shape[0] <= key < shape[0]:
+            if len(shape) > 1:
+                return self._row(key)
+            if self._origin is None:
+                found = self._cell.elements.get(key)
+                return self._cell.read_element(key % shape[0]) if found is None else found
+        parts = key if type(key) is tuple else (key,)
+        position = self._position(parts)
         if position is not None:
             return self._cell.read_element(position)
-        key = _constant_key(key)
-        if any(isinstance(part, np.ndarray | bool | np.bool_) for part in key):
-            return expose(by_positions(self._read(), operator.itemgetter(key)))
-        return self._view(operator.itemgetter(key))
+        try:
+            index = BasicIndex(parts, shape)
+        except (IndexError, TypeError, ValueError):  # NumPy has the words, if it is wrong at all
+            parts = constant_key(key)
+        else:
+            return self._alias(index, index.shape) if shape else self._view(index)
+        if not any(isinstance(part, np.ndarray | bool | np.bool_) for part in parts):
+            return self._view(operator.itemgetter(parts))
+        return hold(self._cell.read_part(np.asarray(self._positions()[parts])))
 
     def __setitem__(self, key: Any, item: Any) -> None:
         value = self._admit(item)
-        position = self._position(key)
+        position = self._position(key if type(key) is tuple else (key,))
         if position is not None and not shape_of(value):
             self._cell.write_element(position, value)
         elif _is_mask(key, self._shape) and not shape_of(value):
             self._store(WHERE(key, value, self))
         else:
-            positions = np.asarray(self._located()[1].positions()[_constant_key(key)])
-            self._cell.write(positions, _fit(value, positions.shape))
+            positions = np.asarray(self._positions()[constant_key(key)])
+            if not (type(item) is Array and item._shows(self._cell, positions)):  # `a[1:] += b`
+                self._cell.write(positions, _fit(value, positions.shape))
+
+    def _shows(self, cell: Cell, positions: np.ndarray[Any, Any]) -> bool:
+        return self._cell is cell and np.array_equal(self._positions(), positions)
 
     def _store(self, item: Any) -> Array:
         """Overwrite all elements."""
         value = _fit(self._admit(item), self._shape)
-        self._cell.write(self._located()[1].positions() if self._origin else None, value)
+        self._cell.write(self._positions() if self._origin else None, value)
+        if self._origin and type(self._origin[1]) is BasicIndex and not self._origin[0]._origin:
+            self._seen = self._cell.version, frozen(value)
         return self
 
     def _admit(self, item: Any) -> Number:
         """`item` as a number that may be written into this array."""
-        if self._shadow is not None and not self._shadow.flags.writeable:
+        if self._origin is not None and not self._located()[0].flags.writeable:
             raise ValueError("assignment destination is read-only")
-        held = self._cell._value
+        held = self._cell.value
         value = as_operands((item, held))[0]
         kind, own = dtype_of(value).kind, dtype_of(held).kind
-        if own in "fc" and kind in "biuf":
+        if own in "fc" and kind in "biuf" + own:
             if not isinstance(value, Value):
                 return lift(value, held)
             value = promote(value, richest([held]))
@@ -145,8 +209,17 @@ class Array(Handle, ArrayLike):
     def fill(self, value: Any) -> None:
         self._store(value)
 
+    def sort(self, *args: Any, **kwargs: Any) -> None:
+        self._store(np.sort(self, *args, **kwargs))
+
+    def partition(self, *args: Any, **kwargs: Any) -> None:
+        self._store(np.partition(self, *args, **kwargs))
+
+    def view(self) -> Array:
+        return self._view(np.ndarray.view)
+
     def tolist(self) -> Any:
-        return (np.asarray(self) if is_boolean(self) else self._objects()).tolist()
+        return np.array(self).tolist()
 
     def _objects(self) -> np.ndarray[Any, Any]:
         objects = np.empty(self._shape, object)
@@ -158,16 +231,17 @@ class Array(Handle, ArrayLike):
         """An object array of scalars, with which `np.asarray(x)` and `M.dot(x)` work, slowly."""
         value = self._read()
         if not isinstance(value, Value):
-            return np.array(value, dtype)
-        if is_boolean(value):
+            snapshot = np.array(value, dtype)
+        elif is_boolean(value):
             return np.array(value._plain(), dtype)
-        if dtype is not None and np.dtype(dtype).kind != "O":
+        elif dtype is None or np.dtype(dtype).kind == "O":
+            snapshot = self._objects()
+        else:
             value._refuse_conversion()  # type: ignore[attr-defined]
-        objects = self._objects()
         if not copy:  # the user takes it for an alias, so neither side may be written
-            objects.flags.writeable = False
-            self._cell.lend(objects)
-        return objects
+            snapshot.flags.writeable = False
+            self._cell.lend(snapshot)
+        return snapshot
 
     def __len__(self) -> int:
         if not self._shape:
@@ -190,6 +264,8 @@ class Array(Handle, ArrayLike):
             value = self._read()
             if isinstance(value, Value) and hasattr(type(value), name):
                 return getattr(value, name)
+            if not isinstance(value, Value) and hasattr(value, name):
+                return getattr(read_only(value), name)
             if callable(getattr(np.ndarray, name, None)):
                 return lambda *_, **__: _raise(no_rule(f"ndarray.{name}"))
         raise AttributeError(f"a traced array has no attribute {name!r}")
@@ -210,13 +286,35 @@ class Array(Handle, ArrayLike):
         return str(self._read())
 
 
+class Flat:
+    """`ndarray.flat`."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def _key(self, key: Any) -> Any:
+        return np.unravel_index(np.arange(len(self))[constant_key(key)], self._array.shape)
+
+    def __len__(self) -> int:
+        return self._array.size
+
+    def __iter__(self) -> Iterator[Number]:
+        return (self._array[index] for index in np.ndindex(self._array.shape))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._array[self._key(key)]
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        where, values = self._key(key), as_array(item)
+        repeated = np.resize(np.arange(values.size), np.shape(where[0]))
+        self._array[where] = take(values, repeated)
+
+
 class Scalar(Array):
     """A scalar that can be indexed, as in `x.sum(axis=-1)[..., None]`. `+=` rebinds it."""
 
-    __slots__ = ()
-
     def _view(self, call: Rearrangement) -> Array:
-        return Array(rearrange(self._read(), call))
+        return Array(as_array(rearrange(self._read(), call)))
 
     def _admit(self, item: Any) -> Number:
         raise TypeError("a scalar does not support item assignment")
@@ -254,7 +352,7 @@ def _is_mask(key: Any, shape: Shape) -> bool:
     return isinstance(key, ArrayLike | np.ndarray) and key.shape == shape and is_boolean(key)
 
 
-def _constant_key(key: Any) -> tuple[Any, ...]:
+def constant_key(key: Any) -> tuple[Any, ...]:
     """An index as a tuple that later writes by the user cannot change."""
     parts = []
     for part in key if isinstance(key, tuple) else (key,):
@@ -279,12 +377,22 @@ def expose(x: Number) -> Any:
     return Array(x) if isinstance(x, Value) and x.shape else x
 
 
+def hold(x: Any) -> Any:
+    """As `expose`, for what was computed from handles: a plain real array gets one too.
+
+    `np.zeros_like(x) + 1` holds no derivative yet, but one may be written into it.
+    """
+    if isinstance(x, Value):
+        return Array(x) if x.shape else x
+    return Array(x) if type(x) is np.ndarray and x.ndim and x.dtype.kind in "fc" else x
+
+
 def implements(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Register our version of NumPy's `functions`. It takes what users pass, returns a number."""
 
     def register(ours: Callable[..., Any]) -> Callable[..., Any]:
         def exposed(*args: Any, **kwargs: Any) -> Any:
-            return expose(ours(*args, **kwargs))
+            return hold(ours(*args, **kwargs))
 
         exposed.__wrapped__ = ours  # type: ignore[attr-defined]
         FUNCTIONS.update(dict.fromkeys(functions, exposed))

@@ -11,7 +11,7 @@ import numpy as np
 from dualad.core.levels import Level, inside_transform
 from dualad.core.trees import Tree, flatten
 from dualad.core.values import Number, Value
-from dualad.errors import DualadError, LostDerivativeError, explain
+from dualad.errors import DualadError, lost
 from dualad.frontend.array import expose
 
 # What NumPy and SciPy say when they meet our numbers inside an object array
@@ -40,13 +40,11 @@ def call_traced(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             raise type(hidden)(*hidden.args) from error
         if not _CAST_FAILURE.search(str(error)):
             raise
-        raise LostDerivativeError(
-            explain(
-                f"NumPy or SciPy needed plain numbers here, which drops derivatives: {error}",
-                "Build arrays with np.stack([...]) instead of np.array([...]), leave out "
-                "np.asarray, and keep to the functions listed in docs/functions.md.",
-                error.__traceback__,
-            )
+        raise lost(
+            f"NumPy or SciPy needed plain numbers here, which drops derivatives: {error}",
+            "build arrays with np.stack([...]) instead of np.array([...]), and import SciPy's "
+            "routines from dualad.scipy. docs/functions.md lists what has a rule.",
+            error.__traceback__,
         ) from error
 
 

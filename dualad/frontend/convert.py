@@ -13,18 +13,21 @@ from dualad.core.values import Handle, Number, Value, dtype_of, richest, shape_o
 from dualad.rules.chain import WHERE
 from dualad.rules.structure import reshape, stack
 
-_PYTHON_SCALARS = (float, int, bool, complex)
+_PYTHON_SCALARS = frozenset({float, int, bool, complex})
 _RATIONALS = (Fraction, Decimal)
+_RATIONAL_TYPES = frozenset(_RATIONALS)
 #: How to make a value of another library's scalar, by an attribute that marks it
 WRAPPERS: dict[str, Callable[[Any], Value]] = {}
 
 
 def as_number(x: Any) -> Number:
     """`x` as an operand of a primitive. Lists and object arrays of values are packed into one."""
-    if isinstance(x, Value) or type(x) in _PYTHON_SCALARS:
-        return x
     if isinstance(x, Handle):
         return x._read()
+    if type(x) in _PYTHON_SCALARS or isinstance(x, Value):
+        return x
+    if type(x) is np.ndarray and x.ndim and x.dtype.kind in "biufc":
+        return x
     if isinstance(x, list | tuple):
         return _pack(x)
     for marker, wrap in WRAPPERS.items():
@@ -55,9 +58,9 @@ def holds_values(x: Any) -> bool:
 
 def as_operands(inputs: Sequence[Any]) -> list[Number]:
     """As `as_number`, but a `Fraction` or `Decimal` is taken in the domain of its companions."""
+    if _RATIONAL_TYPES.isdisjoint(map(type, inputs)):
+        return list(map(as_number, inputs))
     numbers = [x if isinstance(x, _RATIONALS) else as_number(x) for x in inputs]
-    if not any(isinstance(x, _RATIONALS) for x in inputs):
-        return numbers
     domain = richest(numbers)
     convert = float if domain is None else domain._constant
     numbers = [int(x) if isinstance(x, _RATIONALS) and _is_whole(x) else x for x in numbers]
@@ -69,7 +72,7 @@ def _is_whole(x: Fraction | Decimal) -> bool:
 
 
 def _pack(items: list[Any] | tuple[Any, ...]) -> Number:
-    numbers = [as_number(item) for item in items]
+    numbers = list(map(as_number, items))
     if not any(isinstance(number, Value) for number in numbers):
         array = np.array(numbers)
         return array.astype(float) if array.dtype.kind == "O" else array  # huge ints

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from dualad.core.trees import map_leaves
-from dualad.core.values import Number, Value, dtype_of, promote, richest
-from dualad.frontend.array import Array, implements
+from dualad.core.values import Number, dtype_of, promote, richest
+from dualad.errors import no_rule
+from dualad.frontend.array import Array, hold, implements
+from dualad.frontend.composing import numbers_of
 from dualad.frontend.convert import as_array, as_number
 from dualad.frontend.protocol import ArrayLike
-from dualad.rules.elementwise import ELEMENTWISE
 
 
 def _filled(shape: Any, fill: Any, dtype: Any, like: Any) -> Any:
     """A new array. If it is real it is a handle, so that traced values can be written into it."""
     zeros = np.zeros(shape, dtype)
     if zeros.dtype.kind not in "fc":
-        return np.full(shape, fill, dtype)
+        return np.full(shape, np.astype(hold(as_array(fill)), zeros.dtype))
     return Array(promote(zeros, richest([as_number(like)])))._store(fill)
 
 
@@ -59,7 +60,9 @@ def full(
 
 
 @implements(np.copy)
-def copy(a: Any) -> Any:
+def copy(a: Any, order: str = "K") -> Any:
+    if order not in ("K", "C"):
+        raise no_rule(f"a copy in the order {order!r}")
     return Array(a._read()) if type(a) is Array else as_number(a)
 
 
@@ -85,13 +88,8 @@ def _outline(x: Any) -> Number:
     return np.broadcast_to(np.zeros((), x.dtype), x.shape)
 
 
-def _plain(x: Any) -> Number:
-    value = ELEMENTWISE["stop_gradient"](x)
-    return value._plain() if isinstance(value, Value) else value
-
-
-for _function in (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj):
+for _function in (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
     implements(_function)(_inspecting(_function, _outline))
 # Their results are indices or truth values, which have no derivative to lose.
-for _finder in (np.argsort, np.nonzero, np.flatnonzero, np.searchsorted, np.array_equal):
-    implements(_finder)(_inspecting(_finder, _plain))
+for _finder in (np.nonzero, np.flatnonzero, np.argwhere, np.searchsorted, np.digitize, np.array_equal, np.linalg.matrix_rank, np.nanargmax, np.nanargmin):
+    implements(_finder)(_inspecting(_finder, numbers_of))

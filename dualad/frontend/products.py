@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from typing import Any
 
@@ -9,14 +11,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from dualad.core.values import Number
-from dualad.frontend.array import expose, implements
+from dualad.frontend.array import implements
+from dualad.frontend.composing import together
 from dualad.frontend.convert import as_array, as_number
 from dualad.frontend.ufuncs import register_ufunc
+from dualad.rules.complexes import CONJUGATE
 from dualad.rules.contractions import MATMUL
 from dualad.rules.elementwise import m
 from dualad.rules.structure import flat, permute, reshape
 
 
+@implements(np.linalg.matmul)
 def matmul(a: Any, b: Any) -> Number:
     a, b = as_array(a), as_array(b)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
@@ -37,7 +42,7 @@ def _column(x: Number) -> Number:
 
 
 def _conjugate(x: Any) -> Number:
-    return as_array(np.conjugate(expose(x)))
+    return CONJUGATE(as_array(x))
 
 
 def _without(x: Number, *axes: int) -> Number:
@@ -50,7 +55,7 @@ register_ufunc("vecmat", lambda v, a: _without(matmul(_row(_conjugate(v)), a), -
 register_ufunc("vecdot", lambda u, v: _without(matmul(_row(_conjugate(u)), _column(v)), -2, -1))
 
 
-@implements(np.tensordot)
+@implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Number:
     a, b = as_array(a), as_array(b)
     if isinstance(axes, int | np.integer):
@@ -89,7 +94,7 @@ def vdot(a: Any, b: Any) -> Number:
     return matmul(flat(_conjugate(a)), flat(as_array(b)))
 
 
-@implements(np.outer)
+@implements(np.outer, np.linalg.outer)
 def outer(a: Any, b: Any) -> Number:
     return m.multiply(_column(flat(as_array(a))), flat(as_array(b)))
 
@@ -97,3 +102,45 @@ def outer(a: Any, b: Any) -> Number:
 @implements(np.trace)
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return np.sum(np.diagonal(a, offset, axis1, axis2), axis=-1)
+
+
+@implements(np.linalg.trace)
+def last_trace(x: Any, *, offset: int = 0) -> Any:
+    return trace(x, offset, -2, -1)
+
+
+@implements(np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+    return np.vecdot(*(np.moveaxis(x, axis, -1) for x in together(x1, x2)))
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Any) -> Any:
+    if len(arrays) < 2:
+        raise ValueError("multi_dot needs at least two arrays")
+    return functools.reduce(np.dot, together(*arrays))
+
+
+@implements(np.kron)
+def kron(a: Any, b: Any) -> Number:
+    a, b = as_array(a), as_array(b)
+    lengths = list(itertools.zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1))[::-1]
+    left = reshape(a, tuple(n for i, _ in lengths for n in (i, 1)))
+    right = reshape(b, tuple(n for _, j in lengths for n in (1, j)))
+    return reshape(m.multiply(left, right), tuple(i * j for i, j in lengths))
+
+
+@implements(np.cross, np.linalg.cross)
+def cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = together(a, b)
+    a, b = np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1)
+    if not {a.shape[-1], b.shape[-1]} <= {2, 3}:
+        raise ValueError("a cross product needs vectors of 2 or 3 components")
+    u, v = ([*(x[..., i] for i in range(x.shape[-1])), 0.0] for x in (a, b))
+    if a.shape[-1] == b.shape[-1] == 2:
+        return u[0] * v[1] - u[1] * v[0]
+    return np.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from dualad.core.values import Handle, Number, Shape, Value, current
-from dualad.errors import LostDerivativeError, explain, no_rule
-from dualad.frontend.registry import UFUNCS, call, find_ufunc, plain_write_error, ufunc_name
+from dualad.errors import LostDerivativeError, lost, no_rule
+from dualad.frontend.registry import UFUNCS, call, find_ufunc, plain_write_error, ufunc_name, untraced
 from dualad.rules.elementwise import ELEMENTWISE
 
 #: Python's binary operators, which also have reflected and in-place forms, and their ufuncs.
@@ -43,12 +43,15 @@ COMPARISONS = {
 UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
 
 # Methods of ndarray that mean `np.name(self, ...)`. One without a rule raises when called.
-_METHODS = """all any argmax argmin argsort choose clip conj conjugate copy cumprod cumsum
-    diagonal dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum
-    swapaxes take trace var""".split()
+METHODS = """all any argmax argmin argpartition argsort choose clip conj conjugate copy cumprod
+    cumsum diagonal dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std
+    sum swapaxes take trace var""".split()
 
 #: NumPy comes to us for these through `like=`, but does not pass that argument on.
 _MAKERS: frozenset[Any] = frozenset({np.zeros, np.ones, np.empty, np.full, np.array, np.asarray})
+
+
+_USUAL = frozenset({float, int, np.float64, np.ndarray})
 
 
 class NumberType(type):
@@ -83,6 +86,14 @@ class ArrayLike:
         return math.prod(self.shape)
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
     def T(self) -> Any:
         return call(np.transpose, (self,), {})
 
@@ -107,63 +118,69 @@ class ArrayLike:
     def flatten(self, order: str = "C") -> Any:
         return call(np.ravel, (self, order), {}).copy()
 
+    def compress(self, condition: Any, axis: int | None = None) -> Any:
+        return call(np.compress, (condition, self, axis), {})
+
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         return call(np.astype, (self, dtype), {"copy": copy})
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        targets = kwargs.pop("out", ())
-        if any(t is not None and not isinstance(t, Handle) for t in targets):
-            raise plain_write_error()
-        if method == "__call__":
-            function = find_ufunc(ufunc)
-            if kwargs:
-                raise no_rule(f"{ufunc_name(ufunc)} with the keyword {next(iter(kwargs))!r}")
-            result = function(*inputs)
-        else:
-            result = call((ufunc, method), inputs, kwargs)
-        if not targets:
-            return result
-        results = list(result) if len(targets) > 1 else [result]
-        for i, target in enumerate(targets):
-            if target is not None:
-                results[i] = target._store(results[i])
-        return tuple(results) if len(targets) > 1 else results[0]
+        try:
+            if method == "__call__" and not kwargs:
+                return find_ufunc(ufunc)(*inputs)
+            return _with_keywords(ufunc, method, inputs, dict(kwargs))
+        except LostDerivativeError:
+            if (plain := untraced((inputs, kwargs))) is None:
+                raise
+        return getattr(ufunc, method)(*plain[0], **plain[1])
 
     def __array_function__(
         self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        target = kwargs.get("out")
-        if target is not None and not isinstance(target, Handle):
-            raise plain_write_error()
-        kwargs = {key: value for key, value in kwargs.items() if key != "out"}
-        result = call(function, args, {**kwargs, "like": self} if function in _MAKERS else kwargs)
-        return result if target is None else target._store(result)  # type: ignore[attr-defined]
+        try:
+            if function in _MAKERS:
+                return call(function, args, {**kwargs, "like": self})
+            if "out" not in kwargs:
+                return call(function, args, kwargs)
+            result = call(function, args, {k: v for k, v in kwargs.items() if k != "out"})
+            return _written(kwargs["out"], result)
+        except LostDerivativeError:
+            if (plain := untraced((args, kwargs))) is None:
+                raise
+        return function(*plain[0], **plain[1])
 
     def _refuse_conversion(self) -> NoReturn:
-        raise LostDerivativeError(
-            explain(
-                "A traced value was converted to a plain number, which drops its derivative. "
-                "float(x), int(x), the functions of `math` and a write into a plain array all "
-                "convert.",
-                "Use NumPy's function (np.sin for math.sin), make arrays with np.zeros_like(x) "
-                "or np.stack([...]), or, if a constant is meant, use dualad.stop_gradient(x).",
-            )
+        raise lost(
+            "A traced value was converted to a plain number, which drops its derivative. "
+            "float(x), int(x), the functions of `math` and a write into a plain array all convert.",
+            "use NumPy's function (np.sin for math.sin), and make arrays with np.zeros_like(x) or "
+            "np.stack([...]). If a constant is meant, use dualad.stop_gradient(x).",
         )
 
+    def _convertible(self) -> Any:
+        value = current(self)
+        return value._refuse_conversion() if isinstance(value, ArrayLike) else value
+
     def __float__(self) -> float:
-        self._refuse_conversion()
+        return float(self._convertible())
 
     def __int__(self) -> int:
-        self._refuse_conversion()
+        return int(self._convertible())
 
     def __complex__(self) -> complex:
-        self._refuse_conversion()
+        return complex(self._convertible())
 
     def item(self, *index: Any) -> Any:
-        self._refuse_conversion()
+        """One element as a scalar, which keeps its derivative."""
+        if not index and self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        if not isinstance(self, Handle):
+            return self
+        array: Any = self
+        return array[index] if len(index) > 1 else array.flat[index[0] if index else 0]
 
     def _whole(self, name: str) -> Number:
-        result = ELEMENTWISE[name](ELEMENTWISE["stop_gradient"](self))
+        result = ELEMENTWISE["stop_gradient"](ELEMENTWISE[name](self))
         result = result._outside() if isinstance(result, Value) else result
         return result if isinstance(result, Value) else int(result)
 
@@ -185,9 +202,45 @@ class ArrayLike:
         return format(value, spec) if spec and formats_itself else str(value)
 
 
+def _declines(other: Any) -> bool:
+    return other is None or isinstance(other, str) or getattr(other, "__array_ufunc__", 0) is None
+
+
+def _written(target: Any, result: Any) -> Any:
+    if target is None:
+        return result
+    if not hasattr(target, "_store"):
+        raise plain_write_error()
+    return target._store(result)
+
+
+def _with_keywords(
+    ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    targets = kwargs.pop("out", (None,) * (ufunc.nout if method == "__call__" else 1))
+    if method != "__call__":
+        return _written(targets[0], call((ufunc, method), inputs, kwargs))
+    where, dtype = kwargs.pop("where", True), kwargs.pop("dtype", None)
+    if kwargs:
+        raise no_rule(f"{ufunc_name(ufunc)} with the keyword {next(iter(kwargs))!r}")
+    if dtype is not None:
+        inputs = tuple(call(np.astype, (x, dtype), {}) for x in inputs)
+    if where is True:
+        result = find_ufunc(ufunc)(*inputs)
+    else:
+        with np.errstate(all="ignore"):  # the elements that are left out must not warn
+            result = find_ufunc(ufunc)(*inputs)
+    results = []
+    for target, part in zip(targets, result if ufunc.nout > 1 else [result], strict=True):
+        if where is not True:
+            part = call(np.where, (where, part, 0.0 if target is None else target), {})
+        results.append(_written(target, part))
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
-        if other is None or isinstance(other, str) or getattr(other, "__array_ufunc__", 0) is None:
+        if type(other) not in _USUAL and _declines(other):
             return NotImplemented
         return UFUNCS[name](other, self) if reflected else UFUNCS[name](self, other)
 
@@ -215,5 +268,5 @@ for _symbol, _name in UNARY.items():
 for _name in [*ELEMENTWISE, "fabs", "degrees", "radians"]:
     if isinstance(getattr(np, _name, None), np.ufunc):
         setattr(ArrayLike, _name, _ufunc_method(_name))
-for _name in _METHODS:
+for _name in METHODS:
     setattr(ArrayLike, _name, _function_method(getattr(np, _name)))

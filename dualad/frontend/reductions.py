@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from dualad.core.values import Number, Shape, Value, current, lift, promote, richest
-from dualad.errors import no_rule
+from dualad.core.values import Number, Shape, Value, current, is_complex
 from dualad.frontend.array import Scalar, implements
-from dualad.frontend.convert import as_array, as_inexact
-from dualad.frontend.registry import FUNCTIONS
+from dualad.frontend.convert import as_array, as_inexact, as_number
 from dualad.frontend.ufuncs import as_condition, isclose
 from dualad.rules.chain import WHERE
+from dualad.rules.complexes import IMAG, REAL
 from dualad.rules.contractions import MAX, MIN, NORM
 from dualad.rules.elementwise import m
 from dualad.rules.structure import (
     SUM,
+    broadcast,
+    stack,
     concatenate,
     flat,
     full,
@@ -30,15 +31,18 @@ from dualad.rules.structure import (
 )
 
 
-def _axes(x: Number, axis: Any) -> tuple[int, ...]:
-    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+def axes_of(x: Number, axis: Any) -> tuple[int, ...]:
+    ndim = len(x.shape)
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
 
-def _kept(x: Number, axes: tuple[int, ...]) -> Shape:
-    return tuple(1 if i in axes else length for i, length in enumerate(x.shape))
+def kept_shape(x: Number, axes: tuple[int, ...]) -> Shape:
+    return tuple([1 if i in axes else n for i, n in enumerate(x.shape)])
 
 
-def _finish(result: Number, axes: tuple[int, ...], axis: Any, keepdims: bool) -> Any:
+def finish(result: Number, axes: tuple[int, ...], axis: Any, keepdims: bool) -> Any:
     """Drop the reduced axes, which have length 1 in `result`."""
     result = current(result)
     if not keepdims:
@@ -48,49 +52,95 @@ def _finish(result: Number, axes: tuple[int, ...], axis: Any, keepdims: bool) ->
 
 
 def _reduction(
-    *functions: Any, takes_dtype: bool = False
+    *functions: Any, neutral: Any = None, takes_dtype: bool = False, ufunc: Any = None
 ) -> Callable[[Callable[..., Number]], Callable[..., Number]]:
-    """Register `reduce(x, axes, ...)`, which keeps its axes, with NumPy's usual arguments."""
+    """Register `reduce(x, axes)`, which keeps its axes, with NumPy's usual arguments.
+
+    `neutral` stands in for the elements that `where` leaves out, and `ufunc` brings in `initial`.
+    """
 
     def register(reduce: Callable[..., Number]) -> Callable[..., Number]:
         def plain(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
             x = as_array(a)
-            return _finish(reduce(x, _axes(x, axis)), _axes(x, axis), axis, keepdims)
+            axes = axes_of(x, axis)
+            return finish(reduce(x, axes), axes, axis, keepdims)
 
-        def typed(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-            return plain(a if dtype is None else a.astype(dtype), axis, keepdims=keepdims)
+        def masked(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Any:
+            return plain(_masked(a, where, neutral), axis, keepdims=keepdims)
 
-        implements(*functions)(typed if takes_dtype else plain)
+        def started(
+            a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = None
+        ) -> Any:
+            if initial is None:
+                if where is not None and neutral is None:
+                    raise ValueError(f"{ufunc.__name__} needs `initial` to use `where`")
+                return masked(a, axis, keepdims=keepdims, where=where)
+            x = as_array(_masked(a, where, initial if neutral is None else neutral))
+            axes = axes_of(x, axis)
+            empty = not _count(x, axes)
+            result = broadcast(as_array(initial), kept_shape(x, axes))
+            return finish(result if empty else ufunc(reduce(x, axes), result), axes, axis, keepdims)
+
+        def typed(
+            a: Any,
+            axis: Any = None,
+            dtype: Any = None,
+            *,
+            keepdims: bool = False,
+            initial: Any = None,
+            where: Any = None,
+        ) -> Any:
+            a = a if dtype is None else np.astype(a, dtype)
+            if initial is None and where is None:
+                return plain(a, axis, keepdims=keepdims)
+            return started(a, axis, keepdims=keepdims, initial=initial, where=where)
+
+        usual = started if ufunc else plain if neutral is None else masked
+        implements(*functions)(typed if takes_dtype else usual)
         return reduce
 
     return register
+
+
+def _masked(a: Any, where: Any, neutral: Any) -> Any:
+    if where is None:
+        return a
+    x = as_array(a)
+    return WHERE(broadcast(as_condition(where), x.shape), x, as_number(neutral))
 
 
 def _count(x: Number, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
-@_reduction(np.sum, takes_dtype=True)
+@_reduction(np.sum, neutral=0, takes_dtype=True, ufunc=np.add)
 def total(x: Number, axes: tuple[int, ...]) -> Number:
-    return SUM(WHERE(x, 1, 0) if is_boolean(x) else x, x.shape, _kept(x, axes))
+    return SUM(WHERE(x, 1, 0) if is_boolean(x) else x, x.shape, kept_shape(x, axes))
 
 
-@_reduction(np.mean, takes_dtype=True)
-def _mean(x: Number, axes: tuple[int, ...]) -> Number:
-    return m.divide(total(as_inexact(x), axes), _count(x, axes))
+@implements(np.mean)
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
+) -> Any:
+    x = as_inexact(a if dtype is None else np.astype(a, dtype))
+    axes = axes_of(x, axis)
+    count = _count(x, axes)
+    if where is not None:
+        count = total(as_array(_masked(full(1, x.shape, x), where, 0)), axes)
+    return finish(m.divide(total(_masked(x, where, 0), axes), count), axes, axis, keepdims)
 
 
-@_reduction(np.prod, takes_dtype=True)
+@_reduction(np.prod, neutral=1, takes_dtype=True, ufunc=np.multiply)
 def _prod(x: Number, axes: tuple[int, ...]) -> Number:
     """A tree of products: it divides by nothing, so zeros are right to every order."""
     x = WHERE(x, 1, 0) if is_boolean(x) else x
     if not _count(x, axes):
-        return full(1, _kept(x, axes), x)
+        return full(1, kept_shape(x, axes), x)
     for axis in axes:
-        while (length := x.shape[axis]) > 1:
-            even = length - length % 2
+        while (n := x.shape[axis]) > 1:
+            even = n - n % 2
             pairs = m.multiply(*(slice_axis(x, axis, slice(i, even, 2)) for i in (0, 1)))
-            rest = [slice_axis(x, axis, slice(even, None))] if length % 2 else []
+            rest = [slice_axis(x, axis, slice(even, None))] if n % 2 else []
             x = concatenate([pairs, *rest], axis - x.ndim)
     return x
 
@@ -98,11 +148,11 @@ def _prod(x: Number, axes: tuple[int, ...]) -> Number:
 def _extremum(primitive: Any, x: Number, axes: tuple[int, ...]) -> Number:
     if not _count(x, axes):
         raise ValueError(f"an empty array has no {primitive.pairwise}")
-    return primitive(x, x.shape, _kept(x, axes))
+    return primitive(x, x.shape, kept_shape(x, axes))
 
 
-_max = _reduction(np.max, np.amax)(functools.partial(_extremum, MAX))
-_min = _reduction(np.min, np.amin)(functools.partial(_extremum, MIN))
+_max = _reduction(np.max, np.amax, ufunc=np.maximum)(functools.partial(_extremum, MAX))
+_min = _reduction(np.min, np.amin, ufunc=np.minimum)(functools.partial(_extremum, MIN))
 
 
 @_reduction(np.ptp)
@@ -115,12 +165,12 @@ def _count_nonzero(x: Number, axes: tuple[int, ...]) -> Number:
     return total(as_condition(x), axes)
 
 
-@_reduction(np.any)
+@_reduction(np.any, neutral=False)
 def _any(x: Number, axes: tuple[int, ...]) -> Number:
     return m.greater(_count_nonzero(x, axes), 0)
 
 
-@_reduction(np.all)
+@_reduction(np.all, neutral=True)
 def _all(x: Number, axes: tuple[int, ...]) -> Number:
     return m.logical_not(_any(m.logical_not(x), axes))
 
@@ -134,9 +184,9 @@ def allclose(
 
 
 def _position_of(extremum: Callable[..., Number], x: Number, axes: tuple[int, ...]) -> Number:
-    x, count = m.stop_gradient(x), _count(x, axes)
+    x, best, count = m.stop_gradient(x), m.stop_gradient(extremum(x, axes)), _count(x, axes)
     positions = np.arange(count).reshape([n if i in axes else 1 for i, n in enumerate(x.shape)])
-    hits = m.logical_or(m.equal(x, extremum(x, axes)), m.isnan(x))
+    hits = m.logical_or(m.equal(x, best), m.isnan(x))
     return _min(WHERE(hits, positions, count), axes)
 
 
@@ -144,68 +194,9 @@ _reduction(np.argmax)(functools.partial(_position_of, _max))
 _reduction(np.argmin)(functools.partial(_position_of, _min))
 
 
-def _spread(measure: Callable[[Number, tuple[int, ...], Number], Number]) -> Callable[..., Any]:
-    def function(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-        x = as_inexact(np.real(a))
-        axes = _axes(x, axis)
-        freedom = lift(max(_count(x, axes) - ddof, 0), x)
-        result = measure(m.subtract(x, _mean(x, axes)), axes, freedom)
-        return _finish(result, axes, axis, keepdims)
-
-    return function
-
-
-implements(np.var)(_spread(lambda d, axes, n: total(m.square(d), axes) / n))
-# By way of the norm, which knows its kink at zero
-implements(np.std)(_spread(lambda d, axes, n: NORM(d, d.shape, _kept(d, axes)) / m.sqrt(n)))
-
-
-@implements(np.average)
-def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
-    x = as_inexact(a)
-    axes = _axes(x, axis)
-    if weights is None:
-        return _finish(_mean(x, axes), axes, axis, keepdims)
-    w = promote(as_inexact(weights), richest([x]))  # their sum must round in x's domain too
-    if w.shape != x.shape:
-        if axis is None or len(axes) != 1 or w.shape != (x.shape[axes[0]],):
-            raise ValueError("weights must have the shape of the array, or of its one given axis")
-        w = reshape(w, tuple(n if i in axes else 1 for i, n in enumerate(x.shape)))
-    return _finish(m.divide(total(m.multiply(x, w), axes), total(w, axes)), axes, axis, keepdims)
-
-
-@implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = as_inexact(np.real(x))
-    axes = _axes(x, axis)
-    if len(axes) not in (1, 2) and not (ord is None and axis is None):
-        raise ValueError("np.linalg.norm takes one axis for a vector and two for a matrix")
-    if ord is None or ord == ("fro" if len(axes) == 2 else 2):
-        result = NORM(x, x.shape, _kept(x, axes))
-    elif isinstance(ord, str) or (len(axes) == 2 and abs(ord) not in (1, np.inf)):
-        raise no_rule(f"numpy.linalg.norm with ord={ord!r} over {len(axes)} axes")
-    elif len(axes) == 2:
-        summed, compared = axes if abs(ord) == 1 else axes[::-1]
-        result = (_max if ord > 0 else _min)(total(m.absolute(x), (summed,)), (compared,))
-    elif abs(ord) == np.inf:
-        result = (_max if ord > 0 else _min)(m.absolute(x), axes)
-    elif ord == 0:
-        result = as_inexact(_count_nonzero(x, axes))
-    else:
-        result = total(as_array(m.absolute(x) ** ord), axes) ** (1 / lift(ord, x))
-    return _finish(result, axes, axis, keepdims)
-
-
-def _as_ufunc_reduce(function: Any) -> Callable[..., Any]:
-    def reduce(array: Any, axis: Any = 0, dtype: None = None, *, keepdims: bool = False) -> Any:
-        array = array if dtype is None else array.astype(dtype)
-        return FUNCTIONS[function](array, axis, keepdims=keepdims)
-
-    return reduce
-
-
-for _ufunc, _function in [
-    *((np.add, np.sum), (np.multiply, np.prod), (np.maximum, np.max), (np.minimum, np.min)),
-    *((np.logical_and, np.all), (np.logical_or, np.any)),
-]:
-    FUNCTIONS[_ufunc, "reduce"] = _as_ufunc_reduce(_function)
+def length(x: Number, axes: tuple[int, ...]) -> Number:
+    """The Euclidean length over `axes`, which it keeps."""
+    if is_complex(x):
+        parts = stack([REAL(x), IMAG(x)])
+        return reshape(length(parts, (0, *(i + 1 for i in axes))), kept_shape(x, axes))
+    return NORM(x, x.shape, kept_shape(x, axes))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable
@@ -9,18 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from dualad.errors import LostDerivativeError, explain, no_rule
+from dualad.core.trees import flatten
+from dualad.core.values import Handle, Value, current
+from dualad.errors import LostDerivativeError, lost, no_rule
 
 #: By name, because SciPy's ufuncs must be recognised without importing SciPy.
 UFUNCS: dict[str, Callable[..., Any]] = {}
 #: By NumPy function; ufunc methods by `(ufunc, method name)`.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+#: What applies a ufunc, given its name and inputs, when one of them has pandas' labels
+ALIGNERS: list[Callable[..., Any]] = []
+#: The methods that every ufunc with a rule has, by name. They take the ufunc first.
+UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 
 
+@functools.cache
 def ufunc_name(ufunc: np.ufunc) -> str:
     """The qualified name of `ufunc`, if it belongs to NumPy or SciPy, else its bare name."""
     name = ufunc.__name__
-    for module in ("numpy", "scipy.special"):
+    for module in ("numpy", "scipy.special", "scipy.special._ufuncs"):
         if getattr(sys.modules.get(module), name, None) is ufunc:
             return f"{module}.{name}"
     return name
@@ -36,6 +44,8 @@ def find_ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call our version of a NumPy function."""
     ours = FUNCTIONS.get(function)
+    if ours is None and isinstance(function, tuple) and function[1] in UFUNC_METHODS:
+        ours = functools.partial(UFUNC_METHODS[function[1]], function[0])
     if ours is None:
         raise no_rule(_describe(function))
     try:
@@ -54,11 +64,24 @@ def _describe(function: Any) -> str:
     return f"{function.__module__}.{function.__name__}"
 
 
+def read_only(x: Any) -> Any:
+    if isinstance(x, np.ndarray):
+        x = x.view()
+        x.flags.writeable = False
+    return x
+
+
+def untraced(nest: Any) -> Any:
+    """`nest` with read-only arrays for its handles, or None if one holds a traced value."""
+    leaves, tree = flatten(nest, lambda _: False)
+    if any(isinstance(current(leaf), Value) for leaf in leaves):
+        return None
+    return tree.build(read_only(current(x)) if isinstance(x, Handle) else x for x in leaves)
+
+
 def plain_write_error() -> LostDerivativeError:
-    return LostDerivativeError(
-        explain(
-            "A plain NumPy array cannot hold a derivative, so writing into one would drop it.",
-            "Make the array with np.zeros_like(x) or np.zeros(shape, like=x), or collect the "
-            "results in a list and call np.stack. For `a += x`, write `a = a + x`.",
-        )
+    return lost(
+        "A plain NumPy array cannot hold a derivative, so writing into one would drop it.",
+        "make the array with np.zeros_like(x) or np.zeros(shape, like=x), or collect the results "
+        "in a list and call np.stack. For `a += x`, write `a = a + x`.",
     )

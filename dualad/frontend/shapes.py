@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from dualad.core.trees import flatten
 from dualad.core.values import Number, shape_of
 from dualad.errors import no_rule
 from dualad.frontend.array import Array, constant_index, implements
@@ -16,19 +17,21 @@ from dualad.frontend.protocol import ArrayLike
 from dualad.frontend.views import by_positions, rearrange
 from dualad.rules import structure
 from dualad.rules.chain import WHERE
-from dualad.rules.structure import flat, reshape, slice_axis
+from dualad.rules.structure import flat, reshape
 
 _VIEWS = (
     *(np.reshape, np.ravel, np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.squeeze),
     *(np.expand_dims, np.flip, np.fliplr, np.flipud, np.rot90, np.broadcast_to, np.diagonal),
-    *(np.matrix_transpose, np.lib.stride_tricks.sliding_window_view),
+    *(np.matrix_transpose, np.linalg.matrix_transpose, np.linalg.diagonal, np.lib.stride_tricks.sliding_window_view),
 )
-_COPIES = (np.take, np.repeat, np.tile, np.roll, np.delete, np.take_along_axis)
-_SPLITS = (np.split, np.array_split, np.hsplit, np.vsplit)
+_COPIES = (np.take, np.repeat, np.tile, np.roll, np.delete, np.take_along_axis, np.resize, np.fft.fftshift, np.fft.ifftshift)
+_SPLITS = (np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit)
 
 
 def _on_array(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
     """`function` with all arguments but the array filled in, safe from later writes."""
+    if not kwargs and all(type(v) in (int, tuple) for v in args):
+        return lambda array: function(array, *args)
     if any(isinstance(v, str) and v.upper() in ("A", "K") for v in (*args, *kwargs.values())):
         raise no_rule(f"numpy.{function.__name__} with an order that depends on memory layout")
 
@@ -139,15 +142,44 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Number:
     return concatenate([arr, values], axis)
 
 
-@implements(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
-    x = as_array(a)
-    if n < 0 or x.ndim == 0:
-        raise ValueError("np.diff needs an array with an axis, and an order that is not negative")
-    axis = normalize_axis_index(axis, x.ndim)
-    for _ in range(n):
-        x = as_array(slice_axis(x, axis, slice(1, None)) - slice_axis(x, axis, slice(-1)))
-    return x if n else a
+@implements(np.block)
+def block(arrays: Any) -> Number:
+    leaves, tree = flatten(arrays, lambda _: False)
+    return _rejoined(leaves, lambda *blocks: np.block(tree.build(blocks)))
+
+
+@implements(np.insert)
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Number:
+    where = obj if isinstance(obj, slice) else constant_index(obj)[()]
+    return _rejoined([arr, values], lambda old, new: np.insert(old, where, new, axis))
+
+
+def _rejoined(arrays: Sequence[Any], call: Callable[..., Any]) -> Number:
+    """`call(*arrays)`, for a call that only copies elements around."""
+    parts, positions, start = _parts(arrays), [], 0
+    for part in parts:
+        positions.append(start + np.arange(part.size).reshape(part.shape))
+        start += part.size
+    return structure.take(concatenate(parts, None), call(*positions))
+
+
+@implements(np.unstack)
+def unstack(x: Any, *, axis: int = 0) -> tuple[Any, ...]:
+    return tuple(np.moveaxis(x, axis, 0))
+
+
+@implements(np.apply_along_axis)
+def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    axis, rows = normalize_axis_index(axis, arr.ndim), np.moveaxis(arr, axis, -1)
+    results = stack([func1d(rows[i], *args, **kwargs) for i in np.ndindex(rows.shape[:-1])])
+    results = reshape(results, rows.shape[:-1] + results.shape[1:])
+    own = range(arr.ndim - 1, results.ndim)
+    return structure.permute(results, [*range(axis), *own, *range(axis, arr.ndim - 1)])
+
+
+@implements(np.diagflat)
+def diagflat(v: Any, k: int = 0) -> Any:
+    return diag(np.ravel(v), k)
 
 
 @implements(np.diag)

@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.values import Number, Value, current, dtype_of
+from dualad.core.values import Number, Value, current, dtype_of, is_complex
 from dualad.errors import no_rule
-from dualad.frontend.array import expose, implements
-from dualad.frontend.convert import as_array, as_inexact, as_number, as_operands
-from dualad.frontend.registry import FUNCTIONS, UFUNCS
+from dualad.frontend.array import Array, hold, implements
+from dualad.frontend.convert import as_inexact, as_number, as_operands
+from dualad.frontend.registry import ALIGNERS, UFUNCS
 from dualad.rules.chain import WHERE
-from dualad.rules.elementwise import ELEMENTWISE, SPECIAL, m
-from dualad.rules.structure import full, is_boolean, reshape
+from dualad.rules.complexes import COMPLEX, CONJUGATE, IMAG, REAL
+from dualad.rules.elementwise import ELEMENTWISE, SPECIAL, TO_SINGLE, m
+from dualad.rules.sinc import sinc
+from dualad.rules.structure import is_boolean
 
 _ALIASES = {"fabs": "absolute", "radians": "deg2rad", "degrees": "rad2deg"}
+_READY = frozenset({float, int, np.float64})
 _BITWISE = {
     "bitwise_and": "logical_and",
     "bitwise_or": "logical_or",
@@ -31,13 +34,23 @@ def register_ufunc(name: str, function: Callable[..., Any]) -> None:
     """`function` takes numbers, and returns one or a tuple of them."""
 
     def exposed(*inputs: Any) -> Any:
-        result = function(*as_operands(inputs))
-        return tuple(map(expose, result)) if type(result) is tuple else expose(result)
+        numbers = []
+        for x in inputs:
+            if type(x) is Array:
+                numbers.append(x._read())
+            elif type(x) in _READY or isinstance(x, Value):
+                numbers.append(x)
+            elif hasattr(type(x), "iloc"):
+                return ALIGNERS[0](name, inputs)
+        result = function(*(numbers if len(numbers) == len(inputs) else as_operands(inputs)))
+        return tuple(map(hold, result)) if type(result) is tuple else hold(result)
 
     UFUNCS[name] = exposed
 
 
 def _power(base: Number, exponent: Number) -> Number:
+    if type(exponent) is int and exponent == 2:
+        return m.square(base)
     if isinstance(exponent, Value) or dtype_of(exponent).kind == "c":
         return (m.any_power if getattr(exponent, "_is_exact", False) else m.power)(base, exponent)
     if isinstance(exponent, int | float):
@@ -74,10 +87,14 @@ def _frexp(x: Number) -> tuple[Number, Number]:
     return m.ldexp(x, m.negative(exponent)), exponent
 
 
-def _require_real(name: str, x: Any) -> Number:
-    if dtype_of(as_number(x)).kind == "c":
-        raise no_rule(f"numpy.{name} of complex numbers")
-    return x
+def _absolute(x: Number) -> Number:
+    return m.hypot(REAL(x), IMAG(x)) if is_complex(x) else m.absolute(x)
+
+
+def _sign(x: Number) -> Number:
+    if not is_complex(x):
+        return m.sign(x)
+    return COMPLEX(m.cosine_of(REAL(x), IMAG(x)), m.cosine_of(IMAG(x), REAL(x)))
 
 
 for _name, _rule in ELEMENTWISE.items():
@@ -92,30 +109,43 @@ register_ufunc("float_power", _power)
 register_ufunc("divmod", lambda a, b: (m.floor_divide(a, b), m.remainder(a, b)))
 register_ufunc("modf", _modf)
 register_ufunc("frexp", _frexp)
-register_ufunc("conjugate", lambda x: _require_real("conjugate", x))
+register_ufunc("absolute", _absolute)
+register_ufunc("sign", _sign)
+register_ufunc("conjugate", CONJUGATE)
 
 
-def _outer(name: str) -> Callable[[Any, Any], Any]:
-    def outer(a: Any, b: Any) -> Any:
-        a, b = as_array(a), as_array(b)
-        return UFUNCS[name](reshape(a, a.shape + (1,) * b.ndim), b)
+def _part(part: Callable[[Number], Number]) -> Callable[[Any], Any]:
+    def take(val: Any) -> Any:
+        if part is REAL and not is_complex(val):
+            return val
+        result = hold(part(as_number(val)))
+        if isinstance(result, Array):  # NumPy's would be a view, which a write could go through
+            return np.broadcast_to(result, result.shape)
+        return result
 
-    return outer
-
-
-for _name in UFUNCS:
-    if getattr(getattr(np, _name, None), "nin", 0) == 2:
-        FUNCTIONS[getattr(np, _name), "outer"] = _outer(_name)
-
-
-@implements(np.real)
-def real(val: Any) -> Any:
-    return _require_real("real", val)
+    return take
 
 
-@implements(np.imag)
-def imag(val: Any) -> Number:
-    return full(0, val.shape, current(_require_real("imag", val)))
+implements(np.real)(_part(REAL))
+implements(np.imag)(_part(IMAG))
+implements(np.isreal)(lambda x: m.equal(m.stop_gradient(IMAG(as_number(x))), 0))
+implements(np.iscomplex)(lambda x: m.not_equal(m.stop_gradient(IMAG(as_number(x))), 0))
+implements(np.fix)(lambda x: m.trunc(as_number(x)))
+implements(np.sinc)(lambda x: sinc(as_number(x)))
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Number:
+    radians = m.arctan2(IMAG(as_number(z)), REAL(as_number(z)))
+    return m.rad2deg(radians) if deg else radians
+
+
+@implements(np.real_if_close)
+def real_if_close(a: Any, tol: float = 100) -> Any:
+    if not is_complex(a):
+        return a
+    tol = tol * np.finfo(a.dtype).eps if tol > 1 else tol
+    return REAL(as_number(a)) if np.all(abs(m.stop_gradient(IMAG(as_number(a)))) < tol) else a
 
 
 @implements(np.where)
@@ -166,8 +196,17 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
         return number if copy else x
     if dtype.kind == "b":
         return as_condition(number)
-    if dtype.kind == "f" and dtype_of(number).kind in "biu":
-        return as_inexact(number)
-    if dtype == np.float64 and dtype_of(number).kind == "f":
-        return m.multiply(number, np.float64(1))
+    if dtype.kind == "O" or not isinstance(number, Value):
+        return np.array(hold(number)).astype(dtype)[()]
+    if dtype.kind in "iu" and not is_complex(number):  # a staircase: there is no slope to lose
+        whole = m.stop_gradient(m.trunc(as_inexact(number)))
+        return (whole._plain() if isinstance(whole, Value) else whole).astype(dtype)
+    if dtype in (np.complex64, np.complex128):
+        real = np.finfo(dtype).dtype
+        return COMPLEX(*(astype(part(as_inexact(number)), real) for part in (REAL, IMAG)))
+    if dtype in (np.float32, np.float64) and not is_complex(number):
+        number = as_inexact(number)
+        if dtype == number.dtype:
+            return number
+        return m.multiply(number, np.float64(1)) if dtype == np.float64 else TO_SINGLE(number)
     raise no_rule(f"the conversion of {dtype_of(number)} to {dtype}")

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dualad.core.values import Number, Shape, shape_of
-from dualad.rules.structure import SLICE, broadcast, permute, reshape, take
+from dualad.rules.structure import RESHAPE, SLICE, broadcast, permute, reshape, take
 
 Rearrangement: TypeAlias = Callable[[Any], Any]
 Shadow: TypeAlias = np.ndarray[Any, Any]
@@ -34,6 +34,45 @@ class Layout(NamedTuple):
         return np.asarray(sum(np.ix_(*steps), self.offset), np.intp)
 
 
+class BasicIndex:
+    """An index of ints, slices, None and `...`. It is so common that it skips the shadow."""
+
+    __slots__ = ("_key", "_lengths", "_old", "_ranges", "shape")
+
+    def __init__(self, key: tuple[Any, ...], shape: Shape) -> None:
+        """Raises one of NumPy's error types if `key` is anything else, or does not fit."""
+        self._key, self._old = key, shape
+        ranges: list[range] = []
+        new: list[int] = []
+        for i, part in enumerate(key):
+            if type(part) is slice:
+                ranges.append(range(shape[len(ranges)])[part] or range(0))
+                new.append(len(ranges[-1]))
+            elif type(part) is int:
+                start = range(shape[len(ranges)])[part]
+                ranges.append(range(start, start + 1))
+            elif part is None:
+                new.append(1)
+            elif part is ... and not any(later is ... for later in key[i + 1 :]):
+                count = sum(later is not None for later in key[i + 1 :])
+                skipped = shape[len(ranges) : max(len(shape) - count, 0)]
+                ranges += map(range, skipped)
+                new += skipped
+            else:
+                raise IndexError("not a basic index")
+        rest = shape[len(ranges) :]
+        self._ranges, self.shape = (*ranges, *map(range, rest)), (*new, *rest)
+        self._lengths = tuple(map(len, self._ranges))
+
+    def __call__(self, array: Any) -> Any:
+        return array[self._key if self.shape or ... in self._key else (*self._key, ...)]
+
+    def of(self, value: Number) -> Number:
+        if self._lengths != self._old or any(r.step < 0 for r in self._ranges):
+            value = SLICE(value, self._old, self._lengths, self._ranges)
+        return RESHAPE(value, self._lengths, self.shape)
+
+
 def new_shadow(shape: Shape) -> Shadow:
     return np.empty(shape, np.uint8)
 
@@ -42,6 +81,8 @@ def layout_in(root: Shadow, view: Any) -> Layout | None:
     """Where `view` lies in `root`; None if it is a copy."""
     if view is not root and not (isinstance(view, np.ndarray) and np.may_share_memory(view, root)):
         return None
+    if view.size == root.size and view.flags.c_contiguous:
+        return Layout(0, view.shape, view.strides)
     offset = view.__array_interface__["data"][0] - root.__array_interface__["data"][0]
     return Layout(offset, view.shape, view.strides)
 
@@ -54,10 +95,15 @@ def by_positions(value: Number, call: Rearrangement) -> Number:
 
 def rearrange(value: Number, call: Rearrangement) -> Number:
     """`call(value)`, for a call that would return a view of a contiguous array."""
+    if type(call) is BasicIndex:
+        return call.of(value)
     shadow = new_shadow(shape_of(value))
     layout = layout_in(shadow, call(shadow))
-    if layout is None:
-        return by_positions(value, call)
+    return by_positions(value, call) if layout is None else arrange(value, shadow, layout)
+
+
+def arrange(value: Number, shadow: Shadow, layout: Layout) -> Number:
+    """The elements of `value` that `layout` shows of its `shadow`."""
     if layout.offset == 0 and _is_contiguous(layout) and math.prod(layout.shape) == shadow.size:
         return reshape(value, layout.shape)
     plan = _as_slice(shadow.shape, shadow.strides, layout)

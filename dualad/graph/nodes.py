@@ -15,12 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualad.core.levels import Level
-from dualad.core.values import Number, Primitive, Shape, Value, dtype_of, richest, shape_of
+from dualad.core.values import Number, Primitive, Shape, Value, current, dtype_of, is_complex, richest, shape_of
+from dualad.domains import pairs
 from dualad.domains.interval import Interval, ends_of, make_interval
 from dualad.domains.literals import are_doubles
-from dualad.errors import TraceError, explain
+from dualad.errors import TraceError, explain, needs_numbers
 from dualad.frontend.protocol import ArrayLike
-from dualad.rules.chain import Elementwise
+from dualad.rules.chain import Elementwise, Unlisted
 from dualad.rules.elementwise import m
 from dualad.rules.structure import broadcast, unstretched
 
@@ -77,13 +78,6 @@ class Recorder:
         self._known: dict[Hashable, Symbol] = {}
 
     def add(self, key: Hashable, node: Node) -> Symbol:
-        if node.dtype.kind == "c":
-            raise TraceError(
-                explain(
-                    "batch cannot compute with complex numbers.",
-                    "Carry the real and imaginary parts as two real numbers.",
-                )
-            )
         if key not in self._known:
             index = len(self._nodes)
             if isinstance(node.spec, Interval) or not self._from_intervals.isdisjoint(node.args):
@@ -108,9 +102,9 @@ class Recorder:
                 return x
             return self.add(id(x), Node(CONSTANT, (), x, x.shape, x.dtype))
         kind = dtype_of(x).kind
-        if self.intervals and kind != "c" and not are_doubles(np.asarray(x)):
+        if self.intervals and not are_doubles(np.asarray(x)):
             return self.symbol(make_interval(ends_of(x)))
-        array = np.asarray(x, self.real if kind == "f" or (as_real and kind != "c") else None)
+        array = np.asarray(x, self.real if kind == "f" or as_real else None)
         if 0 in array.strides and array.size > 1:  # store a broadcast array only once
             return self.symbol(broadcast(self.symbol(np.array(unstretched(array))), array.shape))
         content = array.tobytes()
@@ -119,9 +113,11 @@ class Recorder:
         return self.add((content, array.shape, array.dtype), node)
 
     def apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Symbol:
-        if primitive.composite is not None:
-            return self.symbol(primitive.composite(*map(self.symbol, args), spec))
+        if not primitive.traceable:
+            raise needs_numbers(primitive.name)
         dtype = primitive.result_dtype([dtype_of(arg) for arg in args])
+        if dtype.kind == "c":
+            raise needs_numbers(f"{primitive.name} with a complex result")
         if dtype.kind == "b" and isinstance(primitive, Elementwise):
             primitive = primitive.on_conditions()
         shape = primitive.result_shape([shape_of(arg) for arg in args], spec)
@@ -151,6 +147,7 @@ class Symbol(Value, ArrayLike):
     """A number that stands for a node: what a function sees while `batch` traces it."""
 
     __slots__ = ("_index", "_level", "_recorder")
+    _is_symbol = True
 
     def __init__(self, recorder: Recorder, index: int) -> None:
         self._recorder, self._level, self._index = recorder, recorder.level, index
@@ -163,10 +160,20 @@ class Symbol(Value, ArrayLike):
     def dtype(self) -> np.dtype[Any]:
         return self._recorder._nodes[self._index].dtype
 
-    def _apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Symbol:
-        return self._recorder.apply(primitive, args, spec)
+    def _apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Number:
+        if primitive.composite is not None:
+            return current(primitive.composite(*map(self._constant, args), spec))
+        if isinstance(primitive, Unlisted) and primitive.formula is not None:
+            return primitive.expand(args, self)
+        if not pairs.concerns(primitive, args):
+            return self._recorder.apply(primitive, args, spec)
+        if (result := pairs.apply(primitive, args, spec, self)) is None:
+            raise needs_numbers(f"{primitive.name} of complex numbers")
+        return result
 
-    def _constant(self, plain: Number) -> Symbol:
+    def _constant(self, plain: Number) -> Number:
+        if is_complex(plain):
+            return pairs.paired(plain, self)
         return self._recorder.symbol(plain, as_real=True)
 
     def _plain(self) -> Any:

@@ -24,7 +24,9 @@ from dualad.lowering.indices import Index, Subscript, flatten, innermost
 from dualad.lowering.program import Builder, Memory, Program, Scalar
 from dualad.lowering.simplify import for_points
 from dualad.lowering.simplify_intervals import for_intervals
-from dualad.rules.structure import CONCATENATE, SCATTER
+from dualad.rules.chain import Elementwise, Unlisted
+from dualad.rules.contractions import Extremum, Product
+from dualad.rules.structure import CONCATENATE, SCATTER, Concatenate, Linear
 
 #: The longest axis to write out, tried in turn until the program is small enough
 _UNROLL = (32, 8, 3, 1)
@@ -45,6 +47,15 @@ class _Store(NamedTuple):
     recipe: Recipe
     add: bool
     stage: int
+
+
+def foreign_to_kernels(graph: Graph) -> str | None:
+    """The name of an operation that only NumPy or SciPy can carry out, if there is one."""
+    for primitive, args, *_ in graph.nodes:
+        known = isinstance(primitive, Elementwise | Linear | Concatenate | Extremum | Product)
+        if args and (not known or isinstance(primitive, Unlisted)):
+            return primitive.name
+    return None
 
 
 def lower(graph: Graph) -> Program:

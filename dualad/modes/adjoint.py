@@ -7,8 +7,10 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dualad.core.levels import Level, level_by_hand
-from dualad.core.values import Linearization, Number, Value, frozen, lift, promote, shape_of
+from dualad.core.values import FLOAT64, Linearization, Number, Shape, Value, frozen, is_complex, lift, promote, shape_of
 from dualad.errors import LostDerivativeError, explain
 from dualad.frontend.array import expose
 from dualad.frontend.boundary import deliver
@@ -17,7 +19,7 @@ from dualad.modes.base import Mode, levels_of, unboxed
 from dualad.modes.scalars import add_fast_paths
 from dualad.modes.tape import Record, next_key, sweep
 from dualad.rules.chain import ACCUMULATE
-from dualad.rules.structure import full
+from dualad.rules.structure import Piece, full
 
 _new = object.__new__
 _accumulating = threading.RLock()
@@ -27,6 +29,18 @@ class _Gradient:
     """Where `backward` leaves the gradient of an input that the user made."""
 
     total: Number = None
+
+
+class _Picked:
+    """The pull of reading one element."""
+
+    __slots__ = ("position", "shape")
+
+    def __init__(self, shape: Shape, position: int) -> None:
+        self.shape, self.position = shape, position
+
+    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Piece]:
+        return (Piece(cotangent, self.shape, self.position),)
 
 
 class Adjoint(Mode):
@@ -55,6 +69,8 @@ class Adjoint(Mode):
                 f"backward() needs a scalar, not shape {self.shape}: sum it first, or use "
                 "dualad.vjp or dualad.jacobian"
             )
+        if is_complex(self):
+            raise ValueError("backward() needs a real number: take .real or np.abs of it first")
         reached = sweep([(self._record, lift(1, self))], ())
         with _accumulating:
             for record, cotangent in reached.values():
@@ -88,8 +104,15 @@ class Adjoint(Mode):
     def _promoted(self, domain: Value) -> Adjoint:
         return _make(self._level, promote(self._value, domain), self._record)
 
+    def _element(self, position: int) -> Adjoint | None:
+        value = self._value
+        if type(value) is not np.ndarray or value.dtype != FLOAT64 or not self._level.alive:
+            return None
+        record = next_key(), None, (self._record,), _Picked(value.shape, position), ()
+        return _make(self._level, value.item(position), record)
+
     def _chain(self, result: Number, linear: Linearization, operands: Sequence[Any]) -> Adjoint:
-        parents = tuple(x if x is None else x._record for x in operands)
+        parents = [x if x is None else x._record for x in operands]
         return _make(self._level, result, (next_key(), None, parents, linear, shape_of(result)))
 
     def _chain_floats(self, result: float, p: float, other: Any = None, q: float = 0.0) -> Any:

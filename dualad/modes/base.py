@@ -16,13 +16,16 @@ from dualad.core.values import (
     Shape,
     Value,
     dtype_of,
+    is_complex,
     lift,
     richest,
-    shape_of,
 )
+from dualad.core.watching import WATCHING_BRANCHES, Step, unwatched, watchers
 from dualad.errors import LostDerivativeError, explain
 from dualad.frontend.boundary import deliver
 from dualad.frontend.protocol import ArrayLike, NumberType
+from dualad.frontend.registry import read_only
+from dualad.rules.complexes import RealOperands
 
 
 class Mode(Value, ArrayLike, metaclass=NumberType):
@@ -33,7 +36,7 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
 
     @property
     def shape(self) -> Shape:
-        return shape_of(self._value)
+        return getattr(self._value, "shape", ())
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -67,22 +70,46 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
         return self._value._bottom() if isinstance(self._value, Value) else self._value
 
     def _apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Number:
-        level = self._level
-        active = [isinstance(arg, Value) and arg._level is level for arg in args]
-        # A Python float would be weak in NumPy's promotion, and raise on division by zero.
-        values = [
-            (np.float64(arg._value) if type(arg._value) is float else arg._value) if ours else arg
-            for arg, ours in zip(args, active, strict=True)
-        ]
+        level, kind = self._level, type(self)
+        values, operands, active = [], [], []
+        for arg in args:
+            if type(arg) is kind and arg._level is level:
+                # A Python float would be weak in NumPy's promotion, and raise on division by zero.
+                values.append(np.float64(arg._value) if type(arg._value) is float else arg._value)
+                operands.append(arg)
+                active.append(True)
+            else:
+                values.append(arg)
+                operands.append(None)
+                active.append(False)
         result = primitive.bind(values, spec)
-        if not primitive.differentiable:
-            return result
-        with np.errstate(all="ignore"):  # the user's arithmetic may warn; ours must not
-            linear = primitive.linearize(values, result, active, spec)
-            operands = [arg if ours else None for arg, ours in zip(args, active, strict=True)]
-            if (domain := richest([result])) is not None:
-                operands = [x if x is None else x._promoted(domain) for x in operands]
-            return self._chain(unboxed(result), linear, operands)
+        if WATCHING_BRANCHES:
+            step = Step(primitive, values, spec, active, result, None)
+            if primitive.differentiable:
+                result, linear = unwatched(self._derive, *step[:5], operands)
+                step = step._replace(linear=linear)
+            for watcher in watchers():
+                unwatched(watcher, step)
+        elif primitive.differentiable:
+            result, _ = self._derive(primitive, values, spec, active, result, operands)
+        return result
+
+    @np.errstate(all="ignore")  # the user's arithmetic may warn; ours must not
+    def _derive(
+        self,
+        primitive: Primitive,
+        values: Sequence[Number],
+        spec: Any,
+        active: Sequence[bool],
+        result: Number,
+        operands: Sequence[Any],
+    ) -> tuple[Mode, Linearization]:
+        linear = whole = primitive.linearize(values, result, active, spec)
+        if result.dtype.kind == "c":
+            whole = RealOperands(linear, [not is_complex(x) for x in values])
+        if isinstance(result, Value) and (domain := richest([result])) is not None:
+            operands = [x if x is None else x._promoted(domain) for x in operands]
+        return self._chain(unboxed(result), whole, operands), linear
 
     def _chain(self, result: Number, linear: Linearization, operands: Sequence[Any]) -> Mode:
         """The chain rule. `operands` has None for each that is constant at this level."""
@@ -93,7 +120,7 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
         raise NotImplementedError
 
     def __bool__(self) -> bool:
-        return bool(self._value)
+        return bool(self != 0 if WATCHING_BRANCHES else self._value)
 
 
 def unboxed(x: Number) -> Number:
@@ -103,10 +130,7 @@ def unboxed(x: Number) -> Number:
 
 def readable(x: Number) -> Any:
     """A part of a number, for the user to read but not to change."""
-    if isinstance(x, np.ndarray):
-        x = x.view()
-        x.flags.writeable = False
-    return deliver(x) if isinstance(x, Value) else x
+    return deliver(x) if isinstance(x, Value) else read_only(x)
 
 
 def levels_of(*parts: Number) -> list[Level]:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from dualad.core.levels import Level, level_by_hand
-from dualad.core.values import Linearization, Number, Value, frozen, promote, richest, shape_of
+from dualad.core.values import Linearization, Number, Value, frozen, is_complex, promote, richest, shape_of
 from dualad.frontend.array import expose
 from dualad.frontend.convert import as_inexact
 from dualad.modes.base import Mode, levels_of, readable, unboxed
 from dualad.modes.scalars import add_fast_paths
+from dualad.rules.complexes import COMPLEX
 from dualad.rules.structure import broadcast, full
 
 _new = object.__new__
@@ -36,6 +37,8 @@ class Dual(Mode):
 
     def __new__(cls, value: Any, tangent: Any) -> Any:
         value, tangent = frozen(as_inexact(value)), frozen(as_inexact(tangent))
+        if is_complex(tangent) and not is_complex(value):
+            value = COMPLEX(value, 0.0)
         domain = richest([value, tangent])
         value, tangent = promote(value, domain), promote(tangent, domain)
         try:
@@ -55,6 +58,12 @@ class Dual(Mode):
 
     def _promoted(self, domain: Value) -> Dual:
         return make_dual(self._level, promote(self._value, domain), promote(self._tangent, domain))
+
+    def _element(self, position: int) -> Dual | None:
+        value, tangent = self._value, self._tangent
+        if type(value) is type(tangent) is np.ndarray and value.ndim == 1 and self._level.alive:
+            return make_dual(self._level, value[position], tangent[..., position][()])
+        return None
 
     def _chain(self, result: Number, linear: Linearization, operands: Sequence[Any]) -> Dual:
         lead = self._level.directions

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from dualad.core.watching import WATCHING_ALL, WATCHING_BRANCHES
 from dualad.frontend.protocol import ARITHMETIC, COMPARISONS, UNARY, ArrayLike
 from dualad.frontend.registry import UFUNCS
 from dualad.rules.chain import Elementwise
-from dualad.rules.elementwise import ELEMENTWISE
+from dualad.rules.elementwise import ELEMENTWISE, JUMPS
 from dualad.rules.floats import FLOATS, IDENTICAL, TROUBLE
 
 _CONSTANTS = frozenset({float, int, np.float64})
@@ -33,12 +34,17 @@ def _partials_of(rule: Elementwise) -> list[Callable[..., float]]:
     return [p if callable(p) else constant(float(p or 0)) for p in rule.partials]
 
 
+def _watched(rule: Elementwise) -> list[Any]:
+    return WATCHING_BRANCHES if rule.name in JUMPS else WATCHING_ALL
+
+
 def _unary(rule: Elementwise) -> Callable[[Any], Any]:
     value, (partial,), general = _value_of(rule), _partials_of(rule), UFUNCS[rule.name]
+    watched = _watched(rule)
 
     def method(a: Any) -> Any:
         x = a._value
-        if type(x) is float and a._level.alive:
+        if type(x) is float and a._level.alive and not watched:
             try:
                 y = value(x)
                 result = a._chain_floats(y, partial(FLOATS, x, y))
@@ -52,26 +58,29 @@ def _unary(rule: Elementwise) -> Callable[[Any], Any]:
 
 
 def _binary(rule: Elementwise, general: Any, reflected: bool) -> Callable[[Any, Any], Any]:
-    value, (left, right) = _value_of(rule), _partials_of(rule)
+    value, (left, right), watched = _value_of(rule), _partials_of(rule), _watched(rule)
+    # Sums and differences, the commonest operations, have partials that need no call.
+    p, q = (float(k) if type(k) is int else None for k in rule.partials)
 
     def method(a: Any, b: Any) -> Any:
         x, kind, result = a._value, type(b), None
-        if type(x) is float and a._level.alive:
+        if type(x) is float and a._level.alive and not watched:
             try:
-                if kind in _CONSTANTS:
+                if kind is type(a):
+                    c = b._value
+                    if type(c) is float and b._level is a._level and not reflected:
+                        y = value(x, c)
+                        result = a._chain_floats(
+                            y, p or left(FLOATS, x, c, y), b, q or right(FLOATS, x, c, y)
+                        )
+                elif kind in _CONSTANTS:
                     c = float(b)
                     if reflected:
                         y = value(c, x)
-                        result = a._chain_floats(y, right(FLOATS, c, x, y))
+                        result = a._chain_floats(y, q or right(FLOATS, c, x, y))
                     else:
                         y = value(x, c)
-                        result = a._chain_floats(y, left(FLOATS, x, c, y))
-                elif kind is type(a) and b._level is a._level and not reflected:
-                    c = b._value
-                    if type(c) is float:
-                        y = value(x, c)
-                        p, q = left(FLOATS, x, c, y), right(FLOATS, x, c, y)
-                        result = a._chain_floats(y, p, b, q)
+                        result = a._chain_floats(y, p or left(FLOATS, x, c, y))
             except TROUBLE:
                 pass
         return general(a, b) if result is None else result
@@ -81,7 +90,7 @@ def _binary(rule: Elementwise, general: Any, reflected: bool) -> Callable[[Any, 
 
 def _comparison(compare: Callable[[float, float], bool], general: Any) -> Callable[..., Any]:
     def method(a: Any, b: Any) -> Any:
-        if type(a._value) is float and a._level.alive:
+        if type(a._value) is float and a._level.alive and not WATCHING_BRANCHES:
             c = b._value if type(b) is type(a) and b._level is a._level else b
             if type(c) in _CONSTANTS:
                 return np.True_ if compare(a._value, c) else np.False_

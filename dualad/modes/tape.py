@@ -2,7 +2,7 @@
 
 There is no list of operations. Each result holds a *record*, a tuple that holds the records of
 its operands, so a recording is freed with its results and threads share nothing. Its first item
-is a key that falls with time; a heap of records therefore yields the latest first, which is an
+is a key that falls with time; a heap of keys therefore yields the latest first, which is an
 order in which every cotangent is complete when it is used. The three forms:
 
     (key, parent, partial, parent or None, partial)   an operation on floats
@@ -19,7 +19,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dualad.core.values import Number, Shape
+from dualad.core.values import Number, Shape, Value, dtype_of
+from dualad.core.watching import WATCHING_BRANCHES, unwatched
 from dualad.modes.base import unboxed
 from dualad.rules.chain import ACCUMULATE, CHAIN
 from dualad.rules.structure import Piece, assemble
@@ -29,56 +30,92 @@ Record: TypeAlias = tuple[Any, ...]
 next_key = itertools.count(0, -1).__next__
 
 
-def sweep(seeds: Iterable[tuple[Record, Number]], lead: Shape) -> dict[int, tuple[Record, Number]]:
+def shape_recorded(record: Record) -> Shape:
+    return record[4] if record[1] is None else ()
+
+
+def sweep(
+    seeds: Iterable[tuple[Record, Number]], lead: Shape, horizon: int = 1
+) -> dict[int, tuple[Record, Number]]:
     """Pull cotangents back from the `seeds`; return each input reached, by key, with its own.
 
-    Every cotangent has the axes `lead` in front of its value's.
+    Every cotangent has the axes `lead` in front of its value's. Whatever was recorded before the
+    key `horizon` was drawn counts as an input.
     """
-    heap: list[Record] = []
-    totals: dict[int, Number] = {}
-    pieces: dict[int, list[Piece]] = {}
-    inputs = {}
+    run = _Sweep(lead).run
+    return unwatched(run, seeds, horizon) if WATCHING_BRANCHES else run(seeds, horizon)
 
-    def add(record: Record, cotangent: Number) -> None:
-        key = record[0]
-        if key not in totals:
-            heappush(heap, record)
-            totals[key] = None
-        if type(cotangent) is Piece:
-            pieces.setdefault(key, []).append(cotangent)
+
+class _Sweep:
+    def __init__(self, lead: Shape) -> None:
+        self._lead = lead
+        self._heap: list[int] = []
+        # For each key in the heap: [record, sum of whole cotangents or None, pieces or None].
+        # Plain pieces are added at once into the array that heads their list.
+        self._waiting: dict[int, list[Any]] = {}
+
+    def _add(self, record: Record, cotangent: Any) -> None:
+        entry = self._waiting.get(record[0])
+        if entry is None:
+            heappush(self._heap, record[0])
+            entry = self._waiting[record[0]] = [record, None, None]
+        if type(cotangent) is not Piece:
+            total = cotangent if entry[1] is None else ACCUMULATE.bind((entry[1], cotangent))
+            entry[1] = unboxed(total)
+            return
+        pieces = entry[2] = entry[2] or [None]
+        if not isinstance(cotangent.cotangent, Value):
+            dtype = dtype_of(cotangent.cotangent)
+            if pieces[0] is None:
+                pieces[0] = np.zeros(self._lead + cotangent.shape, dtype)
+            elif pieces[0].dtype != dtype:
+                pieces[0] = pieces[0].astype(np.result_type(pieces[0], dtype), copy=False)
+            cotangent.add_to(pieces[0], self._lead)
         else:
-            total = totals[key]
-            totals[key] = unboxed(cotangent if total is None else ACCUMULATE(total, cotangent))
+            pieces.append(cotangent)
 
-    with np.errstate(all="ignore"):
+    def _pull(self, parents: Iterable[Record], parts: Iterable[Any]) -> None:
+        for parent, part in zip(parents, parts, strict=True):
+            if part is not None:
+                self._add(parent, part)
+
+    @np.errstate(all="ignore")
+    def run(
+        self, seeds: Iterable[tuple[Record, Number]], horizon: int
+    ) -> dict[int, tuple[Record, Number]]:
+        heap, waiting, add, inputs = self._heap, self._waiting, self._add, {}
         for record, seed in seeds:
             add(record, seed)
         while heap:
-            record = heappop(heap)
-            key, first, second, third, fourth = record
-            if key in pieces:
-                add(record, assemble(pieces.pop(key), fourth if first is None else ()))
-            cotangent = totals.pop(key)
-            if first is not None:
-                for parent, partial in ((first, second), (third, fourth)):
-                    if parent is None:
-                        break
-                    total = totals.get(parent[0], False)
-                    if type(cotangent) is not float:
-                        add(parent, cotangent if partial == 1 else CHAIN(cotangent, partial))
-                        continue
-                    term = cotangent * partial if cotangent and partial else 0.0
-                    if total is False:
-                        heappush(heap, parent)
-                        totals[parent[0]] = term
-                    elif type(total) is float:
-                        totals[parent[0]] = total + term
-                    else:
-                        add(parent, term)
-            elif second:
-                for parent, part in zip(second, third.pull(cotangent, lead), strict=True):
-                    if part is not None:
-                        add(parent, part)
-            else:
+            record, cotangent, pieces = waiting.pop(heappop(heap))
+            if pieces:
+                cotangent, pieces = _completed(cotangent, pieces), None
+            key, parent, partial, other, last = record
+            if key > horizon or (parent is None and not partial):
                 inputs[key] = record, cotangent
-    return inputs
+            elif parent is None:
+                self._pull(partial, other.pull(cotangent, self._lead))
+            else:
+                while parent is not None:
+                    if type(cotangent) is float:
+                        term = cotangent * partial if cotangent and partial else 0.0
+                        entry = waiting.get(parent[0])
+                        if entry is None:
+                            heappush(heap, parent[0])
+                            waiting[parent[0]] = [parent, term, None]
+                        elif type(entry[1]) is float:
+                            entry[1] += term
+                        else:
+                            add(parent, term)
+                    else:
+                        add(parent, cotangent if partial == 1 else CHAIN(cotangent, partial))
+                    parent, partial, other = other, last, None
+        return inputs
+
+
+def _completed(total: Number, pieces: list[Any]) -> Number:
+    plain, *traced = pieces
+    for part in (plain if plain is None else plain[()], assemble(traced) if traced else None):
+        if part is not None:
+            total = part if total is None else ACCUMULATE(total, part)
+    return unboxed(total)

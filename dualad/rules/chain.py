@@ -8,9 +8,10 @@ rounded constants, so they serve floats, graph nodes and nested modes alike.
 
 from __future__ import annotations
 
+import dis
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from dualad.core.values import (
     current,
     dtype_of,
     frozen,
+    is_complex,
     lift,
     promote,
     richest,
@@ -48,7 +50,7 @@ class Maths:
         self._like = like
 
     def __getattr__(self, name: str) -> Elementwise:
-        return ELEMENTWISE[name]
+        return ELEMENTWISE[name]  # for the type checker: each is an attribute of the class
 
     def exact(self, constant: float) -> Number:
         return lift(constant, self._like)
@@ -66,6 +68,8 @@ class Elementwise(Primitive):
         of its own, and not just its formula, when the formula's derivative would be inaccurate.
     verbatim: the operands that are no real variables, such as a condition; they are not lifted.
     analytic: whether the partials hold for complex arguments too.
+    kink: given the operands and the result, the elements at which it is not smooth.
+    in_mpmath: computes it from a context and `mpf`s, if mpmath has no function of this name.
     """
 
     def __init__(
@@ -77,6 +81,8 @@ class Elementwise(Primitive):
         verbatim: tuple[int, ...] = (),
         analytic: bool = True,
         differentiable: bool = True,
+        kink: Callable[..., Any] | None = None,
+        in_mpmath: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(name, evaluate or (self._by_formula if formula else getattr(np, name)))
         self.partials = partials
@@ -84,7 +90,13 @@ class Elementwise(Primitive):
         self.verbatim = verbatim
         self.analytic = analytic
         self.differentiable = differentiable
-        ELEMENTWISE[name] = self
+        self.kink = kink
+        self.in_mpmath = in_mpmath
+        self._register()
+
+    def _register(self) -> None:
+        ELEMENTWISE[self.name] = self
+        setattr(Maths, self.name, self)
 
     def __call__(self, *args: Number) -> Number:
         return self.bind(args)
@@ -128,17 +140,52 @@ class Elementwise(Primitive):
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: None
     ) -> Linearization:
-        if not self.analytic and any(dtype_of(arg).kind == "c" for arg in args):
+        dtype, shapes = dtype_of(result), [getattr(arg, "shape", ()) for arg in args]
+        if not self.analytic and any(map(is_complex, args)):
             raise no_rule(f"{self.name} of complex numbers")
-        partials = [p if wanted else None for p, wanted in zip(self.partials, active, strict=True)]
-        if any(map(callable, partials)):
-            m, operands = Maths(result), self._lifted(args, result)
-            borrowed = [id(x) for x, wanted in zip(operands, active, strict=True) if not wanted]
-            for i, partial in enumerate(partials):
-                if callable(partial):
-                    factor = current(partial(m, *operands, result))
-                    partials[i] = frozen(factor) if id(factor) in borrowed else factor
-        return Scaled(partials, [shape_of(arg) for arg in args], shape_of(result))
+        factors: list[Any] = []
+        operands = None
+        for partial, wanted in zip(self.partials, active, strict=True):
+            if not wanted or not callable(partial):
+                factors.append(partial if wanted else None)
+            elif type(result) is np.ndarray:
+                kept: list[Any] = [None] * len(args)
+                read, reads_result = _operands_read(partial, len(args))
+                for i in read:
+                    x = args[i] if i in self.verbatim else _cast(args[i], dtype)
+                    kept[i] = frozen(x) if x is args[i] and not active[i] else x
+                y = result if reads_result else None
+                factors.append(functools.partial(partial, _plain_maths(dtype), *kept, y))
+            else:
+                operands = operands or self._lifted(args, result)
+                factors.append(current(partial(Maths(result), *operands, result)))
+                if any(factors[-1] is x for x in operands):
+                    factors[-1] = frozen(factors[-1])
+        return Scaled(factors, shapes, shape_of(result))
+
+
+class Unlisted(Elementwise):
+    """A rule outside the table: one of an endless family, or the user's own."""
+
+    def _register(self) -> None:
+        pass
+
+
+@functools.cache
+def _operands_read(partial: Callable[..., Number], count: int) -> tuple[list[int], bool]:
+    """Which operands a partial names, and whether it names the result: all else may be freed."""
+    code = getattr(partial, "__code__", None)
+    if code is None or code.co_argcount != count + 2:
+        return list(range(count)), True
+    arguments = (step.argval for step in dis.get_instructions(code))
+    named = {name for arg in arguments for name in (arg if type(arg) is tuple else (arg,))}
+    *operands, result = (name in named for name in code.co_varnames[1 : count + 2])
+    return [i for i in range(count) if operands[i]], result
+
+
+@functools.cache
+def _plain_maths(dtype: np.dtype[Any]) -> Maths:
+    return Maths(dtype.type(0))
 
 
 @functools.cache
@@ -154,47 +201,69 @@ def _cast(x: Number, dtype: np.dtype[Any]) -> Number:
     return x.astype(dtype, copy=False) if isinstance(x, np.ndarray) else dtype.type(x)
 
 
-class Scaled(NamedTuple):
-    """The linear map that multiplies each operand's tangent by a factor, and adds."""
+class Scaled:
+    """The linear map that multiplies each operand's tangent by a factor, and adds.
 
-    factors: Sequence[Number]
-    shapes: Sequence[Shape]
-    shape: Shape
+    A factor that is a plain array is computed only when it is used. A tape then holds operands,
+    which often exist anyway, and not their partials.
+    """
+
+    __slots__ = ("_factors", "_shape", "_shapes")
+
+    def __init__(self, factors: Sequence[Any], shapes: Sequence[Shape], shape: Shape) -> None:
+        self._factors, self._shapes, self._shape = factors, shapes, shape
+
+    def factors(self) -> list[Number]:
+        return [f() if type(f) is functools.partial else f for f in self._factors]
 
     def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
-        total = None
-        for tangent, factor, shape in zip(tangents, self.factors, self.shapes, strict=True):
+        total, ndim = None, len(self._shape)
+        for tangent, factor, shape in zip(tangents, self._factors, self._shapes, strict=True):
             if factor is not None:
-                term = scale(align(tangent, shape, len(self.shape)) if lead else tangent, factor)
-                total = term if total is None else ACCUMULATE(total, term)
-        return None if total is None else broadcast(total, lead + self.shape)
+                if lead and len(shape) != ndim:
+                    tangent = align(tangent, shape, ndim)
+                term = scale(tangent, factor)
+                total = term if total is None else ACCUMULATE.bind((total, term))
+        return None if total is None else broadcast(total, lead + self._shape)
 
     def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
-        return [
-            None if factor is None else unbroadcast(scale(cotangent, factor), self.shape, shape)
-            for factor, shape in zip(self.factors, self.shapes, strict=True)
-        ]
+        parts, own = [], self._shape
+        for factor, shape in zip(self._factors, self._shapes, strict=True):
+            if factor is None:
+                parts.append(None)
+            elif shape == own:
+                parts.append(scale(cotangent, factor))
+            elif type(factor) is int:  # a sign commutes with the sum, which leaves less to do
+                parts.append(scale(unbroadcast(cotangent, own, shape), factor))
+            else:
+                parts.append(unbroadcast(scale(cotangent, factor), own, shape))
+        return parts
 
 
 def scale(derivative: Number, factor: Number) -> Number:
-    if type(factor) is int and factor == 1:
-        return derivative
+    if type(factor) is int:
+        return derivative if factor == 1 else CHAIN.bind((derivative, factor))
+    if type(factor) is functools.partial:
+        factor = factor()
     if is_boolean(factor):
         return WHERE(factor, derivative, 0.0)
-    return CHAIN(derivative, factor)
+    return CHAIN.bind((derivative, factor))
 
 
 def has_nan(x: Number) -> bool:
     """Whether a plain number holds a NaN, without a temporary of its size."""
-    if not isinstance(x, np.ndarray):
-        return bool(x != x)
-    return x.size > 0 and bool(np.isnan(np.minimum.reduce(x, axis=None)))
+    if type(x) is np.ndarray:
+        if x.dtype.kind != "f":
+            return bool(np.any(x != x))
+        x = x.ravel("K")
+        x = np.vdot(x, x)  # no square is negative, so infinities cannot cancel
+    return bool(x != x)
 
 
 def _chain(a: Number, b: Number) -> Number:
     product = np.multiply(a, b)
-    for factor in (a, b):
-        if isinstance(factor, float | int) and factor and factor - factor == 0:
+    for factor in (b, a):
+        if type(factor) is not np.ndarray and factor and factor - factor == 0:
             return product
     return WHERE((a == 0) | (b == 0), 0, product) if has_nan(product) else product
 

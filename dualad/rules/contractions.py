@@ -12,6 +12,7 @@ from dualad.core.values import (
     Number,
     Primitive,
     Shape,
+    bottom,
     dtype_of,
     frozen,
 )
@@ -36,15 +37,18 @@ class Extremum(Mapping):
     def __init__(self, name: str, pairwise: str) -> None:
         super().__init__(name, reducer(getattr(np, pairwise)))
         self.pairwise = pairwise
+        self.kink = _attained_twice
 
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: Move
     ) -> Linearization:
         if dtype_of(result).kind == "c":
             raise no_rule(f"{self.name} of complex numbers")
-        x, y = m.stop_gradient(args[0]), m.stop_gradient(result)
+        x, y = bottom(args[0]), bottom(result)
+        if type(x) is np.ndarray and not has_nan(y) and not _attained_twice(x, y):
+            return Weighted((x == y).astype(x.dtype), spec)
         hits = m.step(x, y, 1.0) if self.pairwise == "maximum" else m.step(y, x, 1.0)
-        return _Weighted(m.tie_share(hits, SUM(hits, spec.old, spec.new)), spec)
+        return Weighted(m.tie_share(hits, SUM(hits, spec.old, spec.new)), spec)
 
 
 class Norm(Mapping):
@@ -53,6 +57,7 @@ class Norm(Mapping):
     def __init__(self) -> None:
         super().__init__("norm", _length)
         self.composite = _length
+        self.kink = lambda x, y: y == 0
 
     def __call__(self, x: Number, old: Shape, new: Shape, where: Any = None) -> Number:
         return self.bind((x,), Move(old, new))
@@ -60,14 +65,20 @@ class Norm(Mapping):
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: Move
     ) -> Linearization:
-        return _Weighted(m.ratio(args[0], result), spec)
+        return Weighted(m.ratio(args[0], result), spec)
+
+
+def _attained_twice(x: Number, y: Number) -> Number:
+    return np.count_nonzero(x == y) > np.size(y)
 
 
 def _length(x: Number, move: Move) -> Number:
     return m.sqrt(SUM(m.square(x), move.old, move.new))
 
 
-class _Weighted(NamedTuple):
+class Weighted(NamedTuple):
+    """The linear map that sums weighted elements."""
+
     weights: Number
     move: Move
 

@@ -11,15 +11,35 @@ from functools import partial
 
 import numpy as np
 
-from dualad.core.values import Number
-from dualad.rules.chain import ELEMENTWISE, Maths
+from dualad.core.values import Number, is_complex
+from dualad.rules.chain import ELEMENTWISE, Maths, Unlisted
 from dualad.rules.chain import Elementwise as rule
 
-__all__ = ["ELEMENTWISE", "SPECIAL", "m"]
+__all__ = ["ELEMENTWISE", "JUMPS", "SPECIAL", "TO_SINGLE", "m"]
 
 #: The primitives by attribute, for code that composes them
 m = Maths(1.0)
 real_rule = partial(rule, analytic=False)
+
+
+def _at_zero(x: Number, *_: Number) -> Number:
+    return x == 0
+
+
+def _tied(a: Number, b: Number, y: Number) -> Number:
+    return a == b
+
+
+def _root_of_zero(a: Number, b: Number, y: Number) -> Number:
+    return (a == 0) & (b != np.rint(b))
+
+
+def _whole(x: Number, y: Number) -> Number:
+    return x == y
+
+
+def _divides(a: Number, b: Number, y: Number) -> Number:
+    return np.fmod(a, b) == 0
 
 
 def _special(name: str) -> Callable[[Number], Number]:
@@ -49,6 +69,7 @@ rule("reciprocal", lambda m, x, y: -m.square(y))
 rule("deg2rad", lambda m, x, y: m.pi / 180, formula=lambda m, x: x * (m.pi / 180))
 rule("rad2deg", lambda m, x, y: 180 / m.pi, formula=lambda m, x: x * (180 / m.pi))
 real_rule("ldexp", lambda m, x, n, y: m.ldexp(m.exact(1), n), None, verbatim=(1,))
+TO_SINGLE = Unlisted("astype(float32)", 1, evaluate=np.float32)
 
 # Powers. `pown` has a constant whole exponent, and so is defined for a negative base.
 rule("square", lambda m, x, y: 2 * x)
@@ -65,6 +86,7 @@ rule(
     "power",
     lambda m, a, b, y: m.chain(b, m.closed_power(a, b - 1)),
     lambda m, a, b, y: m.chain(y, m.log(a)),
+    kink=_root_of_zero,
 )
 # A constant exponent that may or may not be whole. Only intervals tell it from `power`.
 rule(
@@ -72,8 +94,9 @@ rule(
     lambda m, a, b, y: m.chain(b, m.any_power(a, b - 1)),
     lambda m, a, b, y: m.chain(y, m.log(a)),
     evaluate=np.power,
+    kink=_root_of_zero,
 )
-real_rule("hypot", lambda m, a, b, y: m.cosine_of(a, b), lambda m, a, b, y: m.cosine_of(b, a))
+real_rule("hypot", lambda m, a, b, y: m.cosine_of(a, b), lambda m, a, b, y: m.cosine_of(b, a), kink=lambda a, b, y: y == 0)
 
 # Exponentials and logarithms
 rule("exp", lambda m, x, y: y)
@@ -103,11 +126,12 @@ real_rule(
     "arctan2",
     lambda m, a, b, y: m.cosine_of(b, a) / m.hypot(a, b),
     lambda m, a, b, y: -m.cosine_of(a, b) / m.hypot(a, b),
+    kink=lambda a, b, y: (a == 0) & (b <= 0),
 )
 rule("sinh", lambda m, x, y: m.cosh(x))
 rule("cosh", lambda m, x, y: m.sinh(x))
 rule("tanh", lambda m, x, y: m.sech_squared(x))
-real_rule("arcsinh", lambda m, x, y: 1 / m.hypot(x, 1.0))
+rule("arcsinh", lambda m, x, y: 1 / (m.sqrt(1 + x * x) if is_complex(x) else m.hypot(x, 1.0)))
 rule("arccosh", lambda m, x, y: 1 / (m.sqrt(x - 1) * m.sqrt(x + 1)))
 rule("arctanh", lambda m, x, y: m.log_slope(m.one_minus_square(x)))
 
@@ -123,19 +147,21 @@ rule(
 real_rule("expit", lambda m, x, y: m.sech_squared(x / 2) / 4, evaluate=_expit)
 
 # Kinks. The last operand of `step` is the share of the derivative that a tie gets.
-real_rule("absolute", lambda m, x, y: 2 * m.step(x, 0.0, 0.5) - 1)
-real_rule("copysign", lambda m, a, b, y: (2 * m.step(a, 0.0, 0.5) - 1) * m.copysign(1.0, b), None)
-real_rule("maximum", lambda m, a, b, y: m.step(a, b, 0.5), lambda m, a, b, y: m.step(b, a, 0.5))
-real_rule("minimum", lambda m, a, b, y: m.step(b, a, 0.5), lambda m, a, b, y: m.step(a, b, 0.5))
+real_rule("absolute", lambda m, x, y: 2 * m.step(x, 0.0, 0.5) - 1, kink=_at_zero)
+real_rule("copysign", lambda m, a, b, y: (2 * m.step(a, 0.0, 0.5) - 1) * m.copysign(1.0, b), None, kink=lambda a, b, y: (a == 0) | (b == 0))
+real_rule("maximum", lambda m, a, b, y: m.step(a, b, 0.5), lambda m, a, b, y: m.step(b, a, 0.5), kink=_tied)
+real_rule("minimum", lambda m, a, b, y: m.step(b, a, 0.5), lambda m, a, b, y: m.step(a, b, 0.5), kink=_tied)
 real_rule(
     "fmax",
     lambda m, a, b, y: m.unless_nan(a, b, m.step(a, b, 0.5)),
     lambda m, a, b, y: m.unless_nan(b, a, m.step(b, a, 0.5)),
+    kink=_tied,
 )
 real_rule(
     "fmin",
     lambda m, a, b, y: m.unless_nan(a, b, m.step(b, a, 0.5)),
     lambda m, a, b, y: m.unless_nan(b, a, m.step(a, b, 0.5)),
+    kink=_tied,
 )
 real_rule(
     "clip",
@@ -143,22 +169,29 @@ real_rule(
     lambda m, x, lo, hi, y: m.step(lo, x, 0.0) * m.step(hi, lo, 1.0),
     lambda m, x, lo, hi, y: m.step(m.maximum(x, lo), hi, 0.0),
     formula=lambda m, x, lo, hi: m.minimum(m.maximum(x, lo), hi),
+    kink=lambda x, lo, hi, y: (x == lo) | (x == hi),
 )
 
 # Jumps: the derivative is that of the piece on which the point lies.
-for _name in ("sign", "floor", "ceil", "trunc", "rint", "spacing"):
-    real_rule(_name, None)
-real_rule("floor_divide", None, None)
-real_rule("remainder", 1, lambda m, a, b, y: -m.floor_divide(a, b))
-real_rule("fmod", 1, lambda m, a, b, y: -m.rint((a - y) / b))
-real_rule("heaviside", None, lambda m, x, h, y: m.equal(x, 0.0))
+real_rule("sign", None, kink=_at_zero)
+real_rule("floor", None, kink=_whole)
+real_rule("ceil", None, kink=_whole)
+real_rule("trunc", None, kink=lambda x, y: (x == y) & (x != 0))
+real_rule("rint", None, kink=lambda x, y: abs(x - y) == 0.5)
+real_rule("spacing", None)
+real_rule("floor_divide", None, None, kink=_divides)
+real_rule("remainder", 1, lambda m, a, b, y: -m.floor_divide(a, b), kink=_divides)
+real_rule("fmod", 1, lambda m, a, b, y: -m.rint((a - y) / b), kink=lambda a, b, y: (y == 0) & (a != 0))
+real_rule("heaviside", None, lambda m, x, h, y: m.equal(x, 0.0), kink=_at_zero)
 real_rule("nextafter", 1, None)
 
 # Results that are constants to every mode
-for _name in (
-    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
-    *("logical_and", "logical_or", "logical_xor"),
-):
+_COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
+#: The primitives whose result changes only by jumping
+JUMPS = frozenset({*_COMPARISONS, *"sign floor ceil trunc rint floor_divide heaviside".split()})
+for _name in _COMPARISONS:
+    rule(_name, None, None, differentiable=False, kink=_tied)
+for _name in ("logical_and", "logical_or", "logical_xor"):
     rule(_name, None, None, differentiable=False)
 for _name in ("logical_not", "isnan", "isinf", "isfinite", "signbit"):
     rule(_name, None, differentiable=False)
@@ -187,6 +220,8 @@ real_rule(
 )
 # An element's share of the derivative of an extremum, which `count` elements attain
 real_rule("tie_share", None, None, formula=lambda m, hit, count: hit / count, differentiable=False)
+# The size by which to choose a pivot. Over an interval it is one number, so the choice is decided.
+rule("magnitude", None, formula=lambda m, x: m.absolute(x), differentiable=False)
 # x, of which intervals drop what is known to be impossible
 real_rule("within", 1, None, None, formula=lambda m, x, low, high: x)
 # a ** b with 0 ** 0 = 1, which intervals leave undefined but the slope of x ** 1 needs

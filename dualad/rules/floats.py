@@ -35,6 +35,7 @@ IDENTICAL: dict[str, Callable[..., float]] = {
 
 _CLOSE: dict[str, Callable[..., float]] = {
     "chain": lambda a, b: a * b if a and b else 0.0,
+    "closed_power": math.pow,
     "where": lambda condition, a, b: a if condition else b,
     "log_slope": lambda x: 1 / x if x > 0 else math.log(x),  # else: raises, or is NaN
     **{name: getattr(math, name) for name in "exp log sin cos sinh cosh tanh hypot isnan".split()},

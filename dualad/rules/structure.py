@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad.core.values import Linearization, Number, Primitive, Shape, dtype_of, lift, shape_of
+from dualad.core.values import Linearization, Number, Primitive, Shape, Value, dtype_of, lift, shape_of
 
-# A slice this many times smaller than its array hands its cotangent back as a `Piece`.
+#: A traced `Piece` this many times smaller than its array is scattered rather than embedded.
 _SPARSE = 16
+#: From this many elements on, the way in which NumPy sums matters more than the call.
+_LARGE = 512
 
 
 class Move(NamedTuple):
@@ -32,7 +34,8 @@ class Move(NamedTuple):
     @property
     def changed_axes(self) -> tuple[int, ...]:
         """The axes, counted from the end, whose length differs between `old` and `new`."""
-        return tuple(i for i in range(-len(self.old), 0) if self.old[i] != self.new[i])
+        old, new, _ = self
+        return tuple([i for i in range(-len(old), 0) if old[i] != new[i]])
 
 
 class Positions:
@@ -44,11 +47,26 @@ class Positions:
         self.flat = np.asarray(flat, np.intp)
 
 
-class Piece(NamedTuple):
-    """The cotangent of a few elements of an array. `assemble` sums many in linear time."""
+class Piece:
+    """The cotangent of a part of an array of `shape`. Many of them add up in linear time.
 
-    cotangent: Number
-    positions: np.ndarray[Any, Any]
+    `where` is a flat position, an array of them, or a range for each axis.
+    """
+
+    __slots__ = ("cotangent", "shape", "where")
+
+    def __init__(self, cotangent: Number, shape: Shape, where: Any) -> None:
+        self.cotangent, self.shape, self.where = cotangent, shape, where
+
+    def add_to(self, total: np.ndarray[Any, Any], lead: Shape) -> None:
+        """Add a plain cotangent in place; `total` is contiguous."""
+        if type(self.where) is tuple:
+            part = total[_slices(self.where)]
+            part += self.cotangent
+        elif type(self.where) is int and total.ndim == 1:
+            total[self.where] += self.cotangent
+        else:
+            _add_at(total.reshape(*lead, math.prod(self.shape)), self.where, self.cotangent)
 
 
 class Mapping(Primitive):
@@ -69,31 +87,35 @@ class Linear(Mapping):
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: Move
     ) -> Linearization:
-        return _Moved(self, spec, whole=shape_of(args[0]) == spec.old)
+        return _Moved(self, spec, shape_of(args[0]) == spec.old)
 
 
-class _Moved(NamedTuple):
-    primitive: Linear
-    move: Move
-    whole: bool  # the move describes all of the operand's axes
+class _Moved:
+    __slots__ = ("move", "primitive", "whole")
+
+    def __init__(self, primitive: Linear, move: Move, whole: bool) -> None:
+        self.primitive, self.move = primitive, move
+        self.whole = whole  # the move describes all of the operand's axes
 
     def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
         return self.primitive.bind(tangents, self.move)
 
     def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
-        old, new, where = self.move
-        if self.whole and self.primitive is TAKE:
-            return [Piece(cotangent, where.flat)]
-        if self.whole and self.primitive is SLICE and _SPARSE * math.prod(new) < math.prod(old):
-            grid = np.ix_(*(np.arange(r.start, r.stop, r.step) for r in where))
-            return [Piece(cotangent, np.ravel_multi_index(grid, old))]
-        if self.primitive is PERMUTE:
+        primitive, (old, new, where) = self.primitive, self.move
+        if self.whole and primitive is TAKE:
+            return [Piece(cotangent, old, where.flat)]
+        if self.whole and primitive is SLICE:
+            if not isinstance(cotangent, Value) or _SPARSE * math.prod(new) < math.prod(old):
+                return [Piece(cotangent, old, where)]
+        if primitive is BROADCAST:
+            return [unbroadcast(cotangent, new, old)]
+        if primitive is PERMUTE:
             where = tuple(where.index(axis) for axis in range(len(where)))
-        return [self.primitive.transpose(cotangent, new, old, where)]
+        return [primitive.transpose(cotangent, new, old, where)]
 
 
 def _slices(ranges: tuple[range, ...]) -> tuple[Any, ...]:
-    return (..., *(slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in ranges))
+    return (..., *[slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in ranges])
 
 
 def _reshape(x: Number, move: Move) -> Number:
@@ -116,16 +138,55 @@ def _take(x: Number, move: Move) -> Number:
     x, flat = np.asarray(x), move.where.flat
     if flat.ndim == 0 and move.old:  # one element: do not flatten, which may copy everything
         return x[(..., *np.unravel_index(flat, move.old))][()]
-    return x.reshape(*move.lead(x.shape), math.prod(move.old))[..., flat][()]
+    if not x.flags.c_contiguous and move.old and flat.size < x.size:
+        return x[(..., *np.unravel_index(flat, move.old))]
+    return x.reshape(*move.lead(x.shape), math.prod(move.old)).take(flat, -1)[()]
+
+
+def _add_at(total: np.ndarray[Any, Any], positions: Any, terms: Number) -> None:
+    """Add along the last axis. NumPy is quick at this only for flat operands."""
+    if total.ndim == 1:
+        np.add.at(total, np.ravel(positions), np.ravel(terms))
+    else:
+        where: Any = ..., positions
+        np.add.at(total, where, terms)
 
 
 def _scatter(x: Number, move: Move) -> Number:
     x = np.asarray(x)
     lead = move.lead(x.shape)
     result = np.zeros((*lead, math.prod(move.new)), x.dtype)
-    where: Any = ..., move.where.flat
-    np.add.at(result, where, x)
+    _add_at(result, move.where.flat, x)
     return result.reshape(lead + move.new)[()]
+
+
+def _broadcast(x: Number, move: Move) -> Number:
+    shape = move.lead(x.shape) + move.new
+    if not x.flags.c_contiguous or x.dtype.hasobject or not x.size:
+        return np.broadcast_to(x, shape)
+    strides = [0 if n == 1 else step for n, step in zip(x.shape, x.strides, strict=True)]
+    return np.ndarray(shape, x.dtype, x, 0, strides)  # several times as quick
+
+
+def _sum(x: Number, move: Move) -> Number:
+    axes = move.changed_axes
+    if axes == (-1,) and 1 < x.shape[-1] < 8 and x.size > _LARGE and x.dtype == np.float64:
+        # NumPy is slow over a short last axis. These are the additions that it would do.
+        total = 0.0 + x[..., :1]
+        for i in range(1, x.shape[-1]):
+            total += x[..., i : i + 1]
+        return total
+    return np.add.reduce(x, axes, keepdims=True)
+
+
+def _sum_in_any_order(x: np.ndarray[Any, Any], move: Move) -> Number:
+    """As products with ones, which are quick along any axis."""
+    for axis in move.changed_axes:
+        before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis:][1:]
+        ones, rows, columns = np.ones(length, x.dtype), math.prod(before), math.prod(after)
+        x = ones @ x.reshape(rows, length, columns) if columns > 1 else x.reshape(-1, length) @ ones
+        x = x.reshape(*before, 1, *after)
+    return x
 
 
 def reducer(ufunc: np.ufunc) -> Callable[[Number, Move], Number]:
@@ -136,8 +197,8 @@ RESHAPE = Linear("reshape", _reshape)
 #: `where` is the new order of the axes.
 PERMUTE = Linear("permute", _permute)
 #: Stretches axes of length 1; `SUM` adds axes up to length 1.
-BROADCAST = Linear("broadcast", lambda x, move: np.broadcast_to(x, move.lead(x.shape) + move.new))
-SUM = Linear("sum", reducer(np.add))
+BROADCAST = Linear("broadcast", _broadcast)
+SUM = Linear("sum", _sum)
 #: `where` is a range for each axis; `EMBED` puts its operand there among zeros.
 SLICE = Linear("slice", lambda x, move: x[_slices(move.where)])
 EMBED = Linear("embed", _embed)
@@ -228,6 +289,11 @@ def take(x: Number, flat_positions: Any) -> Number:
     return TAKE(x, shape_of(x), where.flat.shape, where)
 
 
+def element(x: Number, position: int) -> Number:
+    quick = x._element(position) if isinstance(x, Value) else x.flat[position]
+    return take(x, position) if quick is None else quick
+
+
 def align(x: Number, shape: Shape, ndim: int) -> Number:
     """Pad the last axes of `x`, which are `shape`, to `ndim` axes, as broadcasting does."""
     return RESHAPE(x, shape, _padded(shape, ndim))
@@ -242,8 +308,10 @@ def align_rows(args: Sequence[Number], has_rows: Sequence[bool]) -> list[Number]
 
 
 def broadcast(x: Number, shape: Shape) -> Number:
+    if shape_of(x) == shape:
+        return x
     old = _padded(shape_of(x), len(shape))
-    if shape_of(x) != shape and np.broadcast_shapes(old, shape) != shape:
+    if len(old) > len(shape) or any(n not in (1, k) for n, k in zip(old, shape, strict=True)):
         raise ValueError(f"could not broadcast shape {shape_of(x)} to shape {shape}")
     return BROADCAST(reshape(x, old), old, shape)
 
@@ -253,6 +321,8 @@ def unbroadcast(cotangent: Number, old: Shape, new: Shape) -> Number:
     if old == new:
         return cotangent
     padded = _padded(new, len(old))
+    if type(cotangent) is np.ndarray and cotangent.size > _LARGE and cotangent.flags.c_contiguous:
+        return RESHAPE(_sum_in_any_order(cotangent, Move(old, padded)), padded, new)
     return RESHAPE(SUM(cotangent, old, padded), padded, new)
 
 
@@ -280,10 +350,17 @@ def stack(parts: Sequence[Number]) -> Number:
     return concatenate(rows, -min(row.ndim for row in rows))
 
 
-def assemble(pieces: Sequence[Piece], shape: Shape) -> Number:
-    """The cotangent of an array of `shape`, from those of parts of it."""
-    parts = [RESHAPE(part, where.shape, (where.size,)) for part, where in pieces]
-    where = Positions(np.concatenate([piece.positions.ravel() for piece in pieces]))
+def assemble(pieces: Sequence[Piece]) -> Number:
+    """The cotangent of an array, from those of parts of it."""
+    shape, parts, positions = pieces[0].shape, [], []
+    for piece in pieces:
+        own = piece.where
+        if type(own) is tuple:
+            grid = np.ix_(*(np.arange(r.start, r.stop, r.step) for r in own))
+            own = np.ravel_multi_index(grid, shape)
+        parts.append(RESHAPE(piece.cotangent, np.shape(own), (np.size(own),)))
+        positions.append(np.ravel(own))
+    where = Positions(np.concatenate(positions))
     return SCATTER(concatenate(parts, -1), where.flat.shape, shape, where)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualad.core.trees import Tree, map_leaves
-from dualad.core.values import Number, Value, dtype_of, frozen, lift, shape_of
+from dualad.core.values import Number, Value, frozen, is_complex, lift, shape_of
 from dualad.frontend.boundary import deliver, require_callable
 from dualad.frontend.convert import as_inexact, as_number, holds_values
 from dualad.rules.elementwise import ELEMENTWISE
@@ -25,8 +25,9 @@ def _seeds(nest: Any, tree: Tree, numbers: Sequence[Number], what: str) -> list[
         seed = frozen(as_inexact(leaf))
         if seed.shape != shape_of(x):
             raise ValueError(f"{what} must have shape {shape_of(x)}, not {seed.shape}")
-        as_given = isinstance(seed, Value) or dtype_of(seed).kind == "c"
-        seeds.append(seed if as_given else lift(seed, x))
+        if is_complex(seed) and not is_complex(x):
+            raise TypeError(f"{what} is complex, but belongs to a real number")
+        seeds.append(seed if isinstance(seed, Value) else lift(seed, x))
     return seeds
 
 
@@ -58,7 +59,7 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         seeds = _seeds(cotangent, outcome.tree, outcome.outputs, "the cotangent")
-        return tuple(problem.tree.build(map(deliver, pull(seeds, ()))))
+        return tuple(problem.shaped(pull(seeds, ())))
 
     return outcome.value(), pullback
 

@@ -12,8 +12,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dualad.core.trees import LEAF
-from dualad.core.values import Number, Shape, Value, dtype_of, lift, shape_of
-from dualad.frontend.boundary import deliver, require_callable
+from dualad.core.values import Number, Shape, Value, dtype_of, is_complex, lift, shape_of
+from dualad.frontend.boundary import require_callable
+from dualad.frontend.composing import numbers_of
+from dualad.rules.complexes import COMPLEX
+from dualad.rules.elementwise import m
 from dualad.rules.structure import permute, reshape, slice_axis
 from dualad.transforms.passes import Outcome, Problem, forward, pose, reverse
 
@@ -30,14 +33,18 @@ def _size(numbers: Sequence[Number]) -> int:
     return sum(math.prod(shape_of(x)) for x in numbers)
 
 
-def _basis(numbers: Sequence[Number]) -> tuple[Shape, list[Number]]:
-    """The leading axes and the seeds that give each element of `numbers` a direction."""
+def _basis(numbers: Sequence[Number], turn: complex = 1) -> tuple[Shape, list[Number]]:
+    """The leading axes and the seeds that give each element of `numbers` a direction.
+
+    A `turn` other than 1 multiplies the seeds of complex numbers, and leaves the others none.
+    """
     count = _size(numbers)
     lead = () if count == 1 else (count,)
     seeds, start = [], 0
     for x in numbers:
         size = _size([x])
-        seeds.append(lift(np.eye(count, size, -start).reshape(lead + shape_of(x)), x))
+        seed = np.eye(count, size, -start).reshape(lead + shape_of(x))
+        seeds.append(lift(seed if turn == 1 else seed * (turn if is_complex(x) else 0), x))
         start += size
     return lead, seeds
 
@@ -54,8 +61,8 @@ def _split(stacked: Number, lead: Shape, own: Shape, numbers: Sequence[Number]) 
     ]
 
 
-def _forward_blocks(problem: Problem) -> tuple[Outcome, Blocks]:
-    lead, seeds = _basis(problem.inputs)
+def _forward_blocks(problem: Problem, turn: complex = 1) -> tuple[Outcome, Blocks]:
+    lead, seeds = _basis(problem.inputs, turn)
     outcome, tangents = forward(problem, seeds, lead)
     blocks = []
     for y, tangent in zip(outcome.outputs, tangents, strict=True):
@@ -63,16 +70,62 @@ def _forward_blocks(problem: Problem) -> tuple[Outcome, Blocks]:
         axes = [(len(shape_of(x)), len(shape_of(x) + shape_of(y))) for x in problem.inputs]
         pairs = zip(row, axes, strict=True)
         blocks.append([permute(b, [*range(k, n), *range(k)]) for b, (k, n) in pairs])
+    if turn == 1 and any(map(is_complex, problem.inputs)):
+        blocks = _combined(_from_axes, problem, outcome, blocks, _forward_blocks(problem, 1j)[1])
     return outcome, blocks
 
 
-def _reverse_blocks(problem: Problem, outcome: Outcome, pull: Callable[..., Any]) -> Blocks:
-    lead, seeds = _basis(outcome.outputs)
+def _reverse_blocks(
+    problem: Problem, outcome: Outcome, pull: Callable[..., Any], turn: complex = 1
+) -> Blocks:
+    lead, seeds = _basis(outcome.outputs, turn)
     columns = [
         _split(cotangent, lead, shape_of(x), outcome.outputs)
         for x, cotangent in zip(problem.inputs, pull(seeds, lead), strict=True)
     ]
-    return [[column[i] for column in columns] for i in range(len(outcome.outputs))]
+    blocks = [[column[i] for column in columns] for i in range(len(outcome.outputs))]
+    if turn == 1 and any(map(is_complex, outcome.outputs)):
+        imaginary = _reverse_blocks(problem, outcome, pull, -1j)
+        return _combined(_from_parts, problem, outcome, blocks, imaginary)
+    return blocks
+
+
+def _combined(
+    combine: Callable[..., Number], problem: Problem, outcome: Outcome, first: Blocks, second: Blocks
+) -> Blocks:
+    return [
+        [combine(x, y, *pair) for x, *pair in zip(problem.inputs, *rows, strict=True)]
+        for y, *rows in zip(outcome.outputs, first, second, strict=True)
+    ]
+
+
+def _from_axes(x: Number, y: Number, along_real: Number, along_imaginary: Number) -> Number:
+    if not is_complex(x):
+        return along_real
+    if not is_complex(y):
+        return COMPLEX(along_real, m.negative(along_imaginary))
+    return _analytic(along_real, m.multiply(along_imaginary, -1j))
+
+
+def _from_parts(x: Number, y: Number, of_real: Number, of_imaginary: Number) -> Number:
+    if not is_complex(y):
+        return of_real
+    if not is_complex(x):
+        return COMPLEX(of_real, of_imaginary)
+    return _analytic(of_real, m.multiply(of_imaginary, 1j))
+
+
+def _analytic(slope: Number, again: Number) -> Number:
+    """A complex derivative, if two ways to it agree, as Cauchy and Riemann require."""
+    a, b = (np.asarray(numbers_of(x), complex) for x in (slope, again))
+    tolerance = np.sqrt(np.finfo(dtype_of(slope)).eps) * np.nanmax(abs(a) + abs(b), initial=0)
+    with np.errstate(invalid="ignore"):
+        if np.any(abs(a - b) > tolerance):
+            raise ValueError(
+                "this function from complex to complex numbers is not analytic, so it has no "
+                "complex derivative: return its real and imaginary parts, or use jvp or vjp"
+            )
+    return slope
 
 
 def _require_scalar(outcome: Outcome) -> None:
@@ -124,8 +177,7 @@ class Jacobian:
         problem = self._pose(args, kwargs)
         outcome, blocks = self._differentiate(problem)
         derivative = outcome.tree.build(
-            problem.tree.build(map(deliver, map(_like_input, row, problem.inputs)))
-            for row in blocks
+            problem.shaped(map(_like_input, row, problem.inputs)) for row in blocks
         )
         if self.with_value:
             return (outcome.value(), outcome.aux) if self.has_aux else outcome.value(), derivative

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from dualad.core.levels import Level, new_level
@@ -14,6 +14,7 @@ from dualad.core.values import (
     Value,
     current,
     frozen,
+    is_complex,
     promote,
     richest,
     shape_of,
@@ -21,6 +22,7 @@ from dualad.core.values import (
 from dualad.frontend.array import expose
 from dualad.frontend.boundary import call_traced, deliver, result_leaves
 from dualad.frontend.convert import as_inexact, as_number, holds_values
+from dualad.frontend.labels import labelled_like
 from dualad.modes.adjoint import make_input
 from dualad.modes.dual import make_dual
 from dualad.modes.tape import sweep
@@ -33,7 +35,13 @@ class Problem(NamedTuple):
     function: Callable[[Any], Any]
     inputs: list[Number]
     tree: Tree
-    has_aux: bool = False
+    has_aux: bool
+    #: The leaves as the user gave them, for their labels
+    given: list[Any]
+
+    def shaped(self, numbers: Iterable[Number], finish: Callable[[Number], Any] = deliver) -> Any:
+        """One number for each input, in the structure of the argument."""
+        return self.tree.build(map(labelled_like, self.given, map(finish, numbers)))
 
 
 class Outcome(NamedTuple):
@@ -50,12 +58,14 @@ def pose(
 ) -> Problem:
     """`rest` holds the other arguments. If one is an interval, say, all inputs become intervals."""
     leaves, tree = flatten(point)
-    problem = Problem(function, [frozen(as_inexact(leaf)) for leaf in leaves], tree, has_aux)
+    problem = Problem(function, [frozen(as_inexact(leaf)) for leaf in leaves], tree, has_aux, leaves)
     others = [as_number(x) for x in rest if isinstance(x, Value | Handle) or hasattr(x, "_mpf_")]
     return _promoted(problem, richest([*problem.inputs, *others]))
 
 
 def _promoted(problem: Problem, domain: Value | None) -> Problem:
+    if domain is None:
+        return problem
     return problem._replace(inputs=[promote(x, domain) for x in problem.inputs])
 
 
@@ -74,7 +84,7 @@ def _belongs(x: Any, level: Level) -> bool:
 
 def _run(problem: Problem, level: Level, traced: Sequence[Number]) -> tuple[Outcome, list[Any]]:
     """Call the function; return its outputs one level down, and each as traced, or None."""
-    result = call_traced(problem.function, problem.tree.build(map(expose, traced)))
+    result = call_traced(problem.function, problem.shaped(traced, expose))
     aux = None
     if problem.has_aux:
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -133,3 +143,16 @@ def reverse(problem: Problem) -> tuple[Outcome, Callable[[Sequence[Number], Shap
         ]
 
     return outcome, pull
+
+
+def transpose(
+    linear: Callable[..., Any], operands: Sequence[Number | None], cotangent: Number, lead: Shape
+) -> list[Number | None]:
+    """Pull `cotangent` back through a linear function of tangents like `operands`, or None."""
+    zeros = tuple(x if x is None else _zero_like(x) for x in operands)
+    pulled = iter(reverse(pose(lambda tangents: linear(*tangents), zeros))[1]([cotangent], lead))
+    return [x if x is None else next(pulled) for x in operands]
+
+
+def _zero_like(x: Number) -> Number:
+    return full(0j if is_complex(x) else 0, shape_of(x), x)

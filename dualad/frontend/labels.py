@@ -1,0 +1,271 @@
+"""`Labelled`: a traced array with the labels, and so the meaning, of a pandas Series or DataFrame.
+
+Whatever selects, reorders or aligns is done by pandas itself, on a *map*: a pandas object with the
+same labels that holds flat positions. We then take those positions, so we cannot disagree with it.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualad.core.levels import inside_transform
+from dualad.core.trees import map_leaves
+from dualad.core.values import Handle, Number, Shape, Value
+from dualad.errors import no_rule
+from dualad.frontend.array import Array, hold
+from dualad.frontend.convert import as_array
+from dualad.frontend.protocol import COMPARISONS, METHODS, ArrayLike
+from dualad.frontend.registry import ALIGNERS, FUNCTIONS, UFUNCS
+from dualad.rules.chain import WHERE
+from dualad.rules.structure import is_boolean, take
+
+_REARRANGING = frozenset(
+    """drop filter get head reindex rename shift sort_index squeeze tail take to_frame
+    transpose""".split()
+)
+_REDUCING = frozenset("sum prod mean var std min max".split())
+
+
+def is_pandas(x: Any) -> bool:
+    return hasattr(type(x), "iloc") and not isinstance(x, Labelled)
+
+
+def _map_like(outline: Any) -> Any:
+    positions = np.arange(outline.size).reshape(outline.shape)
+    if outline.ndim == 1:
+        return type(outline)(positions, outline.index, name=outline.name)
+    return type(outline)(positions, outline.index, outline.columns)
+
+
+def _is_traced(number: Value) -> bool:
+    return inside_transform() or number._bottom() is not number
+
+
+def labelled_like(original: Any, x: Any) -> Any:
+    """`x` with the labels of `original`, if that has any and the shapes agree."""
+    if not hasattr(type(original), "iloc") or np.shape(x) != original.shape:
+        return x
+    outline, number = original._map if isinstance(original, Labelled) else original, as_array(x)
+    if isinstance(number, Value):  # outside all transforms, an `Interval` stays what it is
+        return Labelled(number, outline) if _is_traced(number) else x
+    named = {"name": outline.name} if outline.ndim == 1 else {"columns": outline.columns}
+    return type(outline)(number, outline.index, **named)
+
+
+class _Indexer:
+    """`.loc` and its kin."""
+
+    def __init__(self, owner: Labelled, name: str) -> None:
+        self._owner, self._indexer = owner, getattr(owner._map, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._owner._taken(self._indexer[_plain_key(key)])
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        self._owner._write(self._indexer[_plain_key(key)], item)
+
+
+def _plain_key(key: Any) -> Any:
+    if type(key) is tuple:
+        return tuple(map(_plain_key, key))
+    return labelled_like(key, as_array(key)._plain()) if isinstance(key, Labelled) else key
+
+
+class Labelled(Handle, ArrayLike):
+    def __init__(self, number: Number, outline: Any) -> None:
+        self._array, self._map = Array(number), _map_like(outline)
+
+    def _read(self) -> Number:
+        return self._array._read()
+
+    @property
+    def shape(self) -> Shape:
+        return self._array.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._array.dtype
+
+    def _taken(self, positions: Any) -> Any:
+        """The elements at `positions`, with their labels; NaN where a position is missing."""
+        found = np.asarray(positions, float)
+        missing = np.isnan(found)
+        number = take(self._read(), np.where(missing, 0, found))
+        number = WHERE(missing, np.nan, number) if missing.any() else number
+        return Labelled(number, positions) if found.ndim else number
+
+    def _write(self, positions: Any, item: Any) -> None:
+        if hasattr(type(item), "iloc") and np.ndim(positions):
+            item = _labelled(item)
+            item = item._taken(item._map.reindex_like(positions))
+        self._array[np.unravel_index(np.asarray(positions), self.shape)] = item
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._taken(self._map[_plain_key(key)])
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        self._write(self._map[_plain_key(key)], item)
+
+    loc = property(lambda self: _Indexer(self, "loc"))
+    iloc = property(lambda self: _Indexer(self, "iloc"))
+    at = property(lambda self: _Indexer(self, "at"))
+    iat = property(lambda self: _Indexer(self, "iat"))
+    T = property(lambda self: self._taken(self._map.T))
+    values = property(lambda self: self.to_numpy())
+
+    def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
+        array = self._array if dtype is None else self._array.astype(dtype)
+        return array.copy() if copy else np.broadcast_to(array, self.shape)  # read-only, as theirs
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return self._array.__array__(dtype, copy)
+
+    def __array_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        name = function.__name__
+        if args and args[0] is self and name in (*_REDUCING, "cumsum"):  # NumPy calls the method
+            usual = {"axis": None} if len(args) < 2 and name != "cumsum" else {}
+            usual |= {"ddof": 0} if name in ("var", "std") else {}  # type: ignore[dict-item]
+            return getattr(self, name)(*args[1:], **usual | kwargs)
+        bare = map_leaves(lambda x: x.to_numpy() if type(x) is Labelled else x, (args, kwargs))
+        result = self._array.__array_function__(function, types, *bare)
+        return labelled_like(self, result) if name in ("clip", "round") else result
+
+    def _axis(self, axis: Any) -> Any:
+        return None if axis is None else self._map._get_axis_number(axis)
+
+    def _reduced(self, name: str, axis: Any = 0, skipna: bool = True, **kwargs: Any) -> Any:
+        axis = self._axis(axis)
+        kwargs = {"ddof": 1, **kwargs} if name in ("var", "std") else kwargs
+        skips = skipna and not is_boolean(self)
+        result = FUNCTIONS[getattr(np, "nan" * skips + name)](self._array, axis, **kwargs)
+        if axis is None or self.ndim == 1:
+            return as_array(result)
+        return Labelled(as_array(result), self._map.count(axis))
+
+    def cumsum(self, axis: Any = 0) -> Any:
+        total = np.nancumsum(self._array, self._axis(axis))
+        return labelled_like(self, np.where(np.isnan(self._array), np.nan, total))
+
+    def diff(self, periods: int = 1) -> Any:
+        return self - self.shift(periods)
+
+    def dropna(self) -> Any:
+        holes = np.isnan(self._array).reshape(len(self), -1).any(1)
+        return self.iloc[np.flatnonzero(~holes)]
+
+    def copy(self) -> Labelled:
+        return Labelled(self._read(), self._map)
+
+    def clip(self, lower: Any = None, upper: Any = None) -> Any:
+        if any(np.ndim(bound) for bound in (lower, upper)):
+            raise no_rule("pandas' clip with bounds that are not scalars")
+        return np.clip(self, lower, upper)
+
+    def abs(self) -> Any:
+        return UFUNCS["absolute"](self)
+
+    def dot(self, other: Any) -> Any:
+        return UFUNCS["matmul"](self, other)
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        return labelled_like(self, self._array.astype(dtype))
+
+    def items(self) -> Iterator[tuple[Any, Any]]:
+        return ((key, self._taken(positions)) for key, positions in self._map.items())
+
+    def tolist(self) -> Any:
+        return self._array.tolist()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._array if self.ndim == 1 else self._map)
+
+    def __len__(self) -> int:
+        return len(self._map)
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self._map
+
+    def __bool__(self) -> bool:
+        return bool(self._map)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in ("index", "columns", "name", "keys", "axes", "empty"):
+            return getattr(self._map, name)
+        if not hasattr(type(self._map), name):
+            return self._taken(getattr(self._map, name))  # a label
+        return functools.partial(self._method, name)
+
+    def _method(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        if name in _REDUCING:
+            return self._reduced(name, *args, **kwargs)
+        if name not in _REARRANGING or len(args) > 1 or {"fill_value", "inplace", "default"} & set(kwargs):
+            raise no_rule(f"this use of pandas' {name} (.to_numpy() gives a traced array)")
+        positions = getattr(self._map, name)(*args, **kwargs)
+        return None if positions is None else self._taken(positions)
+
+    def __repr__(self) -> str:
+        return f"<traced {type(self._map).__name__} {self._array!r}>"
+
+
+def _inherited(name: str) -> Any:
+    return property(lambda self: self.__getattr__(name))
+
+
+# An array's methods of these names mean something else in pandas, or nothing.
+for _name in {*METHODS, "transpose", "reshape", "flatten"} - set(vars(Labelled)):
+    setattr(Labelled, _name, _inherited(_name))
+
+
+def _labelled(x: Any) -> Any:
+    return Labelled(as_array(x), x) if is_pandas(x) else x
+
+
+def _product(a: Any, b: Any) -> Any:
+    both = isinstance(a, Labelled) and isinstance(b, Labelled)
+    if both:
+        inner = a._map.axes[-1]
+        if len(inner) != len(b) or not inner.isin(b.index).all():
+            raise ValueError("matrices are not aligned")
+        b = b if inner.equals(b.index) else b.reindex(inner)
+    result = UFUNCS["matmul"](*(hold(as_array(x)) for x in (a, b)))
+    axes = [
+        x._map.axes[end] if isinstance(x, Labelled) else None
+        for x, end in ((a, 0), (b, 1))
+        if np.ndim(x) == 2
+    ]
+    if not any(axis is not None for axis in axes):
+        return result
+    kind = getattr(sys.modules["pandas"], "Series" if len(axes) == 1 else "DataFrame")
+    return labelled_like(kind(np.zeros(result.shape), *axes), result)
+
+
+def _aligned(name: str, inputs: Sequence[Any]) -> Any:
+    """The ufunc `name`, with pandas among its inputs."""
+    inputs = [_labelled(x) for x in inputs]
+    if name == "matmul":
+        return _product(*inputs)
+    labelled = [x for x in inputs if isinstance(x, Labelled)]
+    zeros = [x._map * 0 for x in labelled]
+    outline = functools.reduce(operator.eq if name in COMPARISONS.values() else operator.add, zeros)
+
+    def spread(x: Any) -> Any:
+        if not isinstance(x, Labelled):
+            return x
+        same = x.ndim == outline.ndim and all(map(type(x.index).equals, x.axes, outline.axes))
+        return x._array if same else hold(as_array(x._taken(outline.notna() * 0 + x._map)))
+
+    result = UFUNCS[name](*map(spread, inputs))
+    return labelled_like(outline, result)
+
+
+ALIGNERS.append(_aligned)

@@ -1,0 +1,134 @@
+"""`check_grad`: both modes against finite differences."""
+
+from __future__ import annotations
+
+import functools
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dualad.core.trees import flatten
+from dualad.frontend.array import hold
+from dualad.frontend.boundary import require_callable
+from dualad.frontend.convert import as_inexact
+from dualad.frontend.labels import labelled_like
+from dualad.transforms.jacobians import jacobian
+
+Floats: TypeAlias = np.ndarray[Any, Any]
+
+#: With more inputs or outputs than this, random combinations of them are checked.
+_MOST = 64
+_COMBINATIONS = 16
+_ROWS_SHOWN = 5
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """`ok`, and the three Jacobians, with a row for each output and a column for each input."""
+
+    ok: bool
+    forward: Floats
+    reverse: Floats
+    numeric: Floats
+    _excess: Floats
+    _names: tuple[str, str]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        wrong, count = int(np.sum(self._excess > 1)), self._excess.size
+        verdict = f"FAILED, {wrong} of {count} differ" if wrong else f"ok, all {count} agree"
+        header = "".join(f"{h:>20}" for h in (*self._names, "forward", "reverse", "numeric"))
+        lines = [f"check_grad: {verdict}. The farthest apart:", header]
+        for place in np.argsort(-self._excess, axis=None, kind="stable")[:_ROWS_SHOWN]:
+            values = (x.flat[place] for x in (self.forward, self.reverse, self.numeric))
+            indices = np.unravel_index(place, self._excess.shape)
+            lines.append("".join([*(f"{i:20}" for i in indices), *(f"{v:20.10g}" for v in values)]))
+        return "\n".join(lines)
+
+
+def _slope(f: Callable[[float], Floats], size: float) -> tuple[Floats, Floats]:
+    """The derivative at 0 and its error, from steps that grow while their estimates agree.
+
+    Starting small keeps a narrow feature in view; growing gets out of the rounding noise.
+    """
+    step, largest = 1e-10 * max(min(size or 1.0, 1.0), 1e-100), 0.1 * max(size, 1.0)
+    step = max(step, 1e-13 * size)
+    quotients: list[Floats] = []
+    best = error = going = None
+    while step < largest and (going is None or going.any()):
+        ahead, behind = f(step), f(-step)
+        quotients.append((ahead - behind) / (2 * step))
+        if len(quotients) >= 3:
+            fine, middle, coarse = quotients[-3:]
+            estimate, rougher = fine + (fine - middle) / 15, middle + (middle - coarse) / 15
+            own = abs(estimate - rougher) + 32 * np.spacing(abs(ahead) + abs(behind)) / step
+            if best is None or error is None or going is None:
+                best, error, going = estimate, own, np.ones(own.shape, bool)
+            better = going & (own < error)
+            going &= ~better | (abs(estimate - best) <= 100 * error) | (own > 1e-3 * error)
+            better &= going
+            best, error = np.where(better, estimate, best), np.where(better, own, error)
+            going &= own < 1e6 * error
+        step *= 4
+    assert best is not None and error is not None  # noqa: PT018
+    return best, error
+
+
+def _mixing(count: int) -> Floats | None:
+    return np.random.default_rng(0).normal(size=(_COMBINATIONS, count)) if count > _MOST else None
+
+
+def check_grad(f: Callable[..., Any], x: Any, *args: Any, rtol: float = 1e-6) -> Report:
+    """Compare the derivative of `f(x, *args)` by both modes with a numeric one.
+
+    The report prints the entries that are farthest apart, and has `.ok`. Beyond 64 inputs or
+    outputs, it checks 16 random combinations of them.
+
+    >>> check_grad(lambda x: x[0] * np.sin(x[1]), [1, 2]).ok
+    True
+    """
+    require_callable(f, "check_grad")
+    leaves, tree = flatten(x)
+    numbers = [as_inexact(leaf) for leaf in leaves]
+    if not numbers or not all(isinstance(v, np.ndarray | np.floating) and np.isrealobj(v) for v in numbers):
+        raise TypeError("check_grad needs a point of real floating-point numbers")
+    point = np.concatenate(numbers, axis=None).astype(float)
+    ends, directions = np.cumsum([v.size for v in numbers]), _mixing(point.size)
+    if directions is not None:
+        directions = directions * np.where(point == 0, 1, abs(point))
+
+    counts = []
+
+    def moved(z: Any) -> Any:
+        parts = np.split(point + (z if directions is None else z @ directions), ends[:-1])
+        shaped = (p.reshape(v.shape)[()] for p, v in zip(parts, numbers, strict=True))
+        result = f(tree.build(map(labelled_like, leaves, shaped)), *args)
+        y = np.concatenate([hold(as_inexact(v)) for v in flatten(result)[0]], axis=None)
+        y = np.concatenate([y.real, y.imag]) if np.iscomplexobj(y) else y
+        counts.append(y.size)
+        return y if y.size <= _MOST else _mixing(y.size) @ y
+
+    origin = np.zeros(point.size if directions is None else _COMBINATIONS)
+    forward, reverse = (jacobian(moved, mode=mode)(origin) for mode in ("forward", "reverse"))
+
+    def along(i: int, step: float) -> Floats:
+        try:
+            return np.asarray(moved(step * np.eye(1, origin.size, i)[0]))
+        except (ValueError, ArithmeticError):  # the step has left the function's domain
+            return np.full(len(forward), math.nan)
+
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        sizes = abs(point) if directions is None else np.ones(origin.size)
+        columns = [_slope(functools.partial(along, i), size) for i, size in enumerate(sizes)]
+        numeric, error = (np.column_stack(part) for part in zip(*columns, strict=True))
+        gap = np.maximum(abs(forward - numeric), abs(reverse - numeric))
+        excess = np.where(gap == 0, 0.0, gap / (rtol * abs(numeric) + 10 * error))
+    excess = np.nan_to_num(excess, nan=np.inf, posinf=np.inf)
+    names = "output" + " mix" * (counts[0] > _MOST), "input" + " mix" * (point.size > _MOST)
+    return Report(bool(np.all(excess <= 1)), forward, reverse, numeric, excess, names)
