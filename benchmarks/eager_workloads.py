@@ -1,4 +1,4 @@
-"""The workloads for one gradient without kernels. `m` is the array library, as in `workloads.py`."""
+"""The workloads for one gradient without kernels. `m` is the array library."""
 
 import math
 from typing import Any

@@ -1,6 +1,9 @@
 """Automatic differentiation of plain NumPy functions, at one point or at millions."""
 
-from dualad import matrices  # noqa: F401 (registers np.linalg)
+import importlib as _importlib
+
+from dualad import matrices, specials  # noqa: F401 (they register their rules)
+from dualad.adapting.adapt import adapt
 from dualad.batching.batch import batch
 from dualad.domains.interval import Interval
 from dualad.errors import (
@@ -16,9 +19,9 @@ from dualad.modes.dual import Dual
 from dualad.opencl.devices import devices
 from dualad.transforms.checking import check_grad
 from dualad.transforms.custom import primitive
-from dualad.transforms.strict import strict
 from dualad.transforms.directional import derivative, hvp, jvp, stop_gradient, vjp
 from dualad.transforms.jacobians import grad, hessian, jacobian, value_and_grad, value_and_jacobian
+from dualad.transforms.strict import strict
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,6 +34,7 @@ __all__ = [
     "LostDerivativeError",
     "NonSmoothError",
     "UndecidedError",
+    "adapt",
     "batch",
     "check_grad",
     "derivative",
@@ -47,3 +51,9 @@ __all__ = [
     "value_and_jacobian",
     "vjp",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name == "scipy":  # on demand, since it imports SciPy
+        return _importlib.import_module("dualad.scipy")
+    raise AttributeError(f"module 'dualad' has no attribute {name!r}")

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 import pytest
-import scipy.optimize
-import scipy.special
+import scipy
 
 import dualad as ad
 
@@ -36,12 +35,10 @@ LOSSES = [
     *(set_element, set_slice, set_integer, add_in_place, fill),
     lambda x: float(x[0]),
     lambda x: int(x[0]),
-    lambda x: x[0].item(),
     lambda x: math.sin(x[0]),
     lambda x: np.float64(x[0]),
     lambda x: np.array([x[0], 1.0], dtype=float),
     lambda x: np.asarray(x, dtype=float),
-    lambda x: x.astype(int),
     lambda x: np.sin(x, out=np.zeros(2)),
     lambda x: np.sum(x, out=np.zeros(())),
     lambda x: np.copyto(np.zeros(2), x),
@@ -51,9 +48,21 @@ LOSSES = [
     lambda x: np.histogram(x),
     lambda x: scipy.special.struve(1, x),
     lambda x: np.frompyfunc(math.sin, 1, 1)(x),
-    lambda x: np.add.reduceat(x, [0]),
-    lambda x: np.sin(x, where=X > 1),
-    lambda x: np.sum(x, where=X > 1),
+    lambda x: np.sin(x, casting="no"),
+    lambda x: np.median(x, overwrite_input=True),
+    lambda x: np.add.at(np.zeros(2), [0, 0], x),
+    lambda x: scipy.stats.norm.cdf(x[0]),
+    lambda x: scipy.special.logsumexp(x),
+    lambda x: scipy.linalg.expm(np.outer(x, x)),
+    lambda x: scipy.linalg.solve(np.eye(2), x),
+    lambda x: scipy.linalg.solve_triangular(np.eye(2), x),
+    lambda x: scipy.linalg.cho_factor(np.diag(x)),
+    lambda x: scipy.optimize.fsolve(lambda z: z - x, X),
+    lambda x: scipy.integrate.quad(lambda t: t * x[0], 0, 1),
+    lambda x: scipy.integrate.odeint(lambda y, t: y * x, X, [0, 1]),
+    lambda x: scipy.integrate.solve_ivp(lambda t, y: y * x, (0, 1), X),
+    lambda x: scipy.stats.multivariate_normal.pdf(x, X),
+    lambda x: np.full(2, x[0], float),
     lambda x: x.tobytes(),
     lambda x: scipy.optimize.brentq(lambda z: z - x[0], 0.0, 5.0),
 ]
@@ -136,7 +145,9 @@ def numpy_batch(f, **options):
         (lambda: numpy_batch(np.add)(X, 1.0), ValueError, "in_axes"),
         (lambda: numpy_batch(np.sin)(np.array(["1.0"])), TypeError, "text"),
         (lambda: numpy_batch(np.sin)(X * 1j), TypeError, "complex"),
-        (lambda: numpy_batch(lambda x: x * 1j)(X), ad.DualadError, "complex"),
+        (lambda: ad.jvp(np.sin, (X,), (X * 1j,)), TypeError, "complex"),
+        (lambda: ad.jacobian(np.conj)(1j), ValueError, "not analytic"),
+        (lambda: ad.jacobian(np.conj, mode="reverse")(1j), ValueError, "not analytic"),
         (lambda: numpy_batch(np.add, in_axes=(0,))(X, X), ValueError, "1 entries for 2"),
         (lambda: numpy_batch(np.sin, in_axes=None)(X), ValueError, "at least one"),
         (lambda: numpy_batch(np.sin, in_axes="0"), TypeError, "in_axes"),

@@ -187,7 +187,16 @@ def test_undecided_comparisons(f, mode):
 
 
 @pytest.mark.parametrize(
-    "f", [np.spacing, np.frexp, np.signbit, float, math.sin, scipy.special.gamma, lambda x: x * 1j]
+    "f",
+    [
+        np.spacing,
+        np.frexp,
+        np.signbit,
+        float,
+        math.sin,
+        scipy.special.gamma,
+        lambda x: np.arctan(x * 1j),
+    ],
 )
 def test_what_cannot_be_enclosed_raises(f):
     with pytest.raises(ad.DualadError, match=r"test_interval\.py"):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import dualad as ad
+from dualad.core.values import Primitive
 from oracles import assert_close, complex_step
 
 X = np.array([[0.3, 0.6, 0.9], [1.2, 1.5, 1.8]])
@@ -168,3 +169,58 @@ def test_asarray_never_goes_stale():
 def test_read_only_views_stay_read_only():
     with pytest.raises(ValueError, match="read-only"):
         np.broadcast_to(ad.Dual([1.0, 2.0], 1.0), (2, 2))[0, 0] = 1.0
+
+
+def by_rows(x):
+    u = np.zeros((40, 3), like=x) * x[0, 0]
+    u[0] = x[0]
+    for i in range(1, len(u)):
+        u[i] = np.sin(u[i - 1]) * x[1]
+        u[i, 0] += u[i // 2, [1, 2]] @ u[i - 1, :2] / 9
+        u[i - 1, 1:] *= 0.9
+    return u
+
+
+def test_filling_by_rows(mode):
+    assert_close(ad.jacobian(by_rows, mode=mode)(X), by_complex_step(by_rows, X))
+
+
+def elements(x, n):
+    u = np.zeros(n, like=x)
+    for i in range(1, n):
+        u[i] = u[i - 1] * x + 1
+    return np.sum(u)
+
+
+def rows(x, n):
+    u = np.zeros((n, 3), like=x)
+    for i in range(1, n):
+        u[i] += u[i - 1] * x + 1
+        np.add.at(u, ([i], [0]), x)
+    return np.sum(u)
+
+
+@pytest.mark.parametrize("fill", [elements, rows])
+def test_filling_is_linear_work(fill, mode, monkeypatch):
+    """Work is counted as the elements of all results."""
+    work, bind = [], Primitive.bind
+
+    def counting(*args):
+        result = bind(*args)
+        work[-1] += np.size(result)
+        return result
+
+    monkeypatch.setattr(Primitive, "bind", counting)
+    for n in (100, 400):
+        work.append(0)
+        ad.grad(fill, mode=mode)(0.5, n)
+    assert 3 * work[0] < work[1] < 4.5 * work[0]
+
+
+def test_what_is_computed_from_zeros_like_can_be_written(mode):
+    def f(x):
+        u = np.exp(np.zeros_like(x)) + 1
+        u[0] = x[1]
+        return u * np.unique(np.ones_like(x))
+
+    assert_close(ad.jacobian(f, mode=mode)([3.0, 4.0]), [[0, 1], [0, 0]])

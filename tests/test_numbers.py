@@ -89,9 +89,6 @@ def test_numbers_made_inside_a_transform(mode):
 def test_complex_values():
     y = np.exp(Dual(1 + 2j, 1.0) ** 2)
     assert_close(y.tangent, 2 * (1 + 2j) * np.exp((1 + 2j) ** 2))
-    for not_analytic in (np.abs, np.conj, np.real, np.linalg.norm):
-        with pytest.raises(ad.LostDerivativeError, match="complex"):
-            not_analytic(Dual([1 + 2j], 1.0))
 
 
 def test_gradients_accumulate_until_zeroed():

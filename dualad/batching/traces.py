@@ -70,7 +70,9 @@ def _trace(function: Callable[..., Any], arguments: Arguments) -> Trace:
             leaves.append(expose(frozen(leaf)))
         args, kwargs = arguments.tree.build(leaves)
         results, tree = result_leaves(call_traced(function, *args, **kwargs), level, as_array)
-        graph = recorder.finish([p for y in results for p in ((REAL(y), IMAG(y)) if is_complex(y) else (y,))])
+        graph = recorder.finish(
+            [p for y in results for p in ((REAL(y), IMAG(y)) if is_complex(y) else (y,))]
+        )
     if not graph.intervals and isinstance(richest(graph.constants), Interval):
         return _trace(function, arguments._replace(intervals=True, real=FLOAT64))
     return Trace(graph, tree, list(map(is_complex, results)))

@@ -195,9 +195,9 @@ def richest(numbers: Iterable[Number]) -> Value | None:
     """A value of the highest domain at the bottom of any of `numbers`; None if all are plain."""
     top = None
     for x in numbers:
-        if isinstance(x, Value) and isinstance(x := x._bottom(), Value):
-            if top is None or x._level.rank > top._level.rank:
-                top = x
+        x = x._bottom() if isinstance(x, Value) else None
+        if isinstance(x, Value) and (top is None or x._level.rank > top._level.rank):
+            top = x
     return top
 
 

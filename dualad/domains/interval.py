@@ -11,7 +11,16 @@ import numpy as np
 
 from dualad.core.fpu import default_environment
 from dualad.core.levels import Level
-from dualad.core.values import FLOAT64, Number, Primitive, Shape, Value, current, dtype_of, is_complex
+from dualad.core.values import (
+    FLOAT64,
+    Number,
+    Primitive,
+    Shape,
+    Value,
+    current,
+    dtype_of,
+    is_complex,
+)
 from dualad.domains import literals, pairs, rounding
 from dualad.domains.arithmetic import Ends, apply, points
 from dualad.domains.composed import cannot_enclose, formula_for

@@ -15,7 +15,16 @@ from typing import Any
 import numpy as np
 
 from dualad.core.levels import Level
-from dualad.core.values import FLOAT64, Number, Primitive, Shape, Value, current, dtype_of, is_complex
+from dualad.core.values import (
+    FLOAT64,
+    Number,
+    Primitive,
+    Shape,
+    Value,
+    current,
+    dtype_of,
+    is_complex,
+)
 from dualad.domains import pairs
 from dualad.errors import no_rule
 from dualad.frontend.convert import WRAPPERS
@@ -89,7 +98,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 def _elementwise(mp: Any, primitive: Elementwise) -> Callable[..., Any] | None:
     own = _FUNCTIONS.get(primitive.name, primitive.in_mpmath)
-    theirs = None if isinstance(primitive, Unlisted) else getattr(mp, primitive.name.replace("arc", "a"), None)
+    theirs = (
+        None
+        if isinstance(primitive, Unlisted)
+        else getattr(mp, primitive.name.replace("arc", "a"), None)
+    )
     if own is None and (theirs is None or primitive.formula is not None):
         return None
 

@@ -51,7 +51,7 @@ class Pair(Value, ArrayLike):
         return self if isinstance(self._re._outside(), Value) else self._plain()
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(m.not_equal(self, 0))
 
     def __reduce__(self) -> Any:
         raise TypeError("a complex enclosure does not pickle: store its .real and .imag")
@@ -137,7 +137,7 @@ def _tanh(z: Pair) -> Pair:
     return Pair(a * (1 + m.square(b)) / below, b * m.sech_squared(z._re) / below)
 
 
-def _power(a: Pair, b: Pair) -> Number:
+def _power(a: Number, b: Number) -> Number:
     return m.where(a == 0, m.where(b == 0, 1.0, a), m.exp(m.multiply(b, m.log(a))))
 
 

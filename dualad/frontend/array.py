@@ -31,7 +31,15 @@ from dualad.frontend.cell import Cell
 from dualad.frontend.convert import as_array, as_number, as_operands
 from dualad.frontend.protocol import ARITHMETIC, ArrayLike
 from dualad.frontend.registry import FUNCTIONS, UFUNCS, read_only
-from dualad.frontend.views import BasicIndex, Layout, Rearrangement, Shadow, arrange, layout_in, rearrange
+from dualad.frontend.views import (
+    BasicIndex,
+    Layout,
+    Rearrangement,
+    Shadow,
+    arrange,
+    layout_in,
+    rearrange,
+)
 from dualad.rules.chain import WHERE
 from dualad.rules.structure import broadcast, is_boolean, reshape, take
 

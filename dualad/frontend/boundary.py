@@ -18,6 +18,7 @@ from dualad.frontend.array import expose
 _CAST_FAILURE = re.compile(
     r"dtype\('O'\)|not supported for the input types|loop of ufunc does not support"
     r"|object arrays are not supported|data type 'object'|object dtype|cannot create mpf from"
+    r"|is not a proper array of floats|Could not convert (Dual|Adjoint|<traced).* to numeric"
     r"|'(float|int|numpy\.float64)' object has no attribute '(arctan2|hypot|fmod|logical_xor)'"
 )
 
@@ -33,7 +34,7 @@ def call_traced(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     except DualadError:
         raise
-    except (TypeError, ValueError, AttributeError, SystemError) as error:
+    except Exception as error:
         hidden = error.__cause__ or error.__context__
         masked = isinstance(error, SystemError) or "with a sequence" in str(error)
         if isinstance(hidden, DualadError) and masked:

@@ -14,13 +14,15 @@ from dualad.frontend.array import Array, hold, implements
 from dualad.frontend.composing import numbers_of
 from dualad.frontend.convert import as_array, as_number
 from dualad.frontend.protocol import ArrayLike
+from dualad.frontend.registry import FUNCTIONS
+from dualad.rules.structure import reshape
 
 
 def _filled(shape: Any, fill: Any, dtype: Any, like: Any) -> Any:
     """A new array. If it is real it is a handle, so that traced values can be written into it."""
     zeros = np.zeros(shape, dtype)
     if zeros.dtype.kind not in "fc":
-        return np.full(shape, np.astype(hold(as_array(fill)), zeros.dtype))
+        return np.full(shape, _cast(fill, zeros.dtype))
     return Array(promote(zeros, richest([as_number(like)])))._store(fill)
 
 
@@ -67,14 +69,28 @@ def copy(a: Any, order: str = "K") -> Any:
 
 
 @implements(np.array)
-def array(object: Any, dtype: Any = None, *, like: Any) -> Any:
-    value = as_array(object)
-    return _filled(value.shape, value, dtype or value.dtype, like)
+def array(
+    object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0, like: Any
+) -> Any:
+    same = isinstance(object, Array) and (dtype is None or np.dtype(dtype) == object.dtype)
+    if not copy and same and object.ndim >= ndmin:
+        return object
+    value = as_array(
+        object if dtype is None or np.dtype(dtype).kind == "O" else _cast(object, dtype)
+    )
+    value = reshape(value, (1,) * (ndmin - value.ndim) + value.shape)
+    if value.dtype.kind not in "fc":
+        return value
+    return _filled(value.shape, value, value.dtype, like) if value.shape else value
 
 
 @implements(np.asarray)
-def asarray(a: Any, dtype: Any = None, *, like: Any) -> Any:
-    return a if isinstance(a, Array) and dtype in (None, a.dtype) else array(a, dtype, like=like)
+def asarray(a: Any, dtype: Any = None, *, copy: bool | None = None, like: Any) -> Any:
+    return array(a, dtype, copy=copy, like=like)
+
+
+def _cast(x: Any, dtype: Any) -> Any:
+    return FUNCTIONS[np.astype](hold(as_array(x)), dtype)
 
 
 def _inspecting(function: Any, stand_in: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -88,8 +104,28 @@ def _outline(x: Any) -> Number:
     return np.broadcast_to(np.zeros((), x.dtype), x.shape)
 
 
-for _function in (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
+for _function in (
+    np.shape,
+    np.ndim,
+    np.size,
+    np.result_type,
+    np.iscomplexobj,
+    np.isrealobj,
+    np.diag_indices_from,
+    np.tril_indices_from,
+    np.triu_indices_from,
+):
     implements(_function)(_inspecting(_function, _outline))
 # Their results are indices or truth values, which have no derivative to lose.
-for _finder in (np.nonzero, np.flatnonzero, np.argwhere, np.searchsorted, np.digitize, np.array_equal, np.linalg.matrix_rank, np.nanargmax, np.nanargmin):
+for _finder in (
+    np.nonzero,
+    np.flatnonzero,
+    np.argwhere,
+    np.searchsorted,
+    np.digitize,
+    np.array_equal,
+    np.linalg.matrix_rank,
+    np.nanargmax,
+    np.nanargmin,
+):
     implements(_finder)(_inspecting(_finder, numbers_of))

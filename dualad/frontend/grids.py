@@ -55,7 +55,9 @@ def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, ax
 def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy") -> Any:
     outlines = np.meshgrid(*(np.empty(np.size(x)) for x in xi), sparse=True, indexing=indexing)
     grids = [np.reshape(hold(as_array(x)), o.shape) for x, o in zip(xi, outlines, strict=True)]
-    return tuple(g.copy() if copy else g for g in (grids if sparse else np.broadcast_arrays(*grids)))
+    return tuple(
+        g.copy() if copy else g for g in (grids if sparse else np.broadcast_arrays(*grids))
+    )
 
 
 @implements(np.diff)

@@ -124,7 +124,13 @@ class Labelled(Handle, ArrayLike):
         return array.copy() if copy else np.broadcast_to(array, self.shape)  # read-only, as theirs
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return self._array.__array__(dtype, copy)
+        caller = sys._getframe(1)
+        if not caller.f_globals.get("__name__", "").startswith("pandas."):
+            return self._array.__array__(dtype, copy)
+        # pandas takes us for a bare array, and so will not align. `frame @ x` comes this way.
+        if caller.f_code.co_name != "dot" or self.ndim != 1:
+            raise no_rule(f"pandas' {caller.f_code.co_name} of a traced Series or DataFrame")
+        return np.array(_matched(caller.f_locals["self"].axes[-1], self)._array, dtype)
 
     def __array_function__(
         self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -208,7 +214,11 @@ class Labelled(Handle, ArrayLike):
     def _method(self, name: str, *args: Any, **kwargs: Any) -> Any:
         if name in _REDUCING:
             return self._reduced(name, *args, **kwargs)
-        if name not in _REARRANGING or len(args) > 1 or {"fill_value", "inplace", "default"} & set(kwargs):
+        if (
+            name not in _REARRANGING
+            or len(args) > 1
+            or {"fill_value", "inplace", "default"} & set(kwargs)
+        ):
             raise no_rule(f"this use of pandas' {name} (.to_numpy() gives a traced array)")
         positions = getattr(self._map, name)(*args, **kwargs)
         return None if positions is None else self._taken(positions)
@@ -230,13 +240,15 @@ def _labelled(x: Any) -> Any:
     return Labelled(as_array(x), x) if is_pandas(x) else x
 
 
+def _matched(index: Any, x: Labelled) -> Any:
+    if len(index) != len(x) or not index.isin(x.index).all():
+        raise ValueError("matrices are not aligned")
+    return x if index.equals(x.index) else x.reindex(index)
+
+
 def _product(a: Any, b: Any) -> Any:
-    both = isinstance(a, Labelled) and isinstance(b, Labelled)
-    if both:
-        inner = a._map.axes[-1]
-        if len(inner) != len(b) or not inner.isin(b.index).all():
-            raise ValueError("matrices are not aligned")
-        b = b if inner.equals(b.index) else b.reindex(inner)
+    if isinstance(a, Labelled) and isinstance(b, Labelled):
+        b = _matched(a._map.axes[-1], b)
     result = UFUNCS["matmul"](*(hold(as_array(x)) for x in (a, b)))
     axes = [
         x._map.axes[end] if isinstance(x, Labelled) else None

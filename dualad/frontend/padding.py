@@ -11,7 +11,12 @@ from dualad.frontend.array import hold, implements
 from dualad.frontend.composing import together
 from dualad.frontend.convert import as_array
 
-_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+_STATISTICS: dict[str, Any] = {
+    "maximum": np.max,
+    "minimum": np.min,
+    "mean": np.mean,
+    "median": np.median,
+}
 _KEYWORDS = {
     **dict.fromkeys(["edge", "wrap", "empty"]),
     **dict.fromkeys(["reflect", "symmetric"], "reflect_type"),
@@ -27,7 +32,8 @@ def _per_side(setting: Any, ndim: int) -> Any:
 def _margin(x: Any, width: int, mode: str, setting: Any) -> Any:
     """What goes before the first axis of `x`."""
     if mode == "linear_ramp":
-        return np.linspace(*together(setting, x[0]), width, endpoint=False)
+        start, edge = together(setting, x[0])
+        return np.linspace(start, edge, width, endpoint=False)
     if mode in _STATISTICS:
         setting = _STATISTICS[mode](x[:setting], axis=0)
     return np.broadcast_to(np.astype(together(setting, x)[0], x.dtype), (width, *x.shape[1:]))

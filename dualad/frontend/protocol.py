@@ -15,7 +15,14 @@ import numpy as np
 
 from dualad.core.values import Handle, Number, Shape, Value, current
 from dualad.errors import LostDerivativeError, lost, no_rule
-from dualad.frontend.registry import UFUNCS, call, find_ufunc, plain_write_error, ufunc_name, untraced
+from dualad.frontend.registry import (
+    UFUNCS,
+    call,
+    find_ufunc,
+    plain_write_error,
+    ufunc_name,
+    untraced,
+)
 from dualad.rules.elementwise import ELEMENTWISE
 
 #: Python's binary operators, which also have reflected and in-place forms, and their ufuncs.

@@ -21,13 +21,13 @@ from dualad.rules.elementwise import m
 from dualad.rules.structure import (
     SUM,
     broadcast,
-    stack,
     concatenate,
     flat,
     full,
     is_boolean,
     reshape,
     slice_axis,
+    stack,
 )
 
 
@@ -69,7 +69,12 @@ def _reduction(
             return plain(_masked(a, where, neutral), axis, keepdims=keepdims)
 
         def started(
-            a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = None
+            a: Any,
+            axis: Any = None,
+            *,
+            keepdims: bool = False,
+            initial: Any = None,
+            where: Any = None,
         ) -> Any:
             if initial is None:
                 if where is not None and neutral is None:

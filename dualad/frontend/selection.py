@@ -96,7 +96,9 @@ def _segments(x: Any, xp: Any, fp: Any) -> Any:
 
 
 @implements(np.interp)
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
     if np.ndim(xp) != 1 or np.shape(xp) != np.shape(fp) or not len(xp):
         raise ValueError("xp and fp must be flat, of one length, and not empty")
     if period is not None:

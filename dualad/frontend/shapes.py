@@ -22,9 +22,24 @@ from dualad.rules.structure import flat, reshape
 _VIEWS = (
     *(np.reshape, np.ravel, np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.squeeze),
     *(np.expand_dims, np.flip, np.fliplr, np.flipud, np.rot90, np.broadcast_to, np.diagonal),
-    *(np.matrix_transpose, np.linalg.matrix_transpose, np.linalg.diagonal, np.lib.stride_tricks.sliding_window_view),
+    *(
+        np.matrix_transpose,
+        np.linalg.matrix_transpose,
+        np.linalg.diagonal,
+        np.lib.stride_tricks.sliding_window_view,
+    ),
 )
-_COPIES = (np.take, np.repeat, np.tile, np.roll, np.delete, np.take_along_axis, np.resize, np.fft.fftshift, np.fft.ifftshift)
+_COPIES = (
+    np.take,
+    np.repeat,
+    np.tile,
+    np.roll,
+    np.delete,
+    np.take_along_axis,
+    np.resize,
+    np.fft.fftshift,
+    np.fft.ifftshift,
+)
 _SPLITS = (np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit)
 
 

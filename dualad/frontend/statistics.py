@@ -12,7 +12,7 @@ from dualad.core.values import Number, dtype_of, is_complex, lift
 from dualad.core.watching import WATCHING_BRANCHES
 from dualad.errors import no_rule
 from dualad.frontend.array import constant_index, expose, hold, implements
-from dualad.frontend.composing import along, constant, numbers_of, together
+from dualad.frontend.composing import along, constant, has_numbers, numbers_of, together
 from dualad.frontend.convert import as_array, as_inexact
 from dualad.frontend.reductions import axes_of, finish, kept_shape, length
 from dualad.frontend.registry import FUNCTIONS
@@ -34,14 +34,10 @@ def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None)
 def partition(a: Any, kth: Any, axis: int | None = -1, kind: Any = "introselect") -> Any:
     """NumPy leaves the order on either side open; it is reproduced where the numbers are known."""
     ordered = hold(sort(a, axis))
-    try:
-        numbers = numbers_of(a)
-    except (TypeError, ArithmeticError):
-        numbers = None
-    if numbers is None or numbers.dtype == object:
+    if not has_numbers(a):
         np.partition(np.zeros(a.shape), kth, axis, kind)  # only to check the arguments
         return ordered
-    parted, axis = np.partition(numbers, constant_index(kth), axis, kind), axis or 0
+    parted, axis = np.partition(numbers_of(a), constant_index(kth), axis, kind), axis or 0
     return np.take_along_axis(ordered, np.argsort(np.argsort(parted, axis), axis), axis)
 
 
@@ -90,7 +86,9 @@ def _quantile(whole: int) -> Callable[..., Any]:
         def pick(ordered: Any, n: int) -> Any:
             place = np.quantile(np.arange(float(n)), levels, method=method)  # type: ignore[call-overload]
             below = np.clip(np.floor(place), 0, max(n - 2, 0)).astype(int)
-            if method == "linear":  # again, so that `q` may be traced and intervals see the rounding
+            if (
+                method == "linear"
+            ):  # again, so that `q` may be traced and intervals see the rounding
                 place = together(q, ordered)[0] / whole * (n - 1)
             elif not isinstance(constant(q), np.ndarray | np.generic) or hasattr(q, "_level"):
                 raise no_rule(f"a quantile by the method {method!r} with respect to its level")
@@ -130,7 +128,9 @@ def _spread(root: bool) -> Callable[..., Any]:
         freedom = np.maximum(lift(0, as_array(np.real(x))) + count - (ddof or correction), 0)
         freedom = np.astype(freedom, np.real(x).dtype)
         if root:  # by way of the norm, which knows its kink at zero
-            return finish(length(as_array(deviations), axes) / np.sqrt(freedom), axes, axis, keepdims)
+            return finish(
+                length(as_array(deviations), axes) / np.sqrt(freedom), axes, axis, keepdims
+            )
         squares = np.real(deviations * np.conj(deviations)) if is_complex(x) else deviations**2
         return finish(np.sum(squares, axes, keepdims=True) / freedom, axes, axis, keepdims)
 
@@ -171,7 +171,9 @@ def cov(
     if m.ndim > 2 or (y is not None and y.ndim > 2):
         raise ValueError("np.cov takes arrays of one or two axes")
     rows = np.vstack([v if rowvar or v.ndim < 2 else v.T for v in (m, y) if v is not None])
-    trust = together(np.ones(rows.shape[1], np.real(rows).dtype), rows)[0] if trust is None else trust
+    trust = (
+        together(np.ones(rows.shape[1], np.real(rows).dtype), rows)[0] if trust is None else trust
+    )
     weights = trust if frequencies is None else trust * frequencies
     total, ddof = np.sum(weights), int(not bias) if ddof is None else ddof
     rows = rows - np.sum(rows * weights, 1, keepdims=True) / total

@@ -28,7 +28,7 @@ from dualad.rules.structure import (
     take,
 )
 
-_REDUCTIONS = {
+_REDUCTIONS: dict[Any, Any] = {
     **{np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min},
     **{np.logical_and: np.all, np.logical_or: np.any},
 }

@@ -51,7 +51,9 @@ def register_ufunc(name: str, function: Callable[..., Any]) -> None:
 def _power(base: Number, exponent: Number) -> Number:
     if type(exponent) is int and exponent == 2:
         return m.square(base)
-    if isinstance(exponent, Value) or dtype_of(exponent).kind == "c":
+    if is_complex(exponent):
+        return m.power(base if is_complex(base) else COMPLEX(base, 0.0), exponent)
+    if isinstance(exponent, Value):
         return (m.any_power if getattr(exponent, "_is_exact", False) else m.power)(base, exponent)
     if isinstance(exponent, int | float):
         exponent = float(exponent) if type(exponent) is not np.float64 else exponent

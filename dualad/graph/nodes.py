@@ -15,7 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualad.core.levels import Level
-from dualad.core.values import Number, Primitive, Shape, Value, current, dtype_of, is_complex, richest, shape_of
+from dualad.core.values import (
+    Number,
+    Primitive,
+    Shape,
+    Value,
+    current,
+    dtype_of,
+    is_complex,
+    richest,
+    shape_of,
+)
 from dualad.domains import pairs
 from dualad.domains.interval import Interval, ends_of, make_interval
 from dualad.domains.literals import are_doubles

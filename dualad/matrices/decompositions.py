@@ -114,7 +114,7 @@ def _dot(a: Any, b: Any) -> Any:
     return hold(CHAIN_MATMUL(a, b))
 
 
-def _hermitian(a: Any, lower: bool) -> Any:
+def hermitian(a: Any, lower: bool) -> Any:
     """The matrix that LAPACK sees when it reads one triangle."""
     half = np.tril(a, -1) if lower else np.triu(a, 1)
     return np.where(np.eye(a.shape[-1], dtype=bool), np.real(a), half + adjoint(half))
@@ -156,7 +156,7 @@ def _lower_half(a: Any) -> Any:
 
 
 def _cholesky_rule(a: Any, da: Any, low: Any) -> list[Any]:
-    inner = SOLVE_LOWER(low, adjoint(SOLVE_LOWER(low, _hermitian(da, lower=True))))
+    inner = SOLVE_LOWER(low, adjoint(SOLVE_LOWER(low, hermitian(da, lower=True))))
     return [_dot(low, _lower_half(inner))]
 
 
@@ -169,7 +169,7 @@ def _qr_rule(a: Any, da: Any, q: Any, r: Any) -> list[Any]:
 
 
 def _eigh_rule(lower: bool, a: Any, da: Any, w: Any, v: Any) -> list[Any]:
-    inner = adjoint(v) @ _hermitian(da, lower) @ v
+    inner = adjoint(v) @ hermitian(da, lower) @ v
     dv = _dot(v, _times(inner, _inverse_gaps(w)))
     if is_complex(v):
         order = slice(None, None, 1 if lower else -1)
@@ -240,13 +240,17 @@ QR = Decomposition(
     composite=lambda a: elimination.householder(a, a.shape[-1]),
 )
 EIG = Decomposition(
-    "eig", np.linalg.eig, lambda n, _: [(n,), (n, n)], _eig_rule, degenerate=lambda a, w, v: _ties(w)
+    "eig",
+    np.linalg.eig,
+    lambda n, _: [(n,), (n, n)],
+    _eig_rule,
+    degenerate=lambda a, w, v: _ties(w),
 )
 EIG.traceable = False  # whether its results are real depends on the numbers
 EIGH = {
     triangle: Decomposition(
         "eigh",
-        functools.partial(np.linalg.eigh, UPLO=triangle),  # type: ignore[arg-type]
+        functools.partial(np.linalg.eigh, UPLO=triangle),
         lambda n, _: [(n,), (n, n)],
         functools.partial(_eigh_rule, triangle == "L"),
         real=0,

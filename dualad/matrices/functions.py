@@ -134,7 +134,9 @@ def eigvals(a: Any) -> Any:
 
 
 @implements(np.linalg.svd)
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
     a = matrices(a, square=hermitian)
     if hermitian:
         w, u = eigh(a)

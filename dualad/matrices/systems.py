@@ -81,7 +81,10 @@ class _Solved(NamedTuple):
         wanted = [a if ours else None for a, ours in zip(self.matrices, self.active, strict=False)]
         if any(self.active[:-1]):
             wanted = transpose(self._residual, wanted, y, lead)
-        return [*wanted, unbroadcast(y, self.x.shape, self.right_shape) if self.active[-1] else None]
+        return [
+            *wanted,
+            unbroadcast(y, self.x.shape, self.right_shape) if self.active[-1] else None,
+        ]
 
 
 def by_columns(solve: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -99,7 +102,9 @@ def by_columns(solve: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 
 def _solve(a: Any, b: Any) -> Any:
-    return (by_columns(np.linalg.solve) if a.ndim < b.ndim and a.ndim == 2 else np.linalg.solve)(a, b)
+    return (by_columns(np.linalg.solve) if a.ndim < b.ndim and a.ndim == 2 else np.linalg.solve)(
+        a, b
+    )
 
 
 def _substitution(lower: bool) -> Callable[[Any, Any], Any]:
@@ -113,7 +118,9 @@ def _substitution(lower: bool) -> Callable[[Any, Any], Any]:
     return by_columns(solve)
 
 
-SOLVE: System = System("solve", _solve, CHAIN_MATMUL, lambda a, b: SOLVE(a.mT, b), elimination.solve)
+SOLVE: System = System(
+    "solve", _solve, CHAIN_MATMUL, lambda a, b: SOLVE(a.mT, b), elimination.solve
+)
 #: These two take a matrix whose other triangle is zero.
 SOLVE_LOWER: System = System(
     "solve_lower",

@@ -10,7 +10,18 @@ from typing import Any
 import numpy as np
 
 from dualad.core.levels import Level, level_by_hand
-from dualad.core.values import FLOAT64, Linearization, Number, Shape, Value, frozen, is_complex, lift, promote, shape_of
+from dualad.core.values import (
+    FLOAT64,
+    Linearization,
+    Number,
+    Shape,
+    Value,
+    frozen,
+    is_complex,
+    lift,
+    promote,
+    shape_of,
+)
 from dualad.errors import LostDerivativeError, explain
 from dualad.frontend.array import expose
 from dualad.frontend.boundary import deliver
@@ -113,7 +124,7 @@ class Adjoint(Mode):
 
     def _chain(self, result: Number, linear: Linearization, operands: Sequence[Any]) -> Adjoint:
         parents = [x if x is None else x._record for x in operands]
-        return _make(self._level, result, (next_key(), None, parents, linear, shape_of(result)))
+        return make_result(self._level, result, parents, linear)
 
     def _chain_floats(self, result: float, p: float, other: Any = None, q: float = 0.0) -> Any:
         adjoint = _new(Adjoint)
@@ -143,6 +154,11 @@ def _make(level: Level, value: Number, record: Record) -> Adjoint:
     adjoint = _new(Adjoint)
     adjoint._level, adjoint._value, adjoint._record = level, value, record
     return adjoint
+
+
+def make_result(level: Level, value: Number, parents: list[Any], linear: Any) -> Adjoint:
+    """`linear.pull` gives a cotangent for each of the records `parents`."""
+    return _make(level, value, (next_key(), None, parents, linear, shape_of(value)))
 
 
 def make_input(level: Level, value: Number, gradient: _Gradient | None = None) -> Adjoint:

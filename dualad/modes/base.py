@@ -26,6 +26,7 @@ from dualad.frontend.boundary import deliver
 from dualad.frontend.protocol import ArrayLike, NumberType
 from dualad.frontend.registry import read_only
 from dualad.rules.complexes import RealOperands
+from dualad.rules.elementwise import m
 
 
 class Mode(Value, ArrayLike, metaclass=NumberType):
@@ -71,7 +72,8 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
 
     def _apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Number:
         level, kind = self._level, type(self)
-        values, operands, active = [], [], []
+        values, active = [], []
+        operands: list[Any] = []
         for arg in args:
             if type(arg) is kind and arg._level is level:
                 # A Python float would be weak in NumPy's promotion, and raise on division by zero.
@@ -120,7 +122,7 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
         raise NotImplementedError
 
     def __bool__(self) -> bool:
-        return bool(self != 0 if WATCHING_BRANCHES else self._value)
+        return bool(m.not_equal(self, 0) if WATCHING_BRANCHES else self._value)
 
 
 def unboxed(x: Number) -> Number:

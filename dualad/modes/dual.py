@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from dualad.core.levels import Level, level_by_hand
-from dualad.core.values import Linearization, Number, Value, frozen, is_complex, promote, richest, shape_of
+from dualad.core.values import (
+    Linearization,
+    Number,
+    Value,
+    frozen,
+    is_complex,
+    promote,
+    richest,
+    shape_of,
+)
 from dualad.frontend.array import expose
 from dualad.frontend.convert import as_inexact
 from dualad.modes.base import Mode, levels_of, readable, unboxed

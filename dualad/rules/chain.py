@@ -198,6 +198,8 @@ def _cast(x: Number, dtype: np.dtype[Any]) -> Number:
     """A plain operand in the result's precision: as a Python number it could raise."""
     if isinstance(x, Value):
         return x
+    if dtype.kind == "c" and not is_complex(x):
+        dtype = np.finfo(dtype).dtype
     return x.astype(dtype, copy=False) if isinstance(x, np.ndarray) else dtype.type(x)
 
 
@@ -227,7 +229,8 @@ class Scaled:
         return None if total is None else broadcast(total, lead + self._shape)
 
     def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
-        parts, own = [], self._shape
+        parts: list[Number] = []
+        own = self._shape
         for factor, shape in zip(self._factors, self._shapes, strict=True):
             if factor is None:
                 parts.append(None)

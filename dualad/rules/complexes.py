@@ -91,5 +91,5 @@ def _complex(a: Number, b: Number) -> Number:
 
 REAL = Part("real", lambda c: c)
 IMAG = Part("imag", lambda c: CONJUGATE(COMPLEX(0.0, c)))
-CONJUGATE = Part("conjugate", lambda c: CONJUGATE(c))
-COMPLEX = Complex("complex", _complex)
+CONJUGATE: Part = Part("conjugate", lambda c: CONJUGATE(c))
+COMPLEX: Complex = Complex("complex", _complex)

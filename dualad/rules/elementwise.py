@@ -96,7 +96,12 @@ rule(
     evaluate=np.power,
     kink=_root_of_zero,
 )
-real_rule("hypot", lambda m, a, b, y: m.cosine_of(a, b), lambda m, a, b, y: m.cosine_of(b, a), kink=lambda a, b, y: y == 0)
+real_rule(
+    "hypot",
+    lambda m, a, b, y: m.cosine_of(a, b),
+    lambda m, a, b, y: m.cosine_of(b, a),
+    kink=lambda a, b, y: y == 0,
+)
 
 # Exponentials and logarithms
 rule("exp", lambda m, x, y: y)
@@ -148,9 +153,24 @@ real_rule("expit", lambda m, x, y: m.sech_squared(x / 2) / 4, evaluate=_expit)
 
 # Kinks. The last operand of `step` is the share of the derivative that a tie gets.
 real_rule("absolute", lambda m, x, y: 2 * m.step(x, 0.0, 0.5) - 1, kink=_at_zero)
-real_rule("copysign", lambda m, a, b, y: (2 * m.step(a, 0.0, 0.5) - 1) * m.copysign(1.0, b), None, kink=lambda a, b, y: (a == 0) | (b == 0))
-real_rule("maximum", lambda m, a, b, y: m.step(a, b, 0.5), lambda m, a, b, y: m.step(b, a, 0.5), kink=_tied)
-real_rule("minimum", lambda m, a, b, y: m.step(b, a, 0.5), lambda m, a, b, y: m.step(a, b, 0.5), kink=_tied)
+real_rule(
+    "copysign",
+    lambda m, a, b, y: (2 * m.step(a, 0.0, 0.5) - 1) * m.copysign(1.0, b),
+    None,
+    kink=lambda a, b, y: (a == 0) | (b == 0),
+)
+real_rule(
+    "maximum",
+    lambda m, a, b, y: m.step(a, b, 0.5),
+    lambda m, a, b, y: m.step(b, a, 0.5),
+    kink=_tied,
+)
+real_rule(
+    "minimum",
+    lambda m, a, b, y: m.step(b, a, 0.5),
+    lambda m, a, b, y: m.step(a, b, 0.5),
+    kink=_tied,
+)
 real_rule(
     "fmax",
     lambda m, a, b, y: m.unless_nan(a, b, m.step(a, b, 0.5)),
@@ -181,7 +201,9 @@ real_rule("rint", None, kink=lambda x, y: abs(x - y) == 0.5)
 real_rule("spacing", None)
 real_rule("floor_divide", None, None, kink=_divides)
 real_rule("remainder", 1, lambda m, a, b, y: -m.floor_divide(a, b), kink=_divides)
-real_rule("fmod", 1, lambda m, a, b, y: -m.rint((a - y) / b), kink=lambda a, b, y: (y == 0) & (a != 0))
+real_rule(
+    "fmod", 1, lambda m, a, b, y: -m.rint((a - y) / b), kink=lambda a, b, y: (y == 0) & (a != 0)
+)
 real_rule("heaviside", None, lambda m, x, h, y: m.equal(x, 0.0), kink=_at_zero)
 real_rule("nextafter", 1, None)
 

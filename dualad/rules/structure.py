@@ -13,7 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad.core.values import Linearization, Number, Primitive, Shape, Value, dtype_of, lift, shape_of
+from dualad.core.values import (
+    Linearization,
+    Number,
+    Primitive,
+    Shape,
+    Value,
+    dtype_of,
+    lift,
+    shape_of,
+)
 
 #: A traced `Piece` this many times smaller than its array is scattered rather than embedded.
 _SPARSE = 16
@@ -104,9 +113,13 @@ class _Moved:
         primitive, (old, new, where) = self.primitive, self.move
         if self.whole and primitive is TAKE:
             return [Piece(cotangent, old, where.flat)]
-        if self.whole and primitive is SLICE:
-            if not isinstance(cotangent, Value) or _SPARSE * math.prod(new) < math.prod(old):
-                return [Piece(cotangent, old, where)]
+        in_place = not isinstance(cotangent, Value)
+        if (
+            self.whole
+            and primitive is SLICE
+            and (in_place or _SPARSE * math.prod(new) < math.prod(old))
+        ):
+            return [Piece(cotangent, old, where)]
         if primitive is BROADCAST:
             return [unbroadcast(cotangent, new, old)]
         if primitive is PERMUTE:
@@ -331,7 +344,7 @@ def unstretched(array: np.ndarray[Any, Any]) -> Number:
     return array[tuple(slice(None if step else 1) for step in array.strides)]
 
 
-def full(fill: float, shape: Shape, like: Number) -> Number:
+def full(fill: complex, shape: Shape, like: Number) -> Number:
     """A constant array in the domain of `like`."""
     return broadcast(lift(fill, like), shape)
 

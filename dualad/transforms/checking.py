@@ -58,9 +58,10 @@ def _slope(f: Callable[[float], Floats], size: float) -> tuple[Floats, Floats]:
     Starting small keeps a narrow feature in view; growing gets out of the rounding noise.
     """
     step, largest = 1e-10 * max(min(size or 1.0, 1.0), 1e-100), 0.1 * max(size, 1.0)
-    step = max(step, 1e-13 * size)
+    step = 2.0 ** math.ceil(math.log2(max(step, 1e-13 * size)))  # so that x + step is exact
     quotients: list[Floats] = []
     best = error = going = None
+    height = np.zeros(1)
     while step < largest and (going is None or going.any()):
         ahead, behind = f(step), f(-step)
         quotients.append((ahead - behind) / (2 * step))
@@ -75,9 +76,10 @@ def _slope(f: Callable[[float], Floats], size: float) -> tuple[Floats, Floats]:
             better &= going
             best, error = np.where(better, estimate, best), np.where(better, own, error)
             going &= own < 1e6 * error
+            height = np.where(better | (height == 0), (abs(ahead) + abs(behind)) / step, height)
         step *= 4
     assert best is not None and error is not None  # noqa: PT018
-    return best, error
+    return best, np.minimum(error, 1e-5 * height)  # more is no noise, but a jump
 
 
 def _mixing(count: int) -> Floats | None:
@@ -96,7 +98,9 @@ def check_grad(f: Callable[..., Any], x: Any, *args: Any, rtol: float = 1e-6) ->
     require_callable(f, "check_grad")
     leaves, tree = flatten(x)
     numbers = [as_inexact(leaf) for leaf in leaves]
-    if not numbers or not all(isinstance(v, np.ndarray | np.floating) and np.isrealobj(v) for v in numbers):
+    if not numbers or not all(
+        isinstance(v, np.ndarray | np.floating) and np.isrealobj(v) for v in numbers
+    ):
         raise TypeError("check_grad needs a point of real floating-point numbers")
     point = np.concatenate(numbers, axis=None).astype(float)
     ends, directions = np.cumsum([v.size for v in numbers]), _mixing(point.size)

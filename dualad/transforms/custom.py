@@ -119,7 +119,9 @@ class _Pointwise(Unlisted):
 class _Opaque(Primitive):
     """One call of a function with a `jvp` or `vjp`. The operands are its traced leaves."""
 
-    def __init__(self, rules: Custom, leaves: list[Any], tree: Tree, kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, rules: Custom, leaves: list[Any], tree: Tree, kwargs: dict[str, Any]
+    ) -> None:
         super().__init__(f"the primitive {_name_of(rules.function)}", self._of)
         self.rules, self.tree, self.kwargs = rules, tree, kwargs
         self.places = [i for i, leaf in enumerate(leaves) if holds_values(leaf)]
@@ -155,7 +157,7 @@ def _pair(result: Any, rule: str, second: str) -> Any:
 
 def _direction(x: Number, lead: Shape, k: int) -> Number:
     """The k-th of the directions that the axes `lead` count."""
-    shape = x.shape[len(lead) :]
+    shape = shape_of(x)[len(lead) :]
     size = math.prod(shape)
     return take(x, k * size + np.arange(size).reshape(shape)) if lead else x
 
@@ -215,7 +217,9 @@ class _ByRule:
     def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
         if self.call.rules.jvp is None:
             parts = [as_inexact(t) for t in tangents if t is not None]
-            joined = concatenate([reshape(t, (*lead, t.size // math.prod(lead))) for t in parts], -1)
+            joined = concatenate(
+                [reshape(t, (*lead, t.size // math.prod(lead))) for t in parts], -1
+            )
             return self._transposed(self._vjp, self.result, joined, lead)
         return _gathered(
             [

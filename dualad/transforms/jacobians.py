@@ -91,7 +91,11 @@ def _reverse_blocks(
 
 
 def _combined(
-    combine: Callable[..., Number], problem: Problem, outcome: Outcome, first: Blocks, second: Blocks
+    combine: Callable[..., Number],
+    problem: Problem,
+    outcome: Outcome,
+    first: Blocks,
+    second: Blocks,
 ) -> Blocks:
     return [
         [combine(x, y, *pair) for x, *pair in zip(problem.inputs, *rows, strict=True)]

@@ -58,7 +58,9 @@ def pose(
 ) -> Problem:
     """`rest` holds the other arguments. If one is an interval, say, all inputs become intervals."""
     leaves, tree = flatten(point)
-    problem = Problem(function, [frozen(as_inexact(leaf)) for leaf in leaves], tree, has_aux, leaves)
+    problem = Problem(
+        function, [frozen(as_inexact(leaf)) for leaf in leaves], tree, has_aux, leaves
+    )
     others = [as_number(x) for x in rest if isinstance(x, Value | Handle) or hasattr(x, "_mpf_")]
     return _promoted(problem, richest([*problem.inputs, *others]))
 

@@ -1,0 +1,1 @@
+"""`adapt`: running unedited code against differentiable twins of NumPy, `math` and SciPy."""

@@ -1,0 +1,139 @@
+"""What the solvers' twins share: the implicit function theorem, moving ends, and spotting jumps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dualad.core.levels import inside_transform
+from dualad.core.values import bottom
+from dualad.core.watching import Step, unwatched, watching
+from dualad.errors import NonSmoothError, explain
+from dualad.frontend.array import expose, hold
+from dualad.frontend.composing import constant
+from dualad.frontend.convert import as_inexact
+from dualad.rules.elementwise import JUMPS
+from dualad.transforms.jacobians import jacobian
+from dualad.transforms.layers import depth, floats_of
+
+#: Each costs about 50 more calls of the function.
+_MOST_BRANCHES_CHECKED = 64
+
+
+def given(x: Any) -> Any:
+    """A solver's state for the user's function, which may write traced values into its like."""
+    return hold(x) if inside_transform() else expose(x)
+
+
+def on_floats(function: Any, solver: str, args: Any = ()) -> Any:
+    """`function` for SciPy to call. None stays None."""
+    if not callable(function):
+        return function
+
+    def plain(*point: Any) -> Any:
+        result = unwatched(function, *(given(np.array(x)[()]) for x in point), *args)
+        return result if hasattr(result, "toarray") else floats_of(result, solver)
+
+    return plain
+
+
+def with_derivatives(residual: Callable[[Any], Any], root: Any, solver: str, reach: Any) -> Any:
+    """`root`, traced as the solution of `residual(root) = 0` is. `reach` bounds its error.
+
+    A Newton step from the root moves only derivatives, and each step makes one more order right.
+    """
+    shape, root = np.shape(root), np.array(root)
+
+    def flat(z: Any) -> Any:
+        return np.ravel(hold(as_inexact(residual(given(as_inexact(z.reshape(shape)))))))
+
+    z = root.ravel()
+    r = flat(z)
+    if not (orders := depth(as_inexact(r))):
+        return root[()]
+    slopes = floats_of(jacobian(flat, mode="forward")(z), solver)
+    with np.errstate(all="ignore"):
+        regular = np.all(np.isfinite(slopes)) and np.linalg.slogdet(slopes)[0] != 0
+        step = np.linalg.solve(slopes, floats_of(r, solver)) if regular else np.nan
+    if not np.all(abs(step) <= 10 * reach + 1e-6 * max(np.max(abs(z)), 1e-3)):
+        found = "is no root" if regular else "has a singular or infinite Jacobian"
+        raise NonSmoothError(
+            explain(
+                f"The point that {solver} returned {found}, so it has no derivative.",
+                "Check that the solver converges, to a simple root and not to a jump or pole.",
+            )
+        )
+    for order in range(orders):
+        r = flat(z) if order else r
+        z = z - np.linalg.solve(slopes, r - constant(r))
+    return z.reshape(shape)[()]
+
+
+def advanced(rate: Callable[[Any, Any], Any], t: Any, y: Any, to: Any) -> Any:
+    """The solution of `y' = rate(t, y)` at `to`, which differs from `t` in derivatives only.
+
+    Euler's method, extrapolated from 1 to k steps, is then exact to order k.
+    """
+    span = as_inexact(to - t)
+    orders, change = depth(span), 0.0
+    for count in range(1, orders + 1):
+        moved = 0.0
+        for i in range(count):
+            moved = moved + span / count * rate(t + span * i / count, y + moved)
+        weight = (-1) ** (orders - count) * count**orders * math.comb(orders, count)
+        change = change + moved * (weight / math.factorial(orders))
+    return y + change if orders else y
+
+
+class Continuous:
+    """Calls `function(point)`, and raises if it jumps where a test on traced values flips.
+
+    The place of such a jump moves with the parameters, which no derivative of the function shows.
+    Only the first `count` results are values.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], count: int, solver: str) -> None:
+        self._function, self._count, self._solver = function, count, solver
+        self._last: tuple[Any, int, Any] | None = None
+        self._checked: set[frozenset[int]] = set()
+
+    def _probe(self, point: Any) -> tuple[Any, int, Any]:
+        outcomes = []
+
+        def note(step: Step) -> None:
+            if step.primitive.name in JUMPS:
+                outcomes.append(np.asarray(bottom(step.result)).tobytes())
+
+        with watching(note):
+            result = self._function(point)
+        return point, hash(tuple(outcomes)), result
+
+    def __call__(self, point: Any) -> Any:
+        last, self._last = self._last, (now := self._probe(point))
+        flip = frozenset((now[1], (last or now)[1]))
+        unseen = flip not in self._checked and len(self._checked) < _MOST_BRANCHES_CHECKED
+        if last is not None and len(flip) > 1 and unseen:
+            self._checked.add(flip)
+            unwatched(self._check, last, now)
+        return now[2]
+
+    def _check(self, a: tuple[Any, int, Any], b: tuple[Any, int, Any]) -> None:
+        size = abs(a[2][: self._count]) + abs(b[2][: self._count])
+        start = abs(a[2] - b[2])[: self._count]
+        for _ in range(60):
+            middle = self._probe((a[0] + b[0]) / 2)
+            a, b = (middle, b) if middle[1] == a[1] else (a, middle)
+            gap = abs(a[2] - b[2])[: self._count]
+            if not np.any(gap > 1e-7 * size + 1e-6 * start):
+                return
+        raise NonSmoothError(
+            explain(
+                f"The function given to {self._solver} jumps where a comparison of traced values "
+                "flips. The jump moves with them, and the derivative would miss that.",
+                "Split the range at the jump: make it a limit of the integral, or a terminal "
+                "event of solve_ivp. Or smooth it, with np.tanh for example.",
+            )
+        )

@@ -1,0 +1,298 @@
+"""Twins of `scipy.linalg`. They never overwrite an argument, which `overwrite_*` only permits."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.linalg as theirs
+
+from dualad.core.values import Linearization, Number, Primitive, Shape
+from dualad.errors import no_rule
+from dualad.frontend.array import hold
+from dualad.frontend.composing import constant, has_numbers, numbers_of, together
+from dualad.frontend.convert import as_array
+from dualad.matrices import functions
+from dualad.matrices.decompositions import hermitian
+from dualad.matrices.elimination import adjoint
+from dualad.matrices.functions import matrices, solved
+from dualad.matrices.systems import SOLVE, SOLVE_LOWER, SOLVE_UPPER, System, by_columns
+from dualad.rules.contractions import CHAIN_MATMUL
+from dualad.scipy._twins import otherwise_from, twin
+
+__all__ = [
+    *("block_diag", "cho_factor", "cho_solve", "cholesky", "det", "eigh", "eigvalsh", "expm"),
+    *("inv", "logm", "norm", "solve", "solve_banded", "solve_sylvester", "solve_triangular"),
+    *("sqrtm", "svd"),
+]
+__getattr__ = otherwise_from(theirs)
+
+
+def _checked(check_finite: bool, *operands: Any) -> list[Any]:
+    operands = tuple(together(*operands))
+    if check_finite and has_numbers(*operands):
+        for x in operands:
+            np.asarray_chkfinite(numbers_of(x))
+    return list(operands)
+
+
+def _as_read(a: Any, assume_a: str | None, lower: bool) -> Any:
+    """The matrix that SciPy solves with, which may read only a part of `a`."""
+    if assume_a in (None, "gen", "general", "banded"):
+        return a
+    if assume_a in ("her", "hermitian", "pos", "positive definite"):
+        if assume_a.startswith("pos") and has_numbers(a):
+            np.linalg.cholesky(numbers_of(a), upper=not lower)
+        return hermitian(a, lower)
+    if assume_a in ("sym", "symmetric"):
+        return np.tril(a) + np.tril(a, -1).mT if lower else np.triu(a) + np.triu(a, 1).mT
+    n = a.shape[-1]
+    bands = {"diagonal": (0, 0), "tridiagonal": (1, 1)}
+    bands |= {"lower triangular": (n, 0), "upper triangular": (0, n)}
+    if assume_a not in bands:
+        raise ValueError(f"{assume_a!r} is not a recognized matrix structure")
+    return np.tril(np.triu(a, -bands[assume_a][0]), bands[assume_a][1])
+
+
+@twin(theirs.solve)
+def solve(
+    a: Any,
+    b: Any,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str | None = None,
+    transposed: bool = False,
+) -> Any:
+    a, b = _checked(check_finite, a, b)
+    a = _as_read(matrices(np.atleast_2d(a)), assume_a, lower)
+    return solved(SOLVE, a.mT if transposed else a, np.atleast_1d(b))
+
+
+@twin(theirs.solve_triangular)
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
+    a, b = _checked(check_finite, a, b)
+    a = (np.tril if lower else np.triu)(matrices(a))
+    if unit_diagonal:
+        a = np.where(np.eye(a.shape[-1], dtype=bool), 1.0, a)
+    if trans not in (0, "N"):
+        a, lower = a.mT if trans in (1, "T") else adjoint(a), not lower
+    return solved(SOLVE_LOWER if lower else SOLVE_UPPER, a, b)
+
+
+@twin(theirs.cholesky)
+def cholesky(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    return np.linalg.cholesky(np.atleast_2d(*_checked(check_finite, a)), upper=not lower)
+
+
+@twin(theirs.cho_factor)
+def cho_factor(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    """As in SciPy, the other triangle of the factor holds that of `a`."""
+    (a,) = together(a)
+    other = np.triu(a, 1) if lower else np.tril(a, -1)
+    return cholesky(a, lower, check_finite=check_finite) + other, lower
+
+
+@twin(theirs.cho_solve)
+def cho_solve(
+    c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
+) -> Any:
+    c, b = _checked(check_finite, c_and_lower[0], b)
+    low = np.tril(c) if c_and_lower[1] else adjoint(np.triu(c))
+    column = b.ndim == 1
+    x = solved(SOLVE_UPPER, adjoint(low), solved(SOLVE_LOWER, low, b[:, None] if column else b))
+    return x[..., 0] if column else x
+
+
+@twin(theirs.inv)
+def inv(
+    a: Any,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    assume_a: str | None = None,
+    lower: bool = False,
+) -> Any:
+    return np.linalg.inv(_as_read(matrices(*_checked(check_finite, a)), assume_a, lower))
+
+
+@twin(theirs.det)
+def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return np.linalg.det(*_checked(check_finite, a))
+
+
+@twin(theirs.norm)
+def norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Any:
+    return np.linalg.norm(_checked(check_finite, a)[0], ord, axis, keepdims)
+
+
+@twin(theirs.svd)
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, *, check_finite: bool = True
+) -> Any:
+    return functions.svd(_checked(check_finite, a)[0], full_matrices, compute_uv)
+
+
+@twin(theirs.eigh)
+def eigh(
+    a: Any,
+    b: Any = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    given = _checked(check_finite, *(x for x in (a, b) if x is not None))
+    a = hermitian(matrices(given[0]), lower)
+    if b is not None:
+        low = np.linalg.cholesky(hermitian(matrices(given[1]), lower))
+        a = SOLVE_LOWER(low, adjoint(SOLVE_LOWER(low, a)))
+    w, v = np.linalg.eigh(a)
+    if eigvals_only:
+        return w
+    v = v if b is None else SOLVE_UPPER(adjoint(low), v)
+    if has_numbers(v) and v.ndim == 2:  # SciPy's routine may choose other signs than NumPy's
+        if np.iscomplexobj(v):
+            raise no_rule("complex eigenvectors by scipy.linalg.eigh (np.linalg.eigh has one)")
+        wanted = theirs.eigh(*map(numbers_of, given), lower=lower)[1]
+        v = v * np.where(np.sum(wanted * numbers_of(v), 0) < 0, -1, 1).astype(v.dtype)
+    return w, v
+
+
+@twin(theirs.eigvalsh)
+def eigvalsh(a: Any, b: Any = None, *, lower: bool = True, check_finite: bool = True) -> Any:
+    return eigh(a, b, lower=lower, eigvals_only=True, check_finite=check_finite)
+
+
+@twin(theirs.block_diag)
+def block_diag(*arrs: Any) -> Any:
+    blocks = [np.atleast_2d(x) for x in together(*arrs)]
+    return np.block(
+        [
+            [a if i == j else np.zeros((len(a), b.shape[1]), a.dtype) for j, b in enumerate(blocks)]
+            for i, a in enumerate(blocks)
+        ]
+    )
+
+
+def _shifted(x: Any, by: int, axis: int) -> Any:
+    """Element i is x[i + by], or 0 beyond the ends."""
+    source = np.arange(x.shape[axis]) + by
+    inside = ((source >= 0) & (source < len(source))).reshape(-1, *[1] * (-axis - 1))
+    return np.where(inside, np.take(x, source, axis, mode="clip"), 0.0)
+
+
+@functools.lru_cache(maxsize=64)
+def _banded(below: int, above: int) -> System:
+    offsets = list(enumerate(range(-above, below + 1)))  # of a band's rows from their columns
+
+    def times(bands: Any, x: Any) -> Any:
+        return sum(_shifted(bands[..., i, :, None] * x, -by, -2) for i, by in offsets)
+
+    def transposed(bands: Any, b: Any) -> Any:
+        turned = [_shifted(bands[..., i, :], -by, -1) for i, by in reversed(offsets)]
+        return _banded(above, below)(np.stack(turned, -2), b)
+
+    solver = functools.partial(theirs.solve_banded, (below, above), check_finite=False)
+    return System("solve_banded", by_columns(solver), times, transposed)
+
+
+@twin(theirs.solve_banded)
+def solve_banded(
+    l_and_u: Any,
+    ab: Any,
+    b: Any,
+    overwrite_ab: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    ab, b = _checked(check_finite, ab, b)
+    if ab.shape[-2:] != (sum(l_and_u) + 1, b.shape[-min(b.ndim, 2)]):
+        raise ValueError(f"the shapes {ab.shape} and {b.shape} do not fit the bands {l_and_u}")
+    system = _banded(*l_and_u)
+    return system(ab, b[:, None])[..., 0] if b.ndim == 1 else system(ab, b)
+
+
+def _sylvester_times(a: Any, b: Any, x: Any) -> Any:
+    terms = [CHAIN_MATMUL(*pair) for pair in ((a, x), (x, b)) if all(v is not None for v in pair)]
+    return sum(map(hold, terms))
+
+
+_SYLVESTER: System = System(
+    "solve_sylvester",
+    np.vectorize(theirs.solve_sylvester, signature="(m,m),(n,n),(m,n)->(m,n)"),
+    _sylvester_times,
+    lambda a, b, q: _SYLVESTER(a.mT, b.mT, q),
+)
+
+
+@twin(theirs.solve_sylvester)
+def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
+    a, b, q = together(a, b, q)
+    return _SYLVESTER(matrices(a), matrices(b), q)
+
+
+class _MatrixFunction(Primitive):
+    """The function of [[A, E], [0, A]] holds the derivative at A along E as its upper right."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        super().__init__(function.__name__, self._of_each)
+        self._function = function
+        self.traceable = function is theirs.expm  # whether the others are real depends on `a`
+
+    def _of_each(self, a: Any) -> Any:
+        return self._function(a) if a.ndim == 2 else np.stack([self._of_each(x) for x in a])
+
+    def result_shape(self, shapes: Sequence[Shape], spec: None) -> Shape:
+        return shapes[0]
+
+    def linearize(
+        self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: None
+    ) -> Linearization:
+        return _Frechet(self, args[0])
+
+
+class _Frechet(NamedTuple):
+    function: _MatrixFunction
+    a: Number
+
+    def _along(self, a: Any, e: Any) -> Number:
+        a, n = np.broadcast_to(a, e.shape), e.shape[-1]
+        # At the size of A, E disturbs the routine's choice of scaling least.
+        sizes = [np.max(abs(constant(x)), (-2, -1), keepdims=True) for x in (a, e)]
+        scale = np.where((sizes[0] > 0) & (sizes[1] > 0), sizes[0] / sizes[1], 1.0)
+        both = as_array(np.block([[a, e * scale], [np.zeros(e.shape, e.dtype), a]]))
+        return as_array(hold(self.function.bind((both,)))[..., :n, n:] / scale)
+
+    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
+        return self._along(hold(self.a), hold(tangents[0]))
+
+    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
+        return [self._along(hold(self.a).mT, hold(cotangent))]
+
+
+def _matrix_function(function: Any) -> Any:
+    primitive = _MatrixFunction(function)
+    return twin(function)(lambda A: primitive.bind((as_array(matrices(A)),)))
+
+
+expm, logm, sqrtm = map(_matrix_function, (theirs.expm, theirs.logm, theirs.sqrtm))
