@@ -9,7 +9,7 @@ import numpy as np
 def cluster(atoms: int) -> Any:
     """Flat coordinates of atoms near the sites of a cubic lattice."""
     side = math.ceil(atoms ** (1 / 3))
-    sites = np.array(list(np.ndindex(side, side, side))[:atoms])
+    sites: Any = np.array(list(np.ndindex(side, side, side))[:atoms])
     return (1.1 * sites + np.random.default_rng(0).uniform(-0.1, 0.1, sites.shape)).ravel()
 
 

@@ -1,5 +1,7 @@
 """Prints docs/functions.md from the tables that dispatch really uses."""
 
+# ruff: noqa: E501 (the rows of a table)
+
 from __future__ import annotations
 
 import textwrap
@@ -7,24 +9,31 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import scipy.special
 
 import dualad
-from dualad.frontend.registry import FUNCTIONS, UFUNCS
-from dualad.rules.elementwise import SPECIAL
+import dualad.scipy
+from dualad.frontend.registry import FUNCTIONS, UFUNC_METHODS, UFUNCS
 
 INTRODUCTION = """\
 # Supported functions
 
 <!-- Written by scripts/list_functions.py. -->
 
-These work in both modes, to any order, over floats, intervals and `mpf`s, and in `batch`. So do
-Python's operators, indexing, assignment and the array methods of the same names. Any other
-function, and any keyword that we do not implement (such as `where=` and `initial=`), raises
-`LostDerivativeError`.
+These work in both modes and to any order. So do Python's operators, indexing, assignment, the
+array methods of the same names, and `@` with a constant `scipy.sparse` matrix. Any other function,
+and any keyword that we do not implement, raises `LostDerivativeError`.
 
-`argsort`, `nonzero`, `flatnonzero`, `searchsorted` and `array_equal` read one point's numbers, so
-they work neither in `batch` nor on intervals.
-`np.zeros`, `np.array` and their kin need `like=x`."""
+They also work over intervals and `mpf`s and in kernels, except for these:
+
+| Functions | Intervals | `mpf` | `batch` |
+|---|---|---|---|
+| `eigh`, `svd`, `pinv`, `lstsq` and what needs them; `expm`, `solve_banded`, `solve_sylvester` | no | no | NumPy engine |
+| The ufuncs that intervals refuse (below), and distributions made of them | no | most | mostly NumPy engine |
+| `eig`, `roots`, `logm`, `sqrtm`, and SciPy's root finders and integrators | no | no | point by point |
+| What reads one point's numbers: `argsort`, `nonzero`, `searchsorted`, a traced mask, `astype(int)` | no | most | point by point |
+
+`np.zeros`, `np.array` and their kin need `like=x`, or `adapt`."""
 
 
 def _section(title: str, names: Iterable[str]) -> Iterator[str]:
@@ -32,9 +41,9 @@ def _section(title: str, names: Iterable[str]) -> Iterator[str]:
     yield from textwrap.wrap(", ".join(f"`{name}`" for name in sorted(names)), 100)
 
 
-def _is_refused(name: str) -> bool:
+def _is_refused(ufunc: np.ufunc) -> bool:
     try:
-        UFUNCS[name](*[dualad.Interval(1, 2)] * getattr(getattr(np, name, None), "nin", 1))
+        ufunc(*[dualad.Interval(0.25, 0.5)] * ufunc.nin)
     except dualad.LostDerivativeError:
         return True
     except (TypeError, ValueError):  # it takes conditions or arrays
@@ -44,17 +53,20 @@ def _is_refused(name: str) -> bool:
 
 def lines() -> Iterator[str]:
     yield INTRODUCTION
-    yield from _section("NumPy's ufuncs", set(UFUNCS) - set(SPECIAL))
-    yield from _section("scipy.special", SPECIAL)
-    yield from _section("Ufuncs that intervals refuse", filter(_is_refused, UFUNCS))
+    ufuncs = {name: getattr(np, name) for name in UFUNCS if hasattr(np, name)}
+    special = {n: getattr(scipy.special, n) for n in UFUNCS if n not in ufuncs and n[0] != "_"}
+    yield from _section("NumPy's ufuncs", ufuncs)
+    yield from _section("Methods of ufuncs", UFUNC_METHODS)
     groups = defaultdict(set)
-    for key in FUNCTIONS:
-        if isinstance(key, tuple):
-            groups[f"Ufuncs with `.{key[1]}`"].add(key[0].__name__)
-        else:
-            groups[key.__module__].add(key.__name__)
-    for title in sorted(groups, key=str.lower):
+    for function in FUNCTIONS:
+        groups[function.__module__].add(function.__name__)
+    for title in sorted(groups):
         yield from _section(title, groups[title])
+    yield from _section("scipy.special's ufuncs", [*special, "digamma", "jn", "zeta"])
+    refused = (name for name, ufunc in (ufuncs | special).items() if _is_refused(ufunc))
+    yield from _section("Ufuncs that intervals refuse", refused)
+    for name in dualad.scipy.__all__:
+        yield from _section(f"dualad.scipy.{name}", getattr(dualad.scipy, name).__all__)
 
 
 if __name__ == "__main__":

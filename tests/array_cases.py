@@ -1,6 +1,7 @@
 """Functions of a (3, 4) array that together use every array operation that we offer."""
 
 import numpy as np
+import scipy.sparse
 
 rng = np.random.default_rng(1)
 X = rng.uniform(0.5, 1.5, (3, 4))
@@ -141,6 +142,8 @@ np.cross(x[:, :3], x[0, 1:]) + np.linalg.cross(x[:, 0], V[:3]) + np.cross(x, X, 
 np.block([[x, np.ones((3, 1))], [x[0], x[1, 1]]]) + np.insert(np.insert(x, 1, V, 0), 0, 2.0, 1)
 np.resize(x, (2, 2)) + np.diagflat(x[0, :2]) + np.dsplit(x[None], 2)[1][0, :2] + np.unstack(x)[1][:2]
 np.apply_along_axis(lambda row: np.outer(row, row), 0, x) + np.fft.fftshift(x) * np.fft.ifftshift(x)
+SPARSE @ x.T + SPARSE.dot(x[0])[:, None] + (x @ SPARSE.T).T + scipy.sparse.csr_matrix(SPARSE) * x.T
+np.flip(m=x) + np.sum(x[0, 0], axis=0) + np.polymul(x[0, :2], x[1, :3]) + np.stack(x, dtype=float)
 np.sinc(x - 1) + np.sinc(3 * x)
 np.linalg.solve(S + x[:, :3], x) + np.linalg.solve(S, x[:, 0])[:, None]
 np.linalg.solve(np.stack([S, x[:, 1:] + S[::-1]]), x[:, 1]) + np.linalg.inv(x[:, :3] + S)[:2]
@@ -175,6 +178,7 @@ np.linalg.norm(x, 2) + np.linalg.norm(x + M[:3, :4], "nuc") + np.linalg.cond(x +
 np.polyfit(V + x[0] / 9, x[1], 2, w=x[2])
 """.strip().splitlines()
 S = np.array([[5.0, 1, 0], [1, 7, -1], [0, -1, 10]])
+SPARSE = scipy.sparse.csr_array(np.where(M.T > 0, M.T, 0))
 HOLES = np.where(np.eye(3, 4), np.nan, 1)
 SLIDES, MODES = (np.convolve, np.correlate), ("full", "same", "valid")
 

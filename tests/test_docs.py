@@ -34,7 +34,7 @@ def test_notebook(notebook):
 
 @pytest.mark.parametrize("name", [n for n in ad.__all__ if ">>>" in getattr(ad, n).__doc__])
 def test_docstring(name):
-    names = {"np": np, **vars(ad)}
+    names = {"np": np, **{public: getattr(ad, public) for public in ad.__all__}}
     test = doctest.DocTestParser().get_doctest(getattr(ad, name).__doc__, names, name, None, None)
     assert doctest.DocTestRunner().run(test).failed == 0
 

@@ -25,7 +25,7 @@ _JOINERS = frozenset(
     """block choose column_stack concatenate dstack hstack multi_dot piecewise select stack
     vstack""".split()
 )
-_AS_ARRAY = np.asanyarray, np.ascontiguousarray, np.asfortranarray
+_AS_ARRAY = np.asanyarray, np.ascontiguousarray
 
 
 def _packed(x: Any) -> Any:

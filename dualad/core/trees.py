@@ -69,6 +69,8 @@ def spells_array(items: list[Any]) -> bool:
 def flatten(
     nest: Any, list_is_leaf: Callable[[list[Any]], bool] = spells_array
 ) -> tuple[list[Any], Tree]:
+    if not isinstance(nest, dict | tuple | list | None):
+        return [nest], LEAF
     leaves: list[Any] = []
 
     def walk(item: Any) -> Tree:

@@ -103,6 +103,8 @@ class Primitive:
 
     #: False if the result is a constant to every mode, as that of a comparison is.
     differentiable = True
+    #: True if, given plain arrays, `linearize` does no arithmetic and so cannot warn.
+    is_quiet = False
     #: False if a graph cannot hold it, so that `batch` must go point by point.
     traceable = True
     #: If set, a function of the operands and the spec by which domains compute the result.

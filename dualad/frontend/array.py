@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -37,6 +38,7 @@ from dualad.frontend.views import (
     Rearrangement,
     Shadow,
     arrange,
+    basic_index,
     layout_in,
     rearrange,
 )
@@ -79,6 +81,10 @@ class Array(Handle, ArrayLike):
             return self._seen[1]
         if cell.is_pending and 2 * self.size <= cell.positions.size:
             self._seen = version, cell.read_part(self._positions())
+            return self._seen[1]
+        parent, call = self._origin
+        if parent._origin is None and type(call) is BasicIndex:
+            self._seen = version, call.of(cell.read())
             return self._seen[1]
         stale, array = [], self
         while array._origin is not None and array._seen[0] != version:
@@ -162,15 +168,11 @@ class Array(Handle, ArrayLike):
                 found = self._cell.elements.get(key)
                 return self._cell.read_element(key % shape[0]) if found is None else found
         parts = key if type(key) is tuple else (key,)
-        position = self._position(parts)
-        if position is not None:
+        if type(key) is not slice and (position := self._position(parts)) is not None:
             return self._cell.read_element(position)
-        try:
-            index = BasicIndex(parts, shape)
-        except (IndexError, TypeError, ValueError):  # NumPy has the words, if it is wrong at all
-            parts = constant_key(key)
-        else:
+        if (index := basic_index(parts, shape)) is not None:
             return self._alias(index, index.shape) if shape else self._view(index)
+        parts = constant_key(key)
         if not any(isinstance(part, np.ndarray | bool | np.bool_) for part in parts):
             return self._view(operator.itemgetter(parts))
         return hold(self._cell.read_part(np.asarray(self._positions()[parts])))
@@ -238,6 +240,8 @@ class Array(Handle, ArrayLike):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         """An object array of scalars, with which `np.asarray(x)` and `M.dot(x)` work, slowly."""
         value = self._read()
+        if sys._getframe(1).f_code.co_name in ("_matmul_dispatch", "_mul_dispatch"):
+            return np.array(None)  # to which scipy.sparse answers by leaving the product to us
         if not isinstance(value, Value):
             snapshot = np.array(value, dtype)
         elif is_boolean(value):

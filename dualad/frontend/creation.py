@@ -26,13 +26,20 @@ def _filled(shape: Any, fill: Any, dtype: Any, like: Any) -> Any:
     return Array(promote(zeros, richest([as_number(like)])))._store(fill)
 
 
+def _require_rows_first(order: str | None) -> None:
+    if order == "F":
+        raise no_rule("an array in Fortran's order, which decides what is a view of it")
+
+
 def _like(fill: float) -> Callable[..., Any]:
-    return lambda a, dtype=None, *, shape=None: full_like(a, fill, dtype, shape=shape)
+    return lambda a, dtype=None, order="K", *, shape=None: full_like(
+        a, fill, dtype, order, shape=shape
+    )
 
 
 def _new(fill: float) -> Callable[..., Any]:
-    return lambda shape, dtype=None, order="C", *, like, device=None: _filled(
-        shape, fill, dtype, like
+    return lambda shape, dtype=None, order="C", *, like, device=None: full(
+        shape, fill, dtype or float, order, like=like
     )
 
 
@@ -43,7 +50,10 @@ implements(np.ones)(_new(1))
 
 
 @implements(np.full_like)
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Any:
+    _require_rows_first(order)
     like = as_array(a)
     return _filled(like.shape if shape is None else shape, fill_value, dtype or like.dtype, like)
 
@@ -58,20 +68,27 @@ def full(
     like: Any,
     device: None = None,
 ) -> Any:
+    _require_rows_first(order)
     return _filled(shape, fill_value, dtype or dtype_of(as_number(fill_value)), like)
 
 
 @implements(np.copy)
 def copy(a: Any, order: str = "K") -> Any:
-    if order not in ("K", "C"):
-        raise no_rule(f"a copy in the order {order!r}")
+    _require_rows_first(order)
     return Array(a._read()) if type(a) is Array else as_number(a)
 
 
 @implements(np.array)
 def array(
-    object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0, like: Any
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    like: Any,
 ) -> Any:
+    _require_rows_first(order)
     same = isinstance(object, Array) and (dtype is None or np.dtype(dtype) == object.dtype)
     if not copy and same and object.ndim >= ndmin:
         return object
@@ -85,8 +102,10 @@ def array(
 
 
 @implements(np.asarray)
-def asarray(a: Any, dtype: Any = None, *, copy: bool | None = None, like: Any) -> Any:
-    return array(a, dtype, copy=copy, like=like)
+def asarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, like: Any
+) -> Any:
+    return array(a, dtype, copy=copy, order=order, like=like)
 
 
 def _cast(x: Any, dtype: Any) -> Any:
@@ -123,6 +142,8 @@ for _finder in (
     np.argwhere,
     np.searchsorted,
     np.digitize,
+    np.isin,
+    np.lexsort,
     np.array_equal,
     np.linalg.matrix_rank,
     np.nanargmax,

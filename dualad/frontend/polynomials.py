@@ -81,3 +81,9 @@ def roots(p: Any) -> Any:
     if len(p) < 2:
         return np.empty(0)
     return np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1)]))
+
+
+@implements(np.polymul)
+def polymul(a1: Any, a2: Any) -> Any:
+    """Leading zeros stay, since they may have derivatives."""
+    return np.convolve(a1, a2)

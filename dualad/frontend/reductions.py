@@ -11,8 +11,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from dualad.core.values import Number, Shape, Value, current, is_complex
-from dualad.frontend.array import Scalar, implements
+from dualad.frontend.array import Array, Scalar, hold, implements
 from dualad.frontend.convert import as_array, as_inexact, as_number
+from dualad.frontend.registry import FUNCTIONS
 from dualad.frontend.ufuncs import as_condition, isclose
 from dualad.rules.chain import WHERE
 from dualad.rules.complexes import IMAG, REAL
@@ -20,6 +21,8 @@ from dualad.rules.contractions import MAX, MIN, NORM
 from dualad.rules.elementwise import m
 from dualad.rules.structure import (
     SUM,
+    TOTAL,
+    Move,
     broadcast,
     concatenate,
     flat,
@@ -35,7 +38,11 @@ def axes_of(x: Number, axis: Any) -> tuple[int, ...]:
     ndim = len(x.shape)
     if type(axis) is int and -ndim <= axis < ndim:
         return (axis % ndim,)
-    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
+    return (
+        tuple(range(ndim))
+        if axis is None or (axis in (0, -1) and not ndim)
+        else normalize_axis_tuple(axis, ndim)
+    )
 
 
 def kept_shape(x: Number, axes: tuple[int, ...]) -> Shape:
@@ -121,6 +128,26 @@ def _count(x: Number, axes: tuple[int, ...]) -> int:
 @_reduction(np.sum, neutral=0, takes_dtype=True, ufunc=np.add)
 def total(x: Number, axes: tuple[int, ...]) -> Number:
     return SUM(WHERE(x, 1, 0) if is_boolean(x) else x, x.shape, kept_shape(x, axes))
+
+
+_any_sum = FUNCTIONS[np.sum]
+
+
+def _sum(a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """The usual call, in one step."""
+    if args or kwargs or type(a) is not Array or a.dtype.kind != "f" or not a.shape:
+        return _any_sum(a, axis, *args, **kwargs)
+    result = TOTAL.bind((a._read(),), _summing(a.shape, axes_of(a, axis)))
+    return hold(result) if axis is None or result.shape else finish(result, (), axis, True)
+
+
+@functools.lru_cache(maxsize=1024)
+def _summing(shape: Shape, axes: tuple[int, ...]) -> Move:
+    kept = tuple(1 if i in axes else n for i, n in enumerate(shape))
+    return Move(shape, tuple(n for i, n in enumerate(shape) if i not in axes), kept)
+
+
+FUNCTIONS[np.sum] = functools.wraps(_any_sum)(_sum)
 
 
 @implements(np.mean)

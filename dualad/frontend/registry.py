@@ -48,6 +48,12 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         ours = functools.partial(UFUNC_METHODS[function[1]], function[0])
     if ours is None:
         raise no_rule(_describe(function))
+    if not args:  # the array was given by its name
+        first = next(iter(inspect.signature(function).parameters), None)
+        args, kwargs = (
+            ((kwargs[first],) if first in kwargs else ()),
+            {k: v for k, v in kwargs.items() if k != first},
+        )
     try:
         return ours(*args, **kwargs)
     except TypeError:

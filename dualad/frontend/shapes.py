@@ -14,6 +14,7 @@ from dualad.errors import no_rule
 from dualad.frontend.array import Array, constant_index, implements
 from dualad.frontend.convert import as_array, as_number
 from dualad.frontend.protocol import ArrayLike
+from dualad.frontend.ufuncs import astype
 from dualad.frontend.views import by_positions, rearrange
 from dualad.rules import structure
 from dualad.rules.chain import WHERE
@@ -100,8 +101,9 @@ def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
     return tuple(np.broadcast_to(arg, shape) for arg in args)
 
 
-def _parts(arrays: Any) -> list[Number]:
+def _parts(arrays: Any, dtype: Any = None) -> list[Number]:
     parts = [as_array(array) for array in arrays]
+    parts = parts if dtype is None else [as_array(astype(part, dtype)) for part in parts]
     if not parts:
         raise ValueError("need at least one array to join")
     return parts
@@ -116,14 +118,14 @@ def _join(parts: Sequence[Number], axis: int) -> Number:
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Any, axis: int | None = 0) -> Number:
-    parts = _parts(arrays)
+def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Number:
+    parts = _parts(arrays, dtype)
     return _join([flat(part) for part in parts], 0) if axis is None else _join(parts, axis)
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: int = 0) -> Number:
-    parts = _parts(arrays)
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Number:
+    parts = _parts(arrays, dtype)
     if len({part.shape for part in parts}) > 1:
         raise ValueError("all arrays to stack must have the same shape")
     shape = parts[0].shape

@@ -12,6 +12,7 @@ from dualad.errors import no_rule
 from dualad.frontend.array import Array, hold, implements
 from dualad.frontend.convert import as_inexact, as_number, as_operands
 from dualad.frontend.registry import ALIGNERS, UFUNCS
+from dualad.frontend.sparse import is_sparse, with_sparse
 from dualad.rules.chain import WHERE
 from dualad.rules.complexes import COMPLEX, CONJUGATE, IMAG, REAL
 from dualad.rules.elementwise import ELEMENTWISE, SPECIAL, TO_SINGLE, m
@@ -42,6 +43,8 @@ def register_ufunc(name: str, function: Callable[..., Any]) -> None:
                 numbers.append(x)
             elif hasattr(type(x), "iloc"):
                 return ALIGNERS[0](name, inputs)
+            elif is_sparse(x):
+                return hold(with_sparse(name, *inputs))
         result = function(*(numbers if len(numbers) == len(inputs) else as_operands(inputs)))
         return tuple(map(hold, result)) if type(result) is tuple else hold(result)
 

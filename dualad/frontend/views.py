@@ -15,10 +15,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dualad.core.values import Number, Shape, shape_of
-from dualad.rules.structure import RESHAPE, SLICE, broadcast, permute, reshape, take
+from dualad.rules.structure import PART, SLICE, Move, broadcast, permute, reshape, take
 
 Rearrangement: TypeAlias = Callable[[Any], Any]
 Shadow: TypeAlias = np.ndarray[Any, Any]
+_BOUNDS = frozenset({int, np.intp, type(None)})
 
 
 class Layout(NamedTuple):
@@ -37,11 +38,10 @@ class Layout(NamedTuple):
 class BasicIndex:
     """An index of ints, slices, None and `...`. It is so common that it skips the shadow."""
 
-    __slots__ = ("_key", "_lengths", "_old", "_ranges", "shape")
+    __slots__ = ("_is_all", "_key", "_move", "shape")
 
     def __init__(self, key: tuple[Any, ...], shape: Shape) -> None:
-        """Raises one of NumPy's error types if `key` is anything else, or does not fit."""
-        self._key, self._old = key, shape
+        self._key = key
         ranges: list[range] = []
         new: list[int] = []
         for i, part in enumerate(key):
@@ -59,18 +59,39 @@ class BasicIndex:
                 ranges += map(range, skipped)
                 new += skipped
             else:
-                raise IndexError("not a basic index")
+                raise IndexError("a second ellipsis")
         rest = shape[len(ranges) :]
-        self._ranges, self.shape = (*ranges, *map(range, rest)), (*new, *rest)
-        self._lengths = tuple(map(len, self._ranges))
+        where, self.shape = (*ranges, *map(range, rest)), (*new, *rest)
+        self._move = Move(shape, self.shape, where)
+        self._is_all = where == tuple(map(range, shape))
 
     def __call__(self, array: Any) -> Any:
         return array[self._key if self.shape or ... in self._key else (*self._key, ...)]
 
     def of(self, value: Number) -> Number:
-        if self._lengths != self._old or any(r.step < 0 for r in self._ranges):
-            value = SLICE(value, self._old, self._lengths, self._ranges)
-        return RESHAPE(value, self._lengths, self.shape)
+        return reshape(value, self.shape) if self._is_all else PART.bind((value,), self._move)
+
+
+@functools.lru_cache(maxsize=4096)
+def _recent_index(shape: Shape, *parts: Any) -> BasicIndex:
+    return BasicIndex(tuple(slice(*p) if type(p) is tuple else p for p in parts), shape)
+
+
+def basic_index(key: tuple[Any, ...], shape: Shape) -> BasicIndex | None:
+    """None if `key` is any other index, or a wrong one, for which NumPy has the words."""
+    parts = []
+    for part in key:
+        if type(part) is slice:
+            part = part.start, part.stop, part.step
+            if not _BOUNDS.issuperset(map(type, part)):
+                return None
+        elif type(part) is not int and part is not None and part is not ...:
+            return None
+        parts.append(part)
+    try:
+        return _recent_index(shape, *parts)
+    except (IndexError, ValueError):
+        return None
 
 
 def new_shadow(shape: Shape) -> Shadow:

@@ -66,6 +66,7 @@ class Adjoint(Mode):
     __slots__ = ("_record",)
     __module__ = "dualad"
     _record: Record
+    _defers = True
 
     def __new__(cls, value: Any) -> Any:
         value = frozen(as_inexact(value))
@@ -158,7 +159,10 @@ def _make(level: Level, value: Number, record: Record) -> Adjoint:
 
 def make_result(level: Level, value: Number, parents: list[Any], linear: Any) -> Adjoint:
     """`linear.pull` gives a cotangent for each of the records `parents`."""
-    return _make(level, value, (next_key(), None, parents, linear, shape_of(value)))
+    adjoint = _new(Adjoint)
+    adjoint._level, adjoint._value = level, value
+    adjoint._record = next_key(), None, parents, linear, getattr(value, "shape", ())
+    return adjoint
 
 
 def make_input(level: Level, value: Number, gradient: _Gradient | None = None) -> Adjoint:

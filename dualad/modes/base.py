@@ -10,6 +10,7 @@ import numpy as np
 
 from dualad.core.levels import Level
 from dualad.core.values import (
+    FLOAT64,
     Linearization,
     Number,
     Primitive,
@@ -34,6 +35,8 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
 
     __slots__ = ("_level", "_value")
     _value: Number
+    #: Whether `_chain` leaves all arithmetic for later
+    _defers = False
 
     @property
     def shape(self) -> Shape:
@@ -93,6 +96,15 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
             for watcher in watchers():
                 unwatched(watcher, step)
         elif primitive.differentiable:
+            if (
+                self._defers
+                and primitive.is_quiet
+                and type(result) is np.ndarray
+                and result.dtype is FLOAT64
+            ):
+                return self._chain(
+                    result, primitive.linearize(values, result, active, spec), operands
+                )
             result, _ = self._derive(primitive, values, spec, active, result, operands)
         return result
 

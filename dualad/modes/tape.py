@@ -61,7 +61,7 @@ class _Sweep:
             entry = self._waiting[record[0]] = [record, None, None]
         if type(cotangent) is not Piece:
             total = cotangent if entry[1] is None else ACCUMULATE.bind((entry[1], cotangent))
-            entry[1] = unboxed(total)
+            entry[1] = float(total) if type(total) is np.float64 else total
             return
         pieces = entry[2] = entry[2] or [None]
         if not isinstance(cotangent.cotangent, Value):
@@ -74,10 +74,10 @@ class _Sweep:
         else:
             pieces.append(cotangent)
 
-    def _pull(self, parents: Iterable[Record], parts: Iterable[Any]) -> None:
-        for parent, part in zip(parents, parts, strict=True):
+    def _pull(self, parents: list[Record], parts: Iterable[Any]) -> None:
+        for i, part in enumerate(parts):
             if part is not None:
-                self._add(parent, part)
+                self._add(parents[i], part)
 
     @np.errstate(all="ignore")
     def run(

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ import numpy as np
 
 from dualad.core.values import (
     FLOAT64,
+    Handle,
     Linearization,
     Number,
     Primitive,
@@ -29,10 +31,9 @@ from dualad.core.values import (
     lift,
     promote,
     richest,
-    shape_of,
 )
 from dualad.errors import no_rule
-from dualad.rules.structure import align, align_rows, broadcast, is_boolean, unbroadcast
+from dualad.rules.structure import align, align_rows, broadcast, columnwise, is_boolean, unbroadcast
 
 Partial: TypeAlias = Callable[..., Number] | int | None
 
@@ -72,6 +73,8 @@ class Elementwise(Primitive):
     in_mpmath: computes it from a context and `mpf`s, if mpmath has no function of this name.
     """
 
+    is_quiet = True
+
     def __init__(
         self,
         name: str,
@@ -90,6 +93,7 @@ class Elementwise(Primitive):
         self.verbatim = verbatim
         self.analytic = analytic
         self.differentiable = differentiable
+        self._reads = [_operands_read(p, len(partials)) for p in partials]
         self.kink = kink
         self.in_mpmath = in_mpmath
         self._register()
@@ -140,28 +144,38 @@ class Elementwise(Primitive):
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: None
     ) -> Linearization:
-        dtype, shapes = dtype_of(result), [getattr(arg, "shape", ()) for arg in args]
         if not self.analytic and any(map(is_complex, args)):
             raise no_rule(f"{self.name} of complex numbers")
-        factors: list[Any] = []
-        operands = None
-        for partial, wanted in zip(self.partials, active, strict=True):
-            if not wanted or not callable(partial):
-                factors.append(partial if wanted else None)
+        factors: list[Any] = [None] * len(args)
+        shapes, operands = [], None
+        for i, partial in enumerate(self.partials):
+            shapes.append(getattr(args[i], "shape", ()))
+            if not active[i]:
+                continue
+            if not callable(partial):
+                factors[i] = partial
             elif type(result) is np.ndarray:
-                kept: list[Any] = [None] * len(args)
-                read, reads_result = _operands_read(partial, len(args))
-                for i in read:
-                    x = args[i] if i in self.verbatim else _cast(args[i], dtype)
-                    kept[i] = frozen(x) if x is args[i] and not active[i] else x
-                y = result if reads_result else None
-                factors.append(functools.partial(partial, _plain_maths(dtype), *kept, y))
+                factors[i] = self._deferred(i, args, result, active)
             else:
                 operands = operands or self._lifted(args, result)
-                factors.append(current(partial(Maths(result), *operands, result)))
-                if any(factors[-1] is x for x in operands):
-                    factors[-1] = frozen(factors[-1])
-        return Scaled(factors, shapes, shape_of(result))
+                factor = current(partial(Maths(result), *operands, result))
+                factors[i] = frozen(factor) if any(factor is x for x in operands) else factor
+        return Scaled(factors, shapes, getattr(result, "shape", ()))
+
+    def _deferred(
+        self, i: int, args: Sequence[Number], result: Number, active: Sequence[bool]
+    ) -> Any:
+        (read, reads_result), dtype = self._reads[i], result.dtype
+        kept: list[Any] = [None] * len(args)
+        for k in read:
+            x = args[k]
+            if type(x) is not np.ndarray or x.dtype is not dtype:
+                x = x if k in self.verbatim else _cast(x, dtype)
+            kept[k] = x if active[k] or x is not args[k] else frozen(x)
+        partial: Any = self.partials[i]
+        return functools.partial(
+            partial, _plain_maths(dtype), *kept, result if reads_result else None
+        )
 
 
 class Unlisted(Elementwise):
@@ -171,14 +185,18 @@ class Unlisted(Elementwise):
         pass
 
 
-@functools.cache
-def _operands_read(partial: Callable[..., Number], count: int) -> tuple[list[int], bool]:
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: types.CodeType) -> frozenset[Any]:
+    arguments = (step.argval for step in dis.get_instructions(code))
+    return frozenset(x for arg in arguments for x in (arg if type(arg) is tuple else (arg,)))
+
+
+def _operands_read(partial: Partial, count: int) -> tuple[list[int], bool]:
     """Which operands a partial names, and whether it names the result: all else may be freed."""
     code = getattr(partial, "__code__", None)
     if code is None or code.co_argcount != count + 2:
         return list(range(count)), True
-    arguments = (step.argval for step in dis.get_instructions(code))
-    named = {name for arg in arguments for name in (arg if type(arg) is tuple else (arg,))}
+    named = _names_in(code)
     *operands, result = (name in named for name in code.co_varnames[1 : count + 2])
     return [i for i in range(count) if operands[i]], result
 
@@ -244,12 +262,15 @@ class Scaled:
 
 
 def scale(derivative: Number, factor: Number) -> Number:
-    if type(factor) is int:
-        return derivative if factor == 1 else CHAIN.bind((derivative, factor))
     if type(factor) is functools.partial:
         factor = factor()
-    if is_boolean(factor):
+    if type(factor) is int:
+        if factor == 1:
+            return derivative
+    elif is_boolean(factor):
         return WHERE(factor, derivative, 0.0)
+    if type(derivative) is np.ndarray and not isinstance(factor, Value | Handle):
+        return _chain(derivative, factor)
     return CHAIN.bind((derivative, factor))
 
 
@@ -259,12 +280,15 @@ def has_nan(x: Number) -> bool:
         if x.dtype.kind != "f":
             return bool(np.any(x != x))
         x = x.ravel("K")
-        x = np.vdot(x, x)  # no square is negative, so infinities cannot cancel
+        x = x.dot(x)  # no square is negative, so infinities cannot cancel
     return bool(x != x)
 
 
+_multiply = columnwise(np.multiply)
+
+
 def _chain(a: Number, b: Number) -> Number:
-    product = np.multiply(a, b)
+    product = _multiply(a, b)
     for factor in (b, a):
         if type(factor) is not np.ndarray and factor and factor - factor == 0:
             return product

@@ -147,14 +147,19 @@ class _Multiplied(NamedTuple):
         return [to_a, to_b]
 
 
+def _matmul(a: Number, b: Number) -> Number:
+    """NumPy is slow on a stack of small matrices that are transposed."""
+    return np.matmul(a, np.ascontiguousarray(b) if b.ndim > 2 and 8 * b.size < a.size else b)
+
+
 def _chain_matmul(a: Number, b: Number) -> Number:
-    product = np.matmul(a, b)
+    product = _matmul(a, b)
     if not has_nan(product):
         return product
     terms = (CHAIN(a[..., :, k, None], b[..., None, k, :]) for k in range(a.shape[-1]))
     return np.where(np.isnan(product), sum(terms), product)
 
 
-MATMUL = Product("matmul", np.matmul, "multiply")
+MATMUL = Product("matmul", _matmul, "multiply")
 #: The product in a derivative, where an exact zero wins over NaN and infinity.
 CHAIN_MATMUL = Product("chain_matmul", _chain_matmul, "chain")

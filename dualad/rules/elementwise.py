@@ -14,6 +14,7 @@ import numpy as np
 from dualad.core.values import Number, is_complex
 from dualad.rules.chain import ELEMENTWISE, Maths, Unlisted
 from dualad.rules.chain import Elementwise as rule
+from dualad.rules.structure import columnwise
 
 __all__ = ["ELEMENTWISE", "JUMPS", "SPECIAL", "TO_SINGLE", "m"]
 
@@ -59,11 +60,11 @@ def _expit(x: Number) -> Number:
 
 
 # Arithmetic
-rule("add", 1, 1)
-rule("subtract", 1, -1)
+rule("add", 1, 1, evaluate=columnwise(np.add))
+rule("subtract", 1, -1, evaluate=columnwise(np.subtract))
 rule("negative", -1)
 rule("positive", 1)
-rule("multiply", lambda m, a, b, y: b, lambda m, a, b, y: a)
+rule("multiply", lambda m, a, b, y: b, lambda m, a, b, y: a, evaluate=columnwise(np.multiply))
 rule("divide", lambda m, a, b, y: 1 / b, lambda m, a, b, y: -y / b)
 rule("reciprocal", lambda m, x, y: -m.square(y))
 rule("deg2rad", lambda m, x, y: m.pi / 180, formula=lambda m, x: x * (m.pi / 180))

@@ -7,6 +7,7 @@ the transpose of the other, and that is all that reverse mode needs to know.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -71,7 +72,11 @@ class Piece:
         """Add a plain cotangent in place; `total` is contiguous."""
         if type(self.where) is tuple:
             part = total[_slices(self.where)]
-            part += self.cotangent
+            part += (
+                self.cotangent
+                if type(self.cotangent) is float
+                else self.cotangent.reshape(part.shape)
+            )
         elif type(self.where) is int and total.ndim == 1:
             total[self.where] += self.cotangent
         else:
@@ -92,11 +97,12 @@ class Mapping(Primitive):
 
 class Linear(Mapping):
     transpose: Linear
+    is_quiet = True
 
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: Move
     ) -> Linearization:
-        return _Moved(self, spec, shape_of(args[0]) == spec.old)
+        return _Moved(self, spec, args[0].shape == spec.old)
 
 
 class _Moved:
@@ -122,11 +128,18 @@ class _Moved:
             return [Piece(cotangent, old, where)]
         if primitive is BROADCAST:
             return [unbroadcast(cotangent, new, old)]
+        if primitive is PART:
+            if self.whole and in_place:
+                return [Piece(cotangent, old, where)]
+            lengths = tuple(map(len, where))
+            sliced = _Moved(SLICE, Move(old, lengths, where), self.whole)
+            return sliced.pull(RESHAPE(cotangent, new, lengths), lead)
         if primitive is PERMUTE:
             where = tuple(where.index(axis) for axis in range(len(where)))
         return [primitive.transpose(cotangent, new, old, where)]
 
 
+@functools.lru_cache(maxsize=1024)
 def _slices(ranges: tuple[range, ...]) -> tuple[Any, ...]:
     return (..., *[slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in ranges])
 
@@ -134,6 +147,17 @@ def _slices(ranges: tuple[range, ...]) -> tuple[Any, ...]:
 def _reshape(x: Number, move: Move) -> Number:
     x = np.asarray(x)
     return x.reshape(move.lead(x.shape) + move.new)[()]
+
+
+def _reshaped(result: Number, move: Move, x: Number) -> Number:
+    return result.reshape(x.shape[: x.ndim - len(move.old)] + move.new)[()]
+
+
+def _spread(x: Number, move: Move) -> Number:
+    old, new, kept = move
+    x = np.asarray(x)
+    lead = x.shape[: x.ndim - len(old)]
+    return _stretched(x.reshape(lead + kept), lead + new)
 
 
 def _permute(x: Number, move: Move) -> Number:
@@ -173,11 +197,10 @@ def _scatter(x: Number, move: Move) -> Number:
     return result.reshape(lead + move.new)[()]
 
 
-def _broadcast(x: Number, move: Move) -> Number:
-    shape = move.lead(x.shape) + move.new
+def _stretched(x: Number, shape: Shape) -> Number:
     if not x.flags.c_contiguous or x.dtype.hasobject or not x.size:
         return np.broadcast_to(x, shape)
-    strides = [0 if n == 1 else step for n, step in zip(x.shape, x.strides, strict=True)]
+    strides = [step if n > 1 else 0 for n, step in zip(x.shape, x.strides, strict=True)]
     return np.ndarray(shape, x.dtype, x, 0, strides)  # several times as quick
 
 
@@ -202,6 +225,22 @@ def _sum_in_any_order(x: np.ndarray[Any, Any], move: Move) -> Number:
     return x
 
 
+def columnwise(ufunc: np.ufunc) -> Callable[[Number, Number], Number]:
+    """`ufunc`, but quick also where NumPy would broadcast a few elements at a time."""
+
+    def apply(a: Number, b: Number) -> Number:
+        if type(a) is type(b) is np.ndarray and a.shape != b.shape and a.ndim and b.ndim:
+            width = max(a.shape[-1], b.shape[-1])
+            if 1 < width < 4 and max(a.size, b.size) > 2 * _LARGE and a.dtype == b.dtype == float:
+                result = np.empty(np.broadcast(a, b).shape)
+                for i in range(width):
+                    ufunc(a[..., i % a.shape[-1]], b[..., i % b.shape[-1]], result[..., i])
+                return result
+        return ufunc(a, b)
+
+    return apply
+
+
 def reducer(ufunc: np.ufunc) -> Callable[[Number, Move], Number]:
     return lambda x, move: ufunc.reduce(x, axis=move.changed_axes, keepdims=True)
 
@@ -210,7 +249,7 @@ RESHAPE = Linear("reshape", _reshape)
 #: `where` is the new order of the axes.
 PERMUTE = Linear("permute", _permute)
 #: Stretches axes of length 1; `SUM` adds axes up to length 1.
-BROADCAST = Linear("broadcast", _broadcast)
+BROADCAST = Linear("broadcast", lambda x, move: _stretched(x, move.lead(x.shape) + move.new))
 SUM = Linear("sum", _sum)
 #: `where` is a range for each axis; `EMBED` puts its operand there among zeros.
 SLICE = Linear("slice", lambda x, move: x[_slices(move.where)])
@@ -219,7 +258,27 @@ EMBED = Linear("embed", _embed)
 TAKE = Linear("take", _take)
 SCATTER = Linear("scatter", _scatter)
 
-for _a, _b in [(RESHAPE,) * 2, (PERMUTE,) * 2, (BROADCAST, SUM), (SLICE, EMBED), (TAKE, SCATTER)]:
+# Three common pairs of moves, each as one step for plain arrays and the modes
+#: `SLICE`, then `RESHAPE`
+PART = Linear("part", lambda x, move: _reshaped(x[_slices(move.where)], move, x))
+PART.composite = lambda x, move: RESHAPE(
+    SLICE(x, move.old, (lengths := tuple(map(len, move.where))), move.where), lengths, move.new
+)
+#: `SUM` to the shape `where`, then `RESHAPE`
+TOTAL = Linear("total", lambda x, move: _reshaped(_sum(x, Move(move.old, move.where)), move, x))
+TOTAL.composite = lambda x, move: RESHAPE(SUM(x, move.old, move.where), move.where, move.new)
+#: `RESHAPE` to the shape `where`, then `BROADCAST`
+SPREAD = Linear("spread", _spread)
+SPREAD.composite = lambda x, move: BROADCAST(RESHAPE(x, move.old, move.where), move.where, move.new)
+
+for _a, _b in [
+    (RESHAPE,) * 2,
+    (PERMUTE,) * 2,
+    (BROADCAST, SUM),
+    (SLICE, EMBED),
+    (TAKE, SCATTER),
+    (TOTAL, SPREAD),
+]:
     _a.transpose, _b.transpose = _b, _a
 
 

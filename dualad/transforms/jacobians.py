@@ -30,7 +30,7 @@ _FEW_INPUTS = 8
 
 
 def _size(numbers: Sequence[Number]) -> int:
-    return sum(math.prod(shape_of(x)) for x in numbers)
+    return sum([x.size if type(x) is not float else 1 for x in numbers])
 
 
 def _basis(numbers: Sequence[Number], turn: complex = 1) -> tuple[Shape, list[Number]]:
@@ -78,6 +78,8 @@ def _forward_blocks(problem: Problem, turn: complex = 1) -> tuple[Outcome, Block
 def _reverse_blocks(
     problem: Problem, outcome: Outcome, pull: Callable[..., Any], turn: complex = 1
 ) -> Blocks:
+    if outcome.tree is LEAF and type(outcome.outputs[0]) is float:  # the usual gradient
+        return [pull([1.0], ())]
     lead, seeds = _basis(outcome.outputs, turn)
     columns = [
         _split(cotangent, lead, shape_of(x), outcome.outputs)
@@ -190,6 +192,14 @@ class Jacobian:
     def _pose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
         several = isinstance(self.argnums, tuple | list)
         numbers: Any = self.argnums if several else [self.argnums]
+        if self.argnums == 0 and type(self.argnums) is int and args and args[0] is not None:
+            rest = args[1:]
+            return pose(
+                lambda x: self.function(x, *rest, **kwargs),
+                args[0],
+                self.has_aux,
+                (*rest, *kwargs.values()),
+            )
         if not all(-len(args) <= i < len(args) for i in numbers):
             raise TypeError(
                 f"argnums={self.argnums!r}, but the call has {len(args)} positional arguments"

@@ -76,6 +76,8 @@ def _richer(numbers: Sequence[Number], problem: Problem) -> Value | None:
 
     The function must then run again: what it computed from the inputs alone was rounded unnoticed.
     """
+    if richest(numbers) is None:
+        return None
     old, new = richest(problem.inputs), richest([*problem.inputs, *numbers])
     return new if problem.inputs and new is not old else None
 
