@@ -54,7 +54,8 @@ def _is_refused(ufunc: np.ufunc) -> bool:
 def lines() -> Iterator[str]:
     yield INTRODUCTION
     ufuncs = {name: getattr(np, name) for name in UFUNCS if hasattr(np, name)}
-    special = {n: getattr(scipy.special, n) for n in UFUNCS if n not in ufuncs and n[0] != "_"}
+    ufuncs = {name: ufunc for name, ufunc in ufuncs.items() if isinstance(ufunc, np.ufunc)}
+    special = {n: getattr(scipy.special, n) for n in UFUNCS if not hasattr(np, n) and n[0] != "_"}
     yield from _section("NumPy's ufuncs", ufuncs)
     yield from _section("Methods of ufuncs", UFUNC_METHODS)
     groups = defaultdict(set)

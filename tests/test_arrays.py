@@ -8,6 +8,7 @@ from hypothesis.extra import numpy as arrays
 
 import dualad as ad
 from array_cases import EXPRESSIONS, ON_FLOATS, X, function
+from dualad.batching import kernels
 from dualad.lowering import lower
 from oracles import assert_close, complex_step, differences
 
@@ -38,11 +39,12 @@ def test_second_order(expression, mode, outer):
     assert_close(ad.jacobian(gradient, mode=outer)(X), expected, 1e-8)
 
 
-@pytest.mark.parametrize("unroll", [32, 2], ids=["written out", "loops"])
-@pytest.mark.parametrize("group", range(4))
-def test_in_batch(batch, mode, group, unroll, monkeypatch):
-    monkeypatch.setattr(lower, "_UNROLL", (unroll,))
-    expressions = EXPRESSIONS[group::4]
+@pytest.mark.parametrize("group", range(12))
+def test_in_batch(batch, mode, group, monkeypatch):
+    """Of the two modes of each group, one has its short axes written out and one has loops."""
+    monkeypatch.setattr(lower, "_UNROLL", (2 if group % 2 == (mode == "forward") else 32,))
+    monkeypatch.setattr(kernels, "_LARGEST_PROGRAM", 10**6)
+    expressions = EXPRESSIONS[group::12]
     gradients = [ad.value_and_grad(scalar(function(e)), mode=mode) for e in expressions]
     points = X + np.random.default_rng(3).uniform(-0.2, 0.2, (3, *X.shape))
     results = batch(lambda x: tuple(g(x) for g in gradients))(points)

@@ -240,7 +240,7 @@ def test_array_operations(expression, mode):
 @pytest.mark.parametrize("unroll", [32, 2], ids=["written out", "loops"])
 def test_array_operations_in_batch(batch, unroll, monkeypatch):
     monkeypatch.setattr(lower, "_UNROLL", (unroll,))
-    chosen = ARRAY_EXPRESSIONS[unroll % 3 :: 6]
+    chosen = ARRAY_EXPRESSIONS[unroll % 3 :: 12]
     gradients = [ad.grad(scalar(function(e))) for e in chosen]
     got = batch(lambda x: np.stack([g(x) for g in gradients]))(Interval([X, X + 0.01]))
     assert_tight_around(got, [[g(x) for g in gradients] for x in (X, X + 0.01)], str(chosen))

@@ -17,7 +17,8 @@ from dualad.frontend.array import expose
 # What NumPy and SciPy say when they meet our numbers inside an object array
 _CAST_FAILURE = re.compile(
     r"dtype\('O'\)|not supported for the input types|loop of ufunc does not support"
-    r"|object arrays are not supported|(data type|dtype)\b.{0,30}\bobject\b|object dtype|ObjectDType|unsupported data types|cannot create mpf from"
+    r"|object arrays are not supported|(data type|dtype)\b.{0,30}\bobject\b|object dtype"
+    r"|ObjectDType|unsupported data types|cannot create mpf from"
     r"|is not a proper array of floats|Could not convert (Dual|Adjoint|<traced).* to numeric"
     r"|'(float|int|numpy\.float64)' object has no attribute '(arctan2|hypot|fmod|logical_xor)'"
 )
