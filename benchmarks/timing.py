@@ -27,8 +27,8 @@ def _use_cold_caches() -> None:
     """Point the compilers' disk caches at an empty folder. Call before OpenCL loads."""
     global _cache
     _cache = tempfile.TemporaryDirectory(prefix="dualad-bench-")
-    os.environ["POCL_CACHE_DIR"] = _cache.name
-    os.environ["PYOPENCL_NO_CACHE"] = os.environ["CUDA_CACHE_DISABLE"] = "1"
+    os.environ["POCL_CACHE_DIR"] = os.environ["DUALAD_CACHE_DIR"] = _cache.name
+    os.environ["CUDA_CACHE_DISABLE"] = "1"
 
 
 _cache: tempfile.TemporaryDirectory[str] | None = None

@@ -5,6 +5,8 @@ import importlib as _importlib
 from dualad import matrices, specials  # noqa: F401 (they register their rules)
 from dualad.adapting.adapt import adapt
 from dualad.batching.batch import batch
+from dualad.batching.jit import jit
+from dualad.batching.loops import fori_loop, while_loop
 from dualad.domains.interval import Interval
 from dualad.errors import (
     DeviceError,
@@ -39,10 +41,12 @@ __all__ = [
     "check_grad",
     "derivative",
     "devices",
+    "fori_loop",
     "grad",
     "hessian",
     "hvp",
     "jacobian",
+    "jit",
     "jvp",
     "primitive",
     "stop_gradient",
@@ -50,6 +54,7 @@ __all__ = [
     "value_and_grad",
     "value_and_jacobian",
     "vjp",
+    "while_loop",
 ]
 
 

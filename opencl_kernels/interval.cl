@@ -56,6 +56,7 @@ INLINE ends unless(bits empty, lanes lo, lanes hi)
         x.hi = given.hi;          \
     }
 #define SET(x, value) x = value;
+#define GOING(flag) ANY(flag.hi != ZERO)
 #define BEGIN
 /* Each work-item checks its own rounding: a CPU's threads can be left in another mode. */
 #define END                                                                          \

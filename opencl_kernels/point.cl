@@ -23,6 +23,17 @@ typedef lanes real;
 #define TRUTH(mask) ((mask) ? K(1) : K(0))
 #define IS_SET(x) ((x) != K(0))
 
+#define GOING(flag) ANY(IS_SET(flag))
+
+/* A place out of bounds belongs to a row whose result is not used. */
+INLINE real gather(__global const scalar *table, int size, real place)
+{
+    union { VECTOR(int) all; int each[LANES]; } places = {clamp(TO_INT_LANES(place), 0, size - 1)};
+    union { real all; scalar each[LANES]; } found;
+    UNROLLED for (int i = 0; i < LANES; i++) found.each[i] = table[places.each[i]];
+    return found.all;
+}
+
 #define op_add(a, b) (a + b)
 #define op_subtract(a, b) (a - b)
 #define op_multiply(a, b) (a * b)
@@ -97,6 +108,8 @@ INLINE real op_multiply_add(real a, real b, real c)
 #define op_erf math_erf
 #define op_erfc math_erfc
 #define op_ndtr math_ndtr
+#define op_tgamma library_tgamma
+#define op_lgamma library_lgamma
 #define op_ldexp(x, n) ldexp(x, TO_INT_LANES(n))
 
 #define LOG2_E 1.44269504088896340736

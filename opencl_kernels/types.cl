@@ -53,3 +53,6 @@ typedef VECTOR(SCALAR) lanes;
 #define ANY(mask) any(mask)
 #define FIRST(x) ((x).s0)
 #endif
+
+/* Hands a loop's state on to its next round. */
+#define COPY(to, from, size) FOR (int i = 0; i < size; i++) to[i] = from[i];

@@ -5,6 +5,7 @@ and then a missing one is a failure.
 """
 
 import os
+import tempfile
 from functools import partial
 
 import pytest
@@ -16,6 +17,12 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+_cache = tempfile.TemporaryDirectory(prefix="dualad-tests-")  # not the user's own
+os.environ.setdefault("DUALAD_CACHE_DIR", _cache.name)
+
+
+def pytest_unconfigure():
+    _cache.cleanup()
 
 
 def _devices():

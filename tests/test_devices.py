@@ -12,7 +12,7 @@ import pytest
 
 import dualad as ad
 from dualad.batching import batch as batch_module
-from dualad.batching import kernels
+from dualad.batching import traces
 from dualad.opencl import devices, platforms, sources
 from oracles import assert_close
 
@@ -140,7 +140,7 @@ def test_a_device_without_float64(untested):
 
 
 def test_a_function_too_long_to_compile(untested, monkeypatch):
-    monkeypatch.setattr(kernels, "_LARGEST_PROGRAM", 10)
+    monkeypatch.setattr(traces, "LARGEST_PROGRAM", 10)
 
     def f(x):
         return sum(x**k for k in range(20))

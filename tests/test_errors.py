@@ -159,19 +159,3 @@ def numpy_batch(f, **options):
 def test_misuse(call, error, message):
     with pytest.raises(error, match=message):
         call()
-
-
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda x: x[0] if x[0] > 0 else x[1],
-        lambda x: max(x[0], x[1]),
-        lambda x: np.sum(x[x > 0]),
-        lambda x: np.sum(x * X[x > 0]),
-        lambda x: x[np.argmax(x)],
-        lambda x: x[np.argsort(x)][0],
-    ],
-)
-def test_control_that_depends_on_the_point(f):
-    with pytest.raises(ad.DualadError, match=rf"(?s)line {f.__code__.co_firstlineno}.*np\.where"):
-        numpy_batch(ad.grad(f))(np.ones((3, 2)))

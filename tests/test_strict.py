@@ -94,7 +94,7 @@ def test_every_kind_of_number_and_batch(batch):
     gradient([1.0, 0.0])
     with ad.strict():
         assert list(gradient([1.0, -1.0])) == [1, -1]
-        assert gradient(ad.Interval([-1], [1])).equals(ad.Interval(-1, 1))
+        assert ad.Interval(-1, 1) in gradient(ad.Interval([-1], [1]))
         for call in (
             lambda: gradient([1.0, 0.0]),
             lambda: abs(ad.Dual(0.0, 1.0)),

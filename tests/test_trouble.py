@@ -57,8 +57,8 @@ def test_trouble(case, mode):
 
 @pytest.mark.parametrize("case", CASES)
 def test_trouble_in_batch(case):
-    if "strict" in case["needs"] or case["kind"] == "equality-branch":
-        return pytest.skip("it needs strict(), or branches on the point")
+    if "strict" in case["needs"]:
+        return pytest.skip("it needs strict()")
     with warnings.catch_warnings(action="ignore", category=ad.DualadWarning):
         rows = ad.batch(transformed(ad.adapt(function_of(case)), case["op"], "auto"))(
             [case["x"]] * 2

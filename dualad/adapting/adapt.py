@@ -32,6 +32,8 @@ from dualad.adapting.twins import (
     translated,
 )
 from dualad.batching.batch import Batched
+from dualad.batching.jit import Jitted
+from dualad.batching.traces import ADAPT
 from dualad.core.levels import inside_transform
 from dualad.core.trees import flatten
 from dualad.core.values import Handle, Value
@@ -292,7 +294,7 @@ class _Function(Twin):
 
 def _with_adapted_function(value: Any) -> Any:
     """A transformed function, around the adapted function. A `primitive` stays a black box."""
-    if isinstance(value, Batched):
+    if isinstance(value, Batched | Jitted):
         kind, (function, *rest) = value.__reduce__()
         return kind(Adapted(function), *rest)
     if (
@@ -347,3 +349,6 @@ def adapt(f: Callable[..., Any]) -> Callable[..., Any]:
     """
     require_callable(f, "adapt")
     return f if isinstance(f, Adapted) else Adapted(f)
+
+
+ADAPT.append(adapt)

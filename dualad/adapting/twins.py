@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from dualad.frontend.array import hold
+from dualad.frontend.array import Array, hold
+from dualad.frontend.lookups import is_symbolic
 
 
 class Twin:
@@ -80,6 +81,11 @@ class Constant(np.ndarray[Any, Any]):
             kwargs["out"] = tuple(map(original, targets))
         result = getattr(ufunc, method)(*map(original, inputs), **kwargs)
         return fresh(result) if not targets else targets[0] if len(targets) == 1 else targets
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is not int and any(map(is_symbolic, key if type(key) is tuple else (key,))):
+            return Array(original(self))[key]
+        return super().__getitem__(key)
 
     def copy(self, *args: Any, **kwargs: Any) -> Any:
         return fresh(original(self).copy(*args, **kwargs))

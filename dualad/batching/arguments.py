@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from dualad.core.trees import LEAF, Tree, flatten
 from dualad.core.values import FLOAT64, Handle, Number, Value, dtype_of, richest
 from dualad.domains.interval import Interval
+from dualad.frontend.array import expose
 from dualad.frontend.convert import as_array
 from dualad.rules.structure import permute
 
@@ -33,6 +34,21 @@ class Arguments(NamedTuple):
 
     def having(self, role: Role) -> list[Any]:
         return [leaf for leaf, own in zip(self.leaves, self.roles, strict=True) if own is role]
+
+    @property
+    def rows(self) -> Any:
+        return self.leaves[self.roles.index(Role.POINT)].shape[0]
+
+    @property
+    def in_axes(self) -> Any:
+        """For the positional arguments as they are now."""
+        return self.tree.build(0 if role is Role.POINT else None for role in self.roles)[0]
+
+    def at(self, rows: Any) -> Arguments:
+        pairs = zip(self.leaves, self.roles, strict=True)
+        return self._replace(
+            leaves=[as_array(expose(x)[rows]) if r is Role.POINT else x for x, r in pairs]
+        )
 
     @property
     def signature(self) -> Hashable:
@@ -84,7 +100,9 @@ def sort_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) 
 
     tree = Tree(tuple, (), (walk(args, in_axes), walk(kwargs, None)))
     points = [leaf for leaf, role in zip(leaves, roles, strict=True) if role is Role.POINT]
-    lengths = [point.shape[0] for point in points]
+    lengths = [
+        str(n) if n != n else n for n in (point.shape[0] for point in points)
+    ]  # Dask has NaN
     if not lengths:
         raise ValueError("batch needs at least one argument with an axis of points")
     if len(set(lengths)) > 1:
@@ -98,8 +116,12 @@ def sort_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) 
     return Arguments(leaves, roles, tree, real, isinstance(domain, Interval))
 
 
+def is_lazy(x: Any) -> bool:
+    return hasattr(type(x), "__dask_graph__") and hasattr(type(x), "chunks")
+
+
 def _point(leaf: Any, axis: int) -> Number:
-    array = as_array(leaf)
+    array = leaf if is_lazy(leaf) else as_array(leaf)
     if not array.ndim:
         raise ValueError(
             "a batched argument needs an axis of points, but this one is a scalar; to share it "
@@ -108,7 +130,8 @@ def _point(leaf: Any, axis: int) -> Number:
     if array.dtype.kind == "c":
         raise TypeError("batch takes real numbers, not complex ones")
     axis = normalize_axis_index(axis, array.ndim)
-    return permute(array, [axis, *(i for i in range(array.ndim) if i != axis)])
+    order = [axis, *(i for i in range(array.ndim) if i != axis)]
+    return array.transpose(order) if is_lazy(array) else permute(array, order)
 
 
 def _shared(leaf: Any) -> tuple[Any, Role]:
@@ -117,7 +140,7 @@ def _shared(leaf: Any) -> tuple[Any, Role]:
         or hasattr(leaf, "__array__")
         or hasattr(leaf, "_mpf_")
     )
-    if numeric and not hasattr(leaf, "iloc"):
+    if numeric and not hasattr(leaf, "iloc") and not is_lazy(leaf):
         try:
             array = as_array(leaf)
         except TypeError:

@@ -2,56 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dualad.batching.arguments import Role, check_axes, sort_arguments
+from dualad.batching.arguments import Arguments, Role, check_axes, is_lazy, sort_arguments
 from dualad.batching.kernels import run_kernel
+from dualad.batching.lazy import run_lazily
+from dualad.batching.progress import Progress, check_progress
 from dualad.batching.rows import run_rows
+from dualad.batching.spreading import OneDirection, is_forward, should_spread, spread
 from dualad.batching.traces import Trace, Traces
-from dualad.core.values import Number, promote
+from dualad.core.levels import inside_transform
+from dualad.core.trees import Tree
+from dualad.core.values import Number, Value, bottom, is_complex, promote, richest
 from dualad.domains.interval import Interval
 from dualad.errors import DeviceError, LostDerivativeError, NeedsNumbersError, explain, warn
-from dualad.frontend.array import expose
+from dualad.frontend.array import Array
 from dualad.frontend.boundary import deliver, require_callable
+from dualad.frontend.composing import numbers_of
 from dualad.frontend.convert import as_inexact
+from dualad.graph.engine import Done
 from dualad.graph.nodes import is_foreign
+from dualad.graph.paths import EXPLICIT_FORMS, TooManyPaths
 from dualad.opencl.devices import HOW_TO_GET_ONE, NUMPY, Device, choose, resolve
 from dualad.opencl.emitter import emit
 from dualad.opencl.shortcuts import starts_careful
 from dualad.opencl.target import target_for
+from dualad.rules.chain import WHERE
+from dualad.rules.complexes import COMPLEX
+from dualad.rules.elementwise import m
+from dualad.rules.structure import is_boolean
 from dualad.transforms.strict import is_strict
 
 _warned: set[str] = set()
+_ON_NUMPY = "batch is using its NumPy engine, which is much slower than kernels"
 
 
-def _warn_once(message: str) -> None:
-    if message not in _warned:
-        _warned.add(message)
+def _warn_once(warned: set[str], message: str) -> None:
+    if message not in warned:
+        warned.add(message)
         warn(message)
-
-
-def _fall_back(reason: str) -> None:
-    _warn_once(f"batch is using its NumPy engine, which is much slower than kernels: {reason}")
 
 
 class Batched:
     """What `batch` returns."""
 
-    def __init__(self, function: Callable[..., Any], in_axes: Any, device: str | Device) -> None:
+    def __init__(
+        self, function: Callable[..., Any], in_axes: Any, device: str | Device, progress: Any
+    ) -> None:
         require_callable(function, "batch")
         check_axes(in_axes)
+        check_progress(progress)
         if not isinstance(device, str | Device) or device == "":
             raise TypeError(f"device must be a name or an item of devices(), not {device!r}")
         self._function, self._in_axes, self._request = function, in_axes, device
-        self._traces = Traces(function)
+        self._progress, self._traces, self._warned = progress, Traces(function), set[str]()
+        self._spread: dict[int, Batched] = {}
         if device != "auto":
             choose(device)  # a wrong name fails here, where it was written
 
     def __reduce__(self) -> Any:
-        return Batched, (self._function, self._in_axes, self._request)
+        return Batched, (self._function, self._in_axes, self._request, self._progress)
 
     def __repr__(self) -> str:
         return f"batch({getattr(self._function, '__name__', None) or self._function!r})"
@@ -68,7 +82,8 @@ class Batched:
         except DeviceError as error:
             if not self._is_auto:
                 raise
-            _fall_back(f"{error}. {HOW_TO_GET_ONE} DUALAD_DEVICE=numpy silences this warning.")
+            hint = f"{HOW_TO_GET_ONE} DUALAD_DEVICE=numpy silences this warning."
+            _warn_once(_warned, f"{_ON_NUMPY}: {error}. {hint}")
             return NUMPY
 
     def source(self, *args: Any, **kwargs: Any) -> str:
@@ -76,36 +91,110 @@ class Batched:
         trace, _ = self._traces.get(sort_arguments(args, kwargs, self._in_axes))
         return emit(trace.program, target_for(self.device), starts_careful(trace.program))
 
+    def stream(self, chunks: Iterable[Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
+        """The result for each of `chunks`, computed when it is asked for. They may never end.
+
+        A chunk is the first argument, or a tuple of the first ones; `args` follow it.
+        """
+        each = iter(chunks)
+        return (self(*(c if type(c) is tuple else (c,)), *args, **kwargs) for c in each)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         arguments = sort_arguments(args, kwargs, self._in_axes)
-        if is_strict() and arguments.having(Role.POINT)[0].shape[0] and not arguments.intervals:
-            return run_rows(self._function, arguments)
+        if any(map(is_lazy, arguments.leaves)):
+            each = partial(Batched, self._function, arguments.in_axes, progress=False)
+            return run_lazily(each(self._request), each("numpy"), arguments)
+        if is_forward(self._function) and self._spreads(args[0], arguments):
+            if len(args) not in self._spread:
+                one, axes = OneDirection(self._function.function), (0, 0, *[None] * len(args[1:]))  # type: ignore[attr-defined]
+                self._spread[len(args)] = Batched(one, axes, self._request, self._progress)
+            return spread(self._function, self._spread[len(args)], *args, **kwargs)  # type: ignore[arg-type]
+        leaves, tree = self._results(arguments)
+        return tree.build(
+            x if type(x) is np.ndarray and x.flags.writeable else deliver(x) for x in leaves
+        )
+
+    def _spreads(self, x: Any, arguments: Arguments) -> bool:
+        points, domain = arguments.having(Role.POINT), richest(arguments.leaves)
+        alone = len(points) == 1 and points[0] is x and domain is None and not inside_transform()
+        return alone and should_spread(x, self.device)
+
+    def _results(self, arguments: Arguments) -> tuple[list[Number], Tree]:
+        if is_strict() and arguments.rows and not arguments.intervals:
+            return self._by_rows(arguments)
         try:
             trace, arguments = self._traces.get(arguments)
+        except TooManyPaths as error:
+            if arguments.intervals:
+                raise
+            self._warn_of_paths(error.line)
+            return self._by_rows(arguments, limited=error.too_deep)
         except NeedsNumbersError as error:
-            reason = str(error).partition("\n")[0]
             if self._request != "auto" and self.device is not NUMPY:
                 raise DeviceError(str(error)) from error
-            _warn_once(f"batch is calling the function point by point, which is slow: {reason}")
-            return run_rows(self._function, arguments)
+            reason = str(error).rpartition("\n")[0]
+            _warn_once(
+                self._warned,
+                f"batch is calling the function point by point, which is slow: {reason}",
+            )
+            return self._by_rows(arguments)
+        return self._by_trace(trace, arguments, None), trace.tree
+
+    def _by_rows(
+        self, arguments: Arguments, numbers: Any = None, limited: bool = False
+    ) -> tuple[list[Number], Tree]:
+        with Progress(self._progress, arguments.rows, numbers) as progress:
+            return run_rows(self._function, arguments, progress, limited)
+
+    def _warn_of_paths(self, line: str, fate: str = "run one by one, which is slow") -> None:
+        if "paths" not in self._warned:
+            self._warned.add("paths")
+            warn(
+                f"This branch gives too many paths to trace, so some points are {fate}:{line}\n{EXPLICIT_FORMS}"
+            )
+
+    def _by_trace(self, trace: Trace, arguments: Arguments, numbers: Any) -> list[Number]:
+        """`numbers` has the rows' places in the user's batch, unless these are all of it."""
+        with Progress(self._progress, arguments.rows, numbers) as progress:
+            outputs = self._run(trace, arguments, progress)
+        leaves = trace.leaves(outputs)
+        if not trace.has_status or not (status := _highest(outputs[-1])).any():
+            return leaves
+        missed = np.flatnonzero(status)
+        rest, numbers = arguments.at(missed), progress.row(missed)
+        wider = trace if trace.overflow else self._traces.make(rest, trace)
+        if wider is not trace:
+            found = self._by_trace(wider, rest, numbers)
+        elif trace.overflow and trace.graph.intervals:
+            self._warn_of_paths(trace.overflow, "enclosed by the whole real line")
+            found = list(map(_anything, leaves))
+        else:
+            if trace.overflow:
+                self._warn_of_paths(trace.overflow)
+            found = self._by_rows(rest, numbers, trace.too_deep)[0]
+        return [_patched(whole, missed, part) for whole, part in zip(leaves, found, strict=True)]
+
+    def _run(self, trace: Trace, arguments: Arguments, progress: Progress) -> list[Number]:
         points, shared = arguments.having(Role.POINT), arguments.having(Role.SHARED)
+
+        def done(rows: int, last: Sequence[Number]) -> None:
+            progress.advance(rows, _highest(last[0]) if trace.has_status else None)
+
         if trace.captures or any(map(is_foreign, (*points, *shared))):
             self._require_numpy_engine()
-            return trace.result(_run_values(trace, points, shared), deliver)
-        return trace.result(self._run(trace, points, shared), expose)
-
-    def _run(self, trace: Trace, points: list[Number], shared: list[Number]) -> list[Number]:
+            return _run_values(trace, points, shared, done)
         device = self.device
-        if device is not NUMPY and points[0].shape[0]:
+        if device is not NUMPY and arguments.rows:
             try:
-                return run_kernel(device, trace, points, shared)
+                return run_kernel(device, trace, points, shared, done)
             except DeviceError as error:
-                if not self._is_auto:
+                if self._request != "auto":
                     raise
-                _fall_back(str(error))
+                _warn_once(self._warned, f"{_ON_NUMPY}: {error}")
+                progress.restart()
         if trace.graph.intervals:
-            return _run_values(trace, points, shared)
-        return trace.engine.run(points, [np.asarray(x, trace.graph.real) for x in shared])
+            return _run_values(trace, points, shared, done)
+        return trace.engine.run(points, [np.asarray(x, trace.graph.real) for x in shared], done)
 
     def _require_numpy_engine(self) -> None:
         if self._request != "auto" and self.device is not NUMPY:
@@ -118,22 +207,56 @@ class Batched:
             )
 
 
-def _run_values(trace: Trace, points: list[Number], shared: list[Number]) -> list[Number]:
+def _highest(status: Number) -> Any:
+    status = bottom(status)
+    return np.ravel(status.hi if isinstance(status, Interval) else numbers_of(status))
+
+
+def _anything(like: Number) -> Number:
+    """An enclosure of whatever a row may be: all reals, or an undecided truth, and not continuous."""
+    undecided = m.less(Interval.entire(), 0.0)
+    real = WHERE(undecided, Interval.entire(), 0.0)
+    return undecided if is_boolean(like) else COMPLEX(real, real) if is_complex(like) else real
+
+
+def _patched(whole: Number, rows: Any, part: Number) -> Number:
+    if type(whole) is np.ndarray and type(part) is np.ndarray:
+        whole = np.require(
+            whole, np.result_type(whole, part) if whole.dtype.kind != part.dtype.kind else None, "W"
+        )
+        whole[rows] = part
+        return whole
+    array = Array(whole)
+    array[rows] = part
+    return array._read()
+
+
+def _run_values(
+    trace: Trace, points: list[Number], shared: list[Number], done: Done
+) -> list[Number]:
     """Hand the graph's operations to the values' own arithmetic, with the rows as one more axis."""
     domain = Interval.entire() if trace.graph.intervals else None
     points = [x if x.dtype == np.bool_ else as_inexact(promote(x, domain)) for x in points]
-    return trace.engine.run_values(points, shared)
+    outputs = trace.engine.run_values(points, shared, done)
+    return [y if isinstance(y, Value) else np.array(y) for y in outputs]
 
 
-def batch(f: Callable[..., Any], *, in_axes: Any = 0, device: str | Device = "auto") -> Batched:
+def batch(
+    f: Callable[..., Any],
+    *,
+    in_axes: Any = 0,
+    device: str | Device = "auto",
+    progress: bool | str = "auto",
+) -> Batched:
     """`f` over the first axis of its arguments, in generated OpenCL kernels.
 
     `f` is a function of one point, a transformed one included. `in_axes` gives each argument's
     axis of points, or None to share the argument among all points. `device` is "auto", "opencl",
     "gpu", "cpu", "numpy", a part of a device's or platform's name, or an item of `devices()`.
+    `progress` shows a bar: with "auto", on long runs in a terminal or notebook.
 
     >>> batch(grad(lambda x: x[0] * x[1] ** 2))(np.array([[3.0, 2.0], [1.0, 1.0]]))
     array([[ 4., 12.],
            [ 1.,  2.]])
     """
-    return Batched(f, in_axes, device)
+    return Batched(f, in_axes, device, progress)

@@ -10,9 +10,10 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import operator
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ _VOLATILE_MODULES = frozenset(
 )
 _HEAP_TYPE = 1 << 9
 _MOST_OBJECTS = 50_000
+_LARGEST_COPY = 1 << 24
 _ATOMS = frozenset({type(None), bool, int, str, bytes, range, type(...)})
 _OWN_IDENTITY = (
     *(types.CodeType, types.GetSetDescriptorType, types.MemberDescriptorType, np.ufunc, np.dtype),
@@ -39,6 +41,8 @@ _BOOKKEEPING = frozenset(
     """__annotations__ __dataclass_fields__ __dataclass_params__ _abc_impl __orig_bases__
     __parameters__ __slotnames__""".split()
 )
+_FUNCTION_PARTS = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
+_CONTENTS = operator.attrgetter("cell_contents")
 
 
 class _Unknowable(Exception):
@@ -66,6 +70,49 @@ def fingerprint(root: Any) -> list[Any] | None:
         return _Walk().run(root)
     except _Unknowable:
         return None
+
+
+class Snapshot:
+    """A fingerprint that is quick to check again.
+
+    The walk notes how to read every mutable thing that it met. While those hold the very objects
+    and bytes that they held, nothing has changed; only otherwise is it walked again.
+    """
+
+    def __init__(self, root: Any) -> None:
+        self._root = root
+        self._tokens = self._take()
+
+    def _take(self) -> list[Any] | None:
+        walk = _Walk()
+        try:
+            tokens = walk.run(self._root)
+        except _Unknowable:
+            tokens, walk.is_readable = None, False
+        readers = walk.readers if walk.is_readable else None
+        arrays = [(x, x.shape, x.tobytes()) for x in walk.arrays] if readers is not None else []
+        self._seen = readers, _read(readers or ()), arrays
+        return tokens
+
+    def holds(self) -> bool:
+        readers, objects, arrays = self._seen
+        if readers is not None:
+            now = _read(readers)
+            same = len(now) == len(objects) and all(map(operator.is_, now, objects))
+            if same and all([x.shape == shape and x.tobytes() == old for x, shape, old in arrays]):  # noqa: C419
+                return True
+        if self._tokens is not None and self._take() != self._tokens:
+            self._tokens, self._seen = [object()], (None, [], [])  # for good
+            return False
+        return True
+
+
+def _read(readers: Iterable[Callable[[], Iterable[Any]]]) -> list[Any]:
+    objects: list[Any] = []
+    for reader in readers:
+        objects += reader()
+        objects.append(_read)  # so that nothing can slip from one part to the next
+    return objects
 
 
 @functools.lru_cache(maxsize=4096)
@@ -97,6 +144,11 @@ def _is_library_class(kind: type) -> bool:
     return not kind.__flags__ & _HEAP_TYPE or getattr(home, kind.__name__, None) is kind
 
 
+def _holds_attributes_only(kind: type) -> bool:
+    special = {"__slots__", "__reduce__", "__reduce_ex__", "__getstate__", "__new__"}
+    return bool(kind.__flags__ & _HEAP_TYPE) and special.isdisjoint(vars(kind))
+
+
 class _Walk:
     def __init__(self) -> None:
         self._tokens: list[Any] = []
@@ -104,6 +156,10 @@ class _Walk:
         self._seen: dict[int, tuple[int, Any]] = {}
         self._names: dict[str, None] = {}
         self._modules: list[tuple[types.ModuleType, set[str]]] = []
+        self.readers: list[Callable[[], Iterable[Any]]] = []
+        self.arrays: list[np.ndarray[Any, Any]] = []
+        #: Whether `readers` and `arrays` show all that can change
+        self.is_readable = True
 
     def run(self, root: Any) -> list[Any]:
         self._pending.append(root)
@@ -116,10 +172,13 @@ class _Walk:
             for module, done in self._modules:
                 fresh = [name for name in self._names if name not in done]
                 done.update(fresh)
-                self._follow(vars(module), fresh)
+                if fresh:
+                    self._follow(vars(module), fresh)
         return self._tokens
 
     def _follow(self, namespace: Any, names: Iterable[str]) -> None:
+        self.is_readable &= type(namespace) in (dict, types.MappingProxyType)
+        self.readers.append(functools.partial(map, namespace.get, names))
         present = [name for name in names if name in namespace]
         self._tokens.append(present)
         self._pending.extend(namespace[name] for name in present)
@@ -141,10 +200,16 @@ class _Walk:
         tokens = self._tokens
         if kind in (list, tuple, set, frozenset, dict, types.MappingProxyType):
             tokens.append((kind, len(item)))
+            if hasattr(item, "values"):
+                self.readers.append(lambda: (*item, *item.values()))
+            elif kind in (list, set):
+                self.readers.append(item.copy)
             return [*item, *item.values()] if hasattr(item, "values") else item
         if (
             kind in (np.ndarray, np.memmap) or isinstance(item, np.generic)
         ) and not item.dtype.hasobject:
+            self.arrays += [item] if isinstance(item, np.ndarray) else []
+            self.is_readable &= item.nbytes <= _LARGEST_COPY
             content = np.ascontiguousarray(item).reshape(-1).view(np.uint8)
             tokens.append((item.dtype, item.shape, hashlib.sha256(content.data).digest()))
             return ()
@@ -165,9 +230,12 @@ class _Walk:
 
     def _function_parts(self, function: types.FunctionType) -> Iterable[Any]:
         try:
-            closure = [cell.cell_contents for cell in function.__closure__ or ()]
+            closure = tuple(cell.cell_contents for cell in function.__closure__ or ())
         except ValueError:  # a variable that is not yet assigned
             raise _Unknowable from None
+        self.readers.append(functools.partial(_FUNCTION_PARTS, function))
+        if closure:
+            self.readers.append(functools.partial(map, _CONTENTS, function.__closure__ or ()))
         if _is_constant(function.__globals__.get("__name__")):
             return function.__code__, closure  # a decorator's closure holds the user's function
         names = _names_in(function.__code__)
@@ -179,7 +247,7 @@ class _Walk:
             sys.modules[n] for n in names if n in sys.modules and n not in _CONSTANT_PACKAGES
         ]
         defaults = function.__defaults__, function.__kwdefaults__
-        return function.__code__, closure, defaults, vars(function), imported
+        return function.__code__, closure, defaults, vars(function), tuple(imported)
 
     def _named_parts(self, item: Any) -> Iterable[Any]:
         if isinstance(item, types.ModuleType):
@@ -187,6 +255,7 @@ class _Walk:
                 self._modules.append((item, set()))
         elif isinstance(item, type):
             if not _is_library_class(item):
+                self.readers.append(vars(item).keys)
                 self._follow(vars(item), [name for name in vars(item) if name not in _BOOKKEEPING])
                 return item.__bases__
         elif isinstance(item, types.BuiltinFunctionType):
@@ -195,6 +264,10 @@ class _Walk:
 
     def _object_parts(self, item: Any, kind: type) -> Iterable[Any]:
         """Any other object is what it would pickle as, and its attributes."""
+        own = kind.__mro__[:-1]
+        if kind is types.SimpleNamespace or (own and all(map(_holds_attributes_only, own))):
+            return kind, vars(item)
+        self.is_readable = False
         try:
             recipe = item.__reduce_ex__(4)
         except Exception:  # whatever cannot be pickled has state that we cannot see

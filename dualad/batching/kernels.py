@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,21 +14,23 @@ from dualad.core.values import FLOAT64, Number
 from dualad.domains.arithmetic import Ends
 from dualad.domains.interval import ends_of, make_interval
 from dualad.errors import DeviceError
+from dualad.graph.engine import Done
 from dualad.graph.nodes import Node
+from dualad.lowering.program import Program
 from dualad.opencl.devices import Device
 from dualad.opencl.signature import signature_of
 from dualad.opencl.target import target_for
 from dualad.rules.structure import unstretched
 
-#: Beyond this many operations, OpenCL compilers take minutes.
-_LARGEST_PROGRAM = 40_000
+#: The numbers that all loops of a kernel may carry and read: they lie on its stack.
+_MOST_LOCALS = 4096
 #: OpenCL promises 1024 bytes of kernel arguments, and an input takes up to 16.
 _MOST_ARRAYS = 60
 
 
 @default_environment()
 def run_kernel(
-    device: Device, trace: Trace, points: Sequence[Number], shared: Sequence[Number]
+    device: Device, trace: Trace, points: Sequence[Number], shared: Sequence[Number], done: Done
 ) -> list[Number]:
     from dualad.opencl.launcher import Launcher
 
@@ -38,9 +41,12 @@ def run_kernel(
     if program.intervals:
         runtime.require_ieee_rounding()
     if (device, target) not in trace.launchers:
-        _require_fit(trace)
+        require_fit(program)
         trace.launchers[device, target] = Launcher(runtime, program, target)
-    run = trace.launchers[device, target].run
+    last = -2 if program.intervals else -1  # the last output's upper end
+    run = partial(
+        trace.launchers[device, target].run, done=lambda parts: done(len(parts[0]), [parts[last]])
+    )
     rows, nodes = points[0].shape[0], [trace.graph.nodes[i] for i in trace.graph.outputs]
     inputs = [points[i] for i, _ in program.points]
     tables = [shared[part] if isinstance(part, int) else part for part in program.tables]
@@ -77,13 +83,12 @@ def _run_intervals(
     return intervals
 
 
-def _require_fit(trace: Trace) -> None:
-    program, signature = trace.program, signature_of(trace.program)
-    if len(program.scalars) > _LARGEST_PROGRAM:
+def require_fit(program: Program) -> None:
+    signature = signature_of(program)
+    if sum(memory.size for memory in program.locals) > _MOST_LOCALS:
         raise DeviceError(
-            f"this function is {len(program.scalars)} operations long, more than the "
-            f"{_LARGEST_PROGRAM} that a kernel compiler gets through. Python loops are written "
-            "out: use array operations, which stay loops, or device='numpy'"
+            "the state of this function's loops, with its derivatives, is too large for a kernel: "
+            "use device='numpy'"
         )
     if len(signature.inputs) + len(signature.outputs) > _MOST_ARRAYS:
         raise DeviceError(

@@ -19,47 +19,98 @@ from dualad.frontend.array import expose
 from dualad.frontend.boundary import call_traced, result_leaves
 from dualad.frontend.convert import as_array
 from dualad.graph.engine import Engine
+from dualad.graph.loops import recording
 from dualad.graph.nodes import POINT, SHARED, Graph, Recorder
+from dualad.graph.paths import Branch, Paths, Sample
 from dualad.lowering.lower import foreign_to_kernels, lower
 from dualad.lowering.program import Program
 from dualad.rules.complexes import COMPLEX, IMAG, REAL
 
 _TRACES_KEPT = 16
+#: Beyond this many operations, OpenCL compilers take minutes.
+LARGEST_PROGRAM = 40_000
+#: Holds `adapt`, which lies above this package
+ADAPT: list[Callable[[Any], Any]] = []
 
 
 class Trace:
-    """A graph with the structure of its result, and all that is derived from it."""
+    """A graph with the structure of its result, and all that is derived from it.
 
-    def __init__(self, graph: Graph, tree: Tree, are_complex: list[bool]) -> None:
-        self.graph, self._tree, self._are_complex = graph, tree, are_complex
-        self.captures = graph.captures
+    If `has_status`, the graph's last output is the status of `paths.py`.
+    """
+
+    def __init__(
+        self, graph: Graph, tree: Tree, are_complex: list[bool], paths: Paths, has_status: bool
+    ) -> None:
+        self.graph, self.tree, self._are_complex = graph, tree, are_complex
+        self.has_status, self.captures = has_status, graph.captures
+        self.root, self.count = paths.root, paths.count
+        self.overflow, self.too_deep = paths.overflow, paths.too_deep
+        self.last_line = paths.last_line
         #: What runs it on a device, by device and kernel shape
         self.launchers: dict[Hashable, Any] = {}
 
-    def result(self, outputs: list[Number], finish: Callable[[Number], Any]) -> Any:
-        """The function's result, from the graph's outputs. A complex leaf is two of them."""
+    def leaves(self, outputs: list[Number]) -> list[Number]:
+        """The leaves of the function's result. A complex one is two of the graph's outputs."""
         parts = iter(outputs)
-        return self._tree.build(
-            finish(COMPLEX(next(parts), next(parts)) if is_pair else next(parts))
-            for is_pair in self._are_complex
-        )
+        return [COMPLEX(next(parts), next(parts)) if c else next(parts) for c in self._are_complex]
 
     @functools.cached_property
     def engine(self) -> Engine:
         return Engine(self.graph)
 
     @functools.cached_property
-    def program(self) -> Program:
+    def _lowered(self) -> Program | str:
         if (name := foreign_to_kernels(self.graph)) is not None:
             if self.graph.intervals:
                 raise cannot_enclose(name)
-            raise DeviceError(f"{name} has no form in kernels. device='numpy' runs it")
-        return lower(self.graph)
+            return f"{name} has no form in kernels. device='numpy' runs it"
+        length = len(self.graph.nodes) // 4  # some nodes only move elements, or fold away
+        if (
+            length <= LARGEST_PROGRAM
+            and (length := (program := lower(self.graph)).length) <= LARGEST_PROGRAM
+        ):
+            return program
+        return (
+            f"this function is at least {length} operations long, more than the {LARGEST_PROGRAM} "
+            "that a kernel compiler gets through. Python loops are written out: use "
+            "dualad.fori_loop or array operations, which stay loops, or device='numpy'"
+        )
+
+    @property
+    def program(self) -> Program:
+        if isinstance(self._lowered, str):
+            raise DeviceError(self._lowered)
+        return self._lowered
 
 
-def _trace(function: Callable[..., Any], arguments: Arguments) -> Trace:
+def trace(function: Callable[..., Any], arguments: Arguments, known: Branch | None = None) -> Trace:
+    """The paths `known`, and those that a sample of the rows takes.
+
+    A plain array cannot take a symbol for an index, but under `adapt` the user's arrays can.
+    """
+    refused = []
+
+    def refuse_index() -> None:
+        refused.append(True)  # NumPy replaces the error with its own
+        raise IndexError
+
+    try:
+        first = _trace(function, arguments, known, refuse_index)
+        if not refused:
+            return first
+    except Exception:
+        if not refused:
+            raise
+    return _trace(ADAPT[0](function), arguments, known, lambda: None)
+
+
+def _trace(
+    function: Callable[..., Any], arguments: Arguments, known: Branch | None, on_index: Any
+) -> Trace:
     with new_level() as level:
         recorder = Recorder(level, arguments.real, arguments.intervals)
+        recorder.on_index = on_index
         points, shared = itertools.count(), itertools.count()
         leaves = []
         for leaf, role in zip(arguments.leaves, arguments.roles, strict=True):
@@ -67,15 +118,24 @@ def _trace(function: Callable[..., Any], arguments: Arguments) -> Trace:
                 leaf = recorder.input(POINT, next(points), leaf.shape[1:], leaf)
             elif role is Role.SHARED:
                 leaf = recorder.input(SHARED, next(shared), leaf.shape, leaf)
-            leaves.append(expose(frozen(leaf)))
-        args, kwargs = arguments.tree.build(leaves)
-        results, tree = result_leaves(call_traced(function, *args, **kwargs), level, as_array)
-        graph = recorder.finish(
-            [p for y in results for p in ((REAL(y), IMAG(y)) if is_complex(y) else (y,))]
-        )
+            leaves.append(leaf)
+
+        def run() -> tuple[list[Number], Tree]:
+            args, kwargs = arguments.tree.build(expose(frozen(leaf)) for leaf in leaves)
+            return result_leaves(call_traced(function, *args, **kwargs), level, as_array)
+
+        sample = Sample(recorder, arguments.having(Role.POINT), arguments.having(Role.SHARED))
+        paths, token = Paths(recorder, sample, known), recording.set(recorder)
+        try:
+            results, tree, status = paths.explore(run)
+        finally:
+            recording.reset(token)
+        parts = [p for y in results for p in ((REAL(y), IMAG(y)) if is_complex(y) else (y,))]
+        has_status = type(status) is not float
+        graph = recorder.finish(parts + [status] * has_status)
     if not graph.intervals and isinstance(richest(graph.constants), Interval):
-        return _trace(function, arguments._replace(intervals=True, real=FLOAT64))
-    return Trace(graph, tree, list(map(is_complex, results)))
+        return _trace(function, arguments._replace(intervals=True, real=FLOAT64), None, on_index)
+    return Trace(graph, tree, list(map(is_complex, results)), paths, has_status)
 
 
 class Traces:
@@ -94,26 +154,31 @@ class Traces:
         state = self._state(arguments) if candidates else None
         return next((trace for _, known, trace in candidates if known == state), None)
 
-    def _make(self, arguments: Arguments) -> Trace:
-        trace = _trace(self._function, arguments)
+    def make(self, arguments: Arguments, old: Trace | None = None) -> Trace:
+        """A new trace. It has the paths of `old` too, and takes its place."""
+        new = trace(self._function, arguments, old and old.root)
+        if old is not None and new.count <= old.count:
+            old.overflow, old.too_deep = new.overflow, new.too_deep
+            return old
         # Taken afterwards, so that what the function itself logs or memoises is no change.
         state = self._state(arguments)
-        if state is not None and not trace.captures:
-            self._known = [(arguments.signature, state, trace), *self._known][:_TRACES_KEPT]
-        return trace
+        if state is not None and not new.captures:
+            others = (entry for entry in self._known if entry[2] is not old)
+            self._known = [(arguments.signature, state, new), *others][:_TRACES_KEPT]
+        return new
 
     def get(self, arguments: Arguments) -> tuple[Trace, Arguments]:
         """A trace for `arguments`, and the arguments in the roles that it gives them."""
         static = arguments.without_shared()
         has_shared = static.roles != arguments.roles
         for form in (arguments, static) if has_shared else (arguments,):
-            if trace := self._recall(form):
-                return trace, form
+            if known := self._recall(form):
+                return known, form
         try:
-            return self._make(arguments), arguments
+            return self.make(arguments), arguments
         except TypeError:  # TraceError and LostDerivativeError among them
             if not has_shared:
                 raise
-        # The function may need the numbers of its shared data, as in `if rate > 0`. They are the
+        # The function may need the numbers of its shared data, as in `math.exp(rate)`. They are the
         # same for all points, so it can have them, at the price of a trace for each new value.
-        return self._make(static), static
+        return self.make(static), static

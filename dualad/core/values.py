@@ -49,6 +49,10 @@ class Value:
         """The element at a flat position, if there is a quicker way to it than `take`."""
         return None
 
+    def _can_gather(self, table: Number) -> bool:
+        """Whether these places can be looked up in `table` directly."""
+        return False
+
     def _bottom(self) -> Number:
         """The number of a domain, or the plain number, under all modes."""
         return self
@@ -105,6 +109,8 @@ class Primitive:
     differentiable = True
     #: True if, given plain arrays, `linearize` does no arithmetic and so cannot warn.
     is_quiet = False
+    #: True if whole numbers and truth values among its operands must not be taken as reals.
+    keeps_kinds = False
     #: False if a graph cannot hold it, so that `batch` must go point by point.
     traceable = True
     #: If set, a function of the operands and the spec by which domains compute the result.

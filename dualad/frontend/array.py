@@ -30,6 +30,7 @@ from dualad.core.values import (
 from dualad.errors import no_rule
 from dualad.frontend.cell import Cell
 from dualad.frontend.convert import as_array, as_number, as_operands
+from dualad.frontend.lookups import is_symbolic, symbolic_places, written
 from dualad.frontend.protocol import ARITHMETIC, ArrayLike
 from dualad.frontend.registry import FUNCTIONS, UFUNCS, read_only
 from dualad.frontend.views import (
@@ -43,6 +44,7 @@ from dualad.frontend.views import (
     rearrange,
 )
 from dualad.rules.chain import WHERE
+from dualad.rules.lookups import GATHER
 from dualad.rules.structure import broadcast, is_boolean, reshape, take
 
 _new = object.__new__
@@ -172,6 +174,8 @@ class Array(Handle, ArrayLike):
             return self._cell.read_element(position)
         if (index := basic_index(parts, shape)) is not None:
             return self._alias(index, index.shape) if shape else self._view(index)
+        if (places := symbolic_places(parts, shape)) is not None:
+            return hold(GATHER.bind((self._read(), places)))
         parts = constant_key(key)
         if not any(isinstance(part, np.ndarray | bool | np.bool_) for part in parts):
             return self._view(operator.itemgetter(parts))
@@ -184,6 +188,10 @@ class Array(Handle, ArrayLike):
             self._cell.write_element(position, value)
         elif _is_mask(key, self._shape) and not shape_of(value):
             self._store(WHERE(key, value, self))
+        elif (
+            places := symbolic_places(key if type(key) is tuple else (key,), self._shape)
+        ) is not None:
+            self._store(written(self._read(), places, _fit(value, shape_of(places))))
         else:
             positions = np.asarray(self._positions()[constant_key(key)])
             if not (type(item) is Array and item._shows(self._cell, positions)):  # `a[1:] += b`
@@ -244,7 +252,9 @@ class Array(Handle, ArrayLike):
             return np.array(None)  # to which scipy.sparse answers by leaving the product to us
         if not isinstance(value, Value):
             snapshot = np.array(value, dtype)
-        elif is_boolean(value):
+        elif is_boolean(value) or is_symbolic(value):
+            if is_symbolic(value):
+                value._recorder.on_index()  # type: ignore[attr-defined]
             return np.array(value._plain(), dtype)
         elif dtype is None or np.dtype(dtype).kind == "O":
             snapshot = self._objects()
@@ -254,6 +264,11 @@ class Array(Handle, ArrayLike):
             snapshot.flags.writeable = False
             self._cell.lend(snapshot)
         return snapshot
+
+    def __index__(self) -> int:
+        if self._shape:
+            raise TypeError("only a scalar can be an index")
+        return operator.index(self._read())
 
     def __len__(self) -> int:
         if not self._shape:

@@ -140,8 +140,6 @@ for _finder in (
     np.nonzero,
     np.flatnonzero,
     np.argwhere,
-    np.searchsorted,
-    np.digitize,
     np.isin,
     np.lexsort,
     np.array_equal,

@@ -188,6 +188,8 @@ class ArrayLike:
 
     def _whole(self, name: str) -> Number:
         result = ELEMENTWISE["stop_gradient"](ELEMENTWISE[name](self))
+        if getattr(result, "_is_symbol", False):
+            return ELEMENTWISE["whole"](result)
         result = result._outside() if isinstance(result, Value) else result
         return result if isinstance(result, Value) else int(result)
 

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.values import is_complex
+from dualad.core.values import Value, bottom, is_complex
 from dualad.frontend.array import Array, constant_index, expose, hold, implements
 from dualad.frontend.composing import constant, has_numbers, numbers_of, together
 from dualad.frontend.convert import as_array
+from dualad.frontend.lookups import is_symbolic, search
 from dualad.frontend.registry import plain_write_error
 from dualad.rules.complexes import COMPLEX
+from dualad.rules.elementwise import m
+from dualad.rules.lookups import GATHER
 
 
 @implements(np.select)
@@ -47,7 +50,10 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -
 @implements(np.choose)
 def choose(a: Any, choices: Any, *, mode: Any = "raise") -> Any:
     options = list(choices)
-    picked = np.choose(constant_index(a), np.arange(len(options)), mode=mode)
+    if is_symbolic(a) and mode == "raise":
+        picked = Array(np.arange(len(options)))[a]
+    else:
+        picked = np.choose(constant_index(a), np.arange(len(options)), mode=mode)
     return select([picked == i for i in range(len(options))], options)
 
 
@@ -79,6 +85,23 @@ implements(np.isposinf)(lambda x: np.isinf(x) & (constant(x) > 0))
 implements(np.isneginf)(lambda x: np.isinf(x) & (constant(x) < 0))
 
 
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    np.searchsorted([], 0, side)  # only to check `side`
+    table, x = (bottom(as_array(y)) for y in (a, v))
+    if sorter is not None or not any(getattr(y, "_is_symbol", False) for y in (table, x)):
+        return np.searchsorted(numbers_of(a), numbers_of(v), side, sorter)
+    return search(table, x if isinstance(x, Value) else table._constant(x), side == "right")
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    if has_numbers(bins) and np.any(np.diff(numbers_of(bins)) < 0):
+        np.digitize(0, numbers_of(bins))  # only to check that they fall throughout
+        return len(bins) - searchsorted(bins[::-1], x, "left" if right else "right")
+    return searchsorted(bins, x, "left" if right else "right")
+
+
 def _segments(x: Any, xp: Any, fp: Any) -> Any:
     """The line through the segment that `x` lies on; a knot belongs to the one on its right."""
     if has_numbers(x, xp):
@@ -86,6 +109,13 @@ def _segments(x: Any, xp: Any, fp: Any) -> Any:
         if (i > 0).any():
             np.greater_equal(x, np.where(i > 0, xp[i], -np.inf))  # shows strict() a kink
         return fp[i] + (fp[i + 1] - fp[i]) / (xp[i + 1] - xp[i]) * (x - xp[i])
+    point, knots = bottom(as_array(x)), as_array(xp)
+    if len(xp) > 8 and isinstance(point, Value) and point._can_gather(knots):
+        i = m.whole(m.clip(m.subtract(search(knots, point, right=True), 1), 0, len(xp) - 2))
+        x0, x1, y0, y1 = (
+            hold(GATHER.bind((as_array(v), j))) for v in (xp, fp) for j in (i, m.add(i, 1))
+        )
+        return y0 + (y1 - y0) / (x1 - x0) * (x - x0)
     x, starts = np.expand_dims(x, -1), xp[:-1]
     lines = fp[:-1] + np.diff(fp) / np.diff(xp) * (x - starts)
     while (count := len(starts)) > 1:  # a knock-out between neighbours

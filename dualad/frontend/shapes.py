@@ -13,11 +13,13 @@ from dualad.core.values import Number, shape_of
 from dualad.errors import no_rule
 from dualad.frontend.array import Array, constant_index, implements
 from dualad.frontend.convert import as_array, as_number
+from dualad.frontend.lookups import is_symbolic, symbolic_places
 from dualad.frontend.protocol import ArrayLike
 from dualad.frontend.ufuncs import astype
 from dualad.frontend.views import by_positions, rearrange
 from dualad.rules import structure
 from dualad.rules.chain import WHERE
+from dualad.rules.lookups import GATHER
 from dualad.rules.structure import flat, reshape
 
 _VIEWS = (
@@ -31,7 +33,6 @@ _VIEWS = (
     ),
 )
 _COPIES = (
-    np.take,
     np.repeat,
     np.tile,
     np.roll,
@@ -93,6 +94,14 @@ for _functions, _adapt in [
 ]:
     for _function in _functions:
         implements(_function)(_adapt(_function))
+
+
+@implements(np.take)
+def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
+    x = as_array(a)
+    if not is_symbolic(indices) or not (axis in (None, 0) or x.ndim == 1) or mode != "raise":
+        return by_positions(x, _on_array(np.take, (indices, axis), {"mode": mode}))
+    return GATHER.bind((x, symbolic_places((indices,), (x.size,) if axis is None else x.shape)))
 
 
 @implements(np.broadcast_arrays)

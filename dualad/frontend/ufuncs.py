@@ -205,6 +205,8 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
         return np.array(hold(number)).astype(dtype)[()]
     if dtype.kind in "iu" and not is_complex(number):  # a staircase: there is no slope to lose
         whole = m.stop_gradient(m.trunc(as_inexact(number)))
+        if getattr(whole, "_is_symbol", False):
+            return m.whole(whole)
         return (whole._plain() if isinstance(whole, Value) else whole).astype(dtype)
     if dtype in (np.complex64, np.complex128):
         real = np.finfo(dtype).dtype

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from dualad.rules.structure import broadcast, concatenate, is_boolean, slice_axi
 # A block's largest array should fit the cache, and all its live arrays a modest share of memory.
 _LARGEST_ARRAY = 1 << 17
 _LIVE_ELEMENTS = 1 << 25
+#: Told after each block how many rows it had, and given the last output for them, if any
+Done: TypeAlias = Callable[[int, Sequence[Number]], None]
 
 
 class Engine:
@@ -33,6 +36,7 @@ class Engine:
             if self._has_rows[operand] and operand not in graph.outputs:
                 self._frees[user].append(operand)
 
+    @functools.cached_property
     def _block_rows(self) -> int:
         sizes = [math.prod(node.shape) for node in self._graph.nodes]
         live, peak, largest = 0, 1, 1
@@ -72,18 +76,23 @@ class Engine:
         shapes = [(rows, *self._graph.nodes[i].shape) for i in outputs]
         return list(map(broadcast, results, shapes))
 
-    def run_values(self, points: Sequence[Number], shared: Sequence[Number]) -> list[Number]:
+    def run_values(
+        self, points: Sequence[Number], shared: Sequence[Number], done: Done
+    ) -> list[Number]:
         """The outputs for any number of rows of intervals, `mpf`s or traced values."""
-        step, values = self._block_rows(), dict[int, Number]()
-        blocks = [
-            self.evaluate([slice_axis(x, 0, slice(i, i + step)) for x in points], shared, values)
-            for i in range(0, max(points[0].shape[0], 1), step)
-        ]
+        step, values = self._block_rows, dict[int, Number]()
+        blocks = []
+        for start in range(0, max(points[0].shape[0], 1), step):
+            block = [slice_axis(x, 0, slice(start, start + step)) for x in points]
+            blocks.append(self.evaluate(block, shared, values))
+            done(block[0].shape[0], blocks[-1][-1:])
         return [concatenate(parts, -parts[0].ndim) for parts in zip(*blocks, strict=True)]
 
-    def run(self, points: Sequence[Any], shared: Sequence[Any]) -> list[Any]:
+    def run(
+        self, points: Sequence[Any], shared: Sequence[Any], done: Done | None = None
+    ) -> list[Any]:
         """The outputs for plain arrays of any number of rows."""
-        graph, rows, step = self._graph, len(points[0]), self._block_rows()
+        graph, rows, step = self._graph, len(points[0]), self._block_rows
         nodes = [graph.nodes[i] for i in graph.outputs]
         results = [np.empty((rows, *node.shape), node.dtype) for node in nodes]
         values: dict[int, Number] = {}
@@ -98,4 +107,6 @@ class Engine:
                 ]
                 for result, part in zip(results, self.evaluate(block, shared, values), strict=True):
                     result[start : start + step] = part
+                if done is not None:
+                    done(len(block[0]), [y[start : start + step] for y in results[-1:]])
         return results

@@ -9,7 +9,7 @@ just more nodes.
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,11 +29,11 @@ from dualad.core.values import (
 from dualad.domains import pairs
 from dualad.domains.interval import Interval, ends_of, make_interval
 from dualad.domains.literals import are_doubles
-from dualad.errors import TraceError, explain, needs_numbers
+from dualad.errors import needs_numbers
 from dualad.frontend.protocol import ArrayLike
 from dualad.rules.chain import Elementwise, Unlisted
 from dualad.rules.elementwise import m
-from dualad.rules.structure import broadcast, unstretched
+from dualad.rules.structure import broadcast, reshape, unstretched
 
 # The leaves. The spec of an input is its number; that of a constant is its value.
 #: An input that differs from point to point
@@ -66,7 +66,12 @@ class Graph(NamedTuple):
 
     @property
     def constants(self) -> list[Number]:
-        return [node.spec for node in self.nodes if node.primitive is CONSTANT]
+        """Those of its loops' bodies too."""
+        own = [node.spec for node in self.nodes if node.primitive is CONSTANT]
+        bodies = (
+            node.spec.graph for node in self.nodes if node.args and hasattr(node.spec, "graph")
+        )
+        return own + [constant for body in bodies for constant in body.constants]
 
     @property
     def captures(self) -> bool:
@@ -77,25 +82,33 @@ class Graph(NamedTuple):
 class Recorder:
     """Builds a graph. Equal operations on equal operands give one node."""
 
-    def __init__(self, level: Level, real: np.dtype[Any], intervals: bool) -> None:
+    def __init__(
+        self, level: Level, real: np.dtype[Any], intervals: bool, outer: Recorder | None = None
+    ) -> None:
         self.level = level
+        #: For a loop's body, the recorder of the graph that holds the loop
+        self.outer = outer
+        #: The `Paths` that decides this graph's branches
+        self.paths: Any = None
+        #: Called when Python or NumPy wants a symbol as a plain index
+        self.on_index: Callable[[], None] = outer.on_index if outer else lambda: None
         self.intervals = intervals
         # The nodes that depend on an interval, and those that depend on plain inputs alone
         self._from_intervals: set[int] = set()
         self._from_plain: set[int] = set()
         self.real = real
-        self._nodes: list[Node] = []
+        self.nodes: list[Node] = []
         self._known: dict[Hashable, Symbol] = {}
 
     def add(self, key: Hashable, node: Node) -> Symbol:
         if key not in self._known:
-            index = len(self._nodes)
+            index = len(self.nodes)
             if isinstance(node.spec, Interval) or not self._from_intervals.isdisjoint(node.args):
                 self._from_intervals.add(index)
             elif not self._from_plain.isdisjoint(node.args):
                 self._from_plain.add(index)
             self._known[key] = Symbol(self, index)
-            self._nodes.append(node._replace(dtype=self.real) if node.dtype.kind == "f" else node)
+            self.nodes.append(node._replace(dtype=self.real) if node.dtype.kind == "f" else node)
         return self._known[key]
 
     def input(self, kind: Primitive, number: int, shape: Shape, example: Number) -> Symbol:
@@ -105,11 +118,30 @@ class Recorder:
         (self._from_intervals if is_interval else self._from_plain).add(symbol._index)
         return symbol
 
+    def carried(self, number: int, first: Number) -> Symbol:
+        """A leaf of a loop's state."""
+        symbol = self.add(
+            (POINT, number), Node(POINT, (), number, shape_of(first), dtype_of(first))
+        )
+        (self._from_intervals if symbol.dtype.kind == "f" else self._from_plain).add(symbol._index)
+        return symbol
+
+    def is_table(self, x: Number) -> bool:
+        """Whether `x` lies in memory that all points share, where a kernel can look it up."""
+        if not isinstance(x, Symbol):
+            return not isinstance(x, Value)
+        primitive, _, spec, _, _ = x._recorder.nodes[x._index]
+        return primitive is SHARED or (primitive is CONSTANT and self.is_table(spec))
+
     def symbol(self, x: Number, as_real: bool = False) -> Symbol:
         """`x` as a symbol of this graph. A plain array is copied."""
         if isinstance(x, Value):
             if isinstance(x, Symbol) and x._level is self.level:
                 return x
+            if isinstance(x, Symbol) and self.outer is not None:
+                primitive, _, spec, _, _ = x._recorder.nodes[x._index]
+                if primitive is CONSTANT and not isinstance(spec, Value):
+                    return self.symbol(spec)  # so that a loop's body can fold it
             return self.add(id(x), Node(CONSTANT, (), x, x.shape, x.dtype))
         kind = dtype_of(x).kind
         if self.intervals and not are_doubles(np.asarray(x)):
@@ -131,7 +163,7 @@ class Recorder:
         if dtype.kind == "b" and isinstance(primitive, Elementwise):
             primitive = primitive.on_conditions()
         shape = primitive.result_shape([shape_of(arg) for arg in args], spec)
-        verbatim = getattr(primitive, "verbatim", ())
+        verbatim = range(len(args)) if primitive.keeps_kinds else getattr(primitive, "verbatim", ())
         operands = tuple(
             self.symbol(arg, dtype.kind == "f" and i not in verbatim)._index
             for i, arg in enumerate(args)
@@ -144,11 +176,11 @@ class Recorder:
         """The graph of `results`, without the nodes that they do not need."""
         outputs = [self.symbol(result)._index for result in results]
         needed = set(outputs)
-        for index in reversed(range(len(self._nodes))):
+        for index in reversed(range(len(self.nodes))):
             if index in needed:
-                needed.update(self._nodes[index].args)
+                needed.update(self.nodes[index].args)
         renumbered = {old: new for new, old in enumerate(sorted(needed))}
-        nodes = [self._nodes[old] for old in renumbered]
+        nodes = [self.nodes[old] for old in renumbered]
         nodes = [node._replace(args=tuple(renumbered[i] for i in node.args)) for node in nodes]
         return Graph(nodes, [renumbered[i] for i in outputs], self.real, self.intervals)
 
@@ -164,11 +196,11 @@ class Symbol(Value, ArrayLike):
 
     @property
     def shape(self) -> Shape:
-        return self._recorder._nodes[self._index].shape
+        return self._recorder.nodes[self._index].shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._recorder._nodes[self._index].dtype
+        return self._recorder.nodes[self._index].dtype
 
     def _apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> Number:
         if primitive.composite is not None:
@@ -186,22 +218,32 @@ class Symbol(Value, ArrayLike):
             return pairs.paired(plain, self)
         return self._recorder.symbol(plain, as_real=True)
 
+    def _can_gather(self, table: Number) -> bool:
+        return not self._recorder.intervals and self._recorder.is_table(table)
+
     def _plain(self) -> Any:
-        raise TraceError(
-            explain(
-                "Inside batch, an index, a mask or a search cannot depend on the point.",
-                "Select with np.where(mask, a, b), as in np.sum(np.where(x > 0, x, 0.0)).",
-            )
-        )
+        if self.dtype.kind == "f":
+            raise needs_numbers("A search or a test that reads real numbers")
+        return self._recorder.paths.numbers(self)
+
+    def _assume(self) -> bool:
+        """True. A row for which this condition is false is run by itself, and meets its error."""
+        paths = self._recorder.paths
+        paths.faults.append(m.logical_and(paths.condition(), m.logical_not(self)))
+        return True
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu":
+            raise TypeError("only a whole number can be an index")
+        self._recorder.on_index()
+        return int(self._plain())
 
     def __bool__(self) -> bool:
-        raise TraceError(
-            explain(
-                "Inside batch, `if`, `while`, `and`, `or`, `min` and `max` cannot depend on the "
-                "point, because all points run the same code.",
-                "Use np.where(condition, a, b), `&`, `|`, np.minimum and np.maximum.",
-            )
-        )
+        if self.size != 1:
+            raise ValueError("the truth value of an array is ambiguous: use np.any or np.all")
+        self._level.require_alive()
+        test = reshape(self if self.dtype.kind == "b" else m.not_equal(self, 0), ())
+        return bool(self._recorder.paths.decide(test))
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"

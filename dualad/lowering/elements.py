@@ -75,14 +75,13 @@ def _split(subscript: Subscript, shape: Shape) -> tuple[Subscript, Subscript]:
 class Elements:
     """Axes of up to `unroll` elements are written out; longer ones become loops."""
 
-    def __init__(self, nodes: Sequence[Node], build: Builder, unroll: int) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], build: Builder, unroll: int, tables: dict[Positions, int]
+    ) -> None:
         self._nodes, self._build, self._unroll = nodes, build, unroll
-        self._tables: dict[Positions, int] = {}
+        #: Where each array of positions starts in the program's table of them
+        self._tables = tables
         self._sources: dict[Positions, dict[int, list[int]]] = {}
-
-    @property
-    def positions(self) -> list[np.ndarray[Any, Any]]:
-        return [where.flat.ravel() for where in self._tables]
 
     def written_out(self, shape: Shape) -> int:
         """How many subscripts `span` gives."""
@@ -126,7 +125,7 @@ class Elements:
         primitive, build = node.primitive, self._build
         if isinstance(primitive, Elementwise):
             reads = [(i, _stretched(subscript, self._nodes[i].shape)) for i in node.args]
-            return Recipe(reads, functools.partial(build.apply, primitive.name))
+            return Recipe(reads, functools.partial(build.primitive, primitive))
         if primitive in VIEWS:
             lead, own = _split(subscript, node.spec.new)
             return copy_of((node.args[0], lead + self._source(node, own)))

@@ -13,20 +13,23 @@ the scalars.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dualad.domains.arithmetic import Ends
 from dualad.domains.interval import Interval
-from dualad.graph.nodes import CONSTANT, POINT, Graph, Node
+from dualad.graph.loops import LOOP
+from dualad.graph.nodes import CONSTANT, POINT, SHARED, Graph, Node
 from dualad.lowering.elements import VIEWS, Elements, Recipe, copy_of
-from dualad.lowering.indices import Index, Subscript, flatten, innermost
-from dualad.lowering.program import Builder, Memory, Program, Scalar
+from dualad.lowering.indices import Index, Subscript, combine, flatten, innermost
+from dualad.lowering.program import Builder, Memory, Program, Repeat, Scalar
 from dualad.lowering.simplify import for_points
 from dualad.lowering.simplify_intervals import for_intervals
 from dualad.rules.chain import Elementwise, Unlisted
 from dualad.rules.contractions import Extremum, Product
-from dualad.rules.structure import CONCATENATE, SCATTER, Concatenate, Linear
+from dualad.rules.lookups import GATHER, Gather
+from dualad.rules.structure import CONCATENATE, SCATTER, Concatenate, Linear, Positions
 
 #: The longest axis to write out, tried in turn until the program is small enough
 _UNROLL = (32, 8, 3, 1)
@@ -36,6 +39,7 @@ _COMFORTABLE = 8_000
 _MOST_REQUESTS = 200_000
 #: An element may be computed this many times before its array is stored.
 _REPEATS = 3
+_KNOWN = Elementwise, Linear, Concatenate, Extremum, Product, Gather
 
 
 class _TooLarge(Exception):
@@ -51,17 +55,29 @@ class _Store(NamedTuple):
 
 def foreign_to_kernels(graph: Graph) -> str | None:
     """The name of an operation that only NumPy or SciPy can carry out, if there is one."""
-    for primitive, args, *_ in graph.nodes:
-        known = isinstance(primitive, Elementwise | Linear | Concatenate | Extremum | Product)
-        if args and (not known or isinstance(primitive, Unlisted)):
+    for primitive, args, spec, _, _ in graph.nodes:
+        if primitive is LOOP:
+            if name := foreign_to_kernels(spec.graph):
+                return name
+        elif isinstance(primitive, Unlisted):
+            if graph.intervals or primitive.in_kernels is None:
+                return primitive.name
+        elif args and not isinstance(primitive, _KNOWN):
             return primitive.name
     return None
+
+
+def _every_node(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes:
+        yield node
+        if node.primitive is LOOP:
+            yield from _every_node(node.spec.graph)
 
 
 def lower(graph: Graph) -> Program:
     """The most unrolled program for `graph` that is comfortably small, or else the smallest."""
     programs = []
-    lengths = {length for node in graph.nodes for length in node.shape}
+    lengths = {length for node in _every_node(graph) for length in node.shape}
     for unroll, next_unroll in zip(_UNROLL, (*_UNROLL[1:], None), strict=True):
         if next_unroll and not any(next_unroll < length <= unroll for length in lengths):
             continue
@@ -70,47 +86,61 @@ def lower(graph: Graph) -> Program:
             programs.append(_Lowering(graph, unroll).run(budget))
         except _TooLarge:
             continue
-        if len(programs[-1].scalars) <= _COMFORTABLE:
+        if programs[-1].length <= _COMFORTABLE:
             break
-    return min(programs, key=lambda program: len(program.scalars))
+    return min(programs, key=lambda program: program.length)
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, unroll: int) -> None:
-        self._graph = graph
+    """Lowers the outermost graph, or with `outer` the body of one of its loops."""
+
+    def __init__(self, graph: Graph, unroll: int, outer: _Lowering | None = None) -> None:
+        self._graph, self._unroll = graph, unroll
         self._build = Builder(graph.real, for_intervals if graph.intervals else for_points)
-        self._elements = Elements(graph.nodes, self._build, unroll)
-        self._program = Program(graph.real, graph.intervals)
-        self._table_size = 0
+        self._program: Program = outer._program if outer else Program(graph.real, graph.intervals)
+        self._positions: dict[Positions, int] = outer._positions if outer else {}
+        self._elements = Elements(graph.nodes, self._build, unroll, self._positions)
         # For each node: its wanted subscripts, each with a recipe and later with a scalar
         self._wanted: list[dict[Subscript, Any]] = [{} for _ in graph.nodes]
         self._stages = [0] * len(graph.nodes)
         self._stores: dict[int, list[_Store]] = {}
+        self._operands: dict[int, list[list[_Store] | None]] = {}
+        self._tables: dict[int, Memory] = {}
+        #: For a body: where each operand lies, and those of its elements that are constants
+        self._inputs: list[tuple[Memory, dict[Index, Any]]] | None = None
         self._requests = 0
 
     def run(self, budget: float) -> Program:
-        graph, program = self._graph, self._program
-        outputs: list[tuple[Memory, list[_Store]]] = []
-        for output in graph.outputs:
-            shape = graph.nodes[output].shape
-            self._spend(self._elements.written_out(shape), budget)
-            stores = [
-                _Store(flatten(s, shape), copy_of((output, s)), False, 0)
-                for s in self._elements.span(shape, None, 0)
-            ]
-            self._request([store.recipe for store in stores], 1)
-            outputs.append((Memory("output", len(outputs), math.prod(shape)), stores))
+        program, nodes = self._program, self._graph.nodes
+        program.output_sizes = [math.prod(nodes[i].shape) for i in self._graph.outputs]
+        results = [Memory("output", i, size) for i, size in enumerate(program.output_sizes)]
+        program.scalars = self._scalars(results, budget)
+        program.positions = [where.flat.ravel() for where in self._positions]
+        return program
+
+    def _scalars(self, results: list[Memory], budget: float) -> list[Scalar]:
+        graph, self._budget = self._graph, budget
+        outputs = [self._copies(output, 0) for output in graph.outputs]
         for number in reversed(range(len(graph.nodes))):
             if graph.nodes[number].args and self._wanted[number]:
                 self._plan(number, budget)
         for number, node in enumerate(graph.nodes):
             if self._wanted[number]:
                 self._make(number, node)
-        for memory, stores in outputs:
+        for memory, stores in zip(results, outputs, strict=True):
             self._store(memory, stores)
-            program.output_sizes.append(memory.size)
-        program.scalars, program.positions = self._build.finish(), self._elements.positions
-        return program
+        return self._build.finish(results)
+
+    def _copies(self, number: int, stage: int) -> list[_Store]:
+        """The stores that put the whole of a node somewhere."""
+        shape = self._graph.nodes[number].shape
+        self._spend(self._elements.written_out(shape), self._budget)
+        stores = [
+            _Store(flatten(s, shape), copy_of((number, s)), False, stage)
+            for s in self._elements.span(shape, None, stage)
+        ]
+        self._request([store.recipe for store in stores], stage + 1)
+        return stores
 
     def _spend(self, requests: int, budget: float) -> None:
         self._requests += requests
@@ -126,6 +156,18 @@ class _Lowering:
     def _plan(self, number: int, budget: float) -> None:
         elements, node = self._elements, self._graph.nodes[number]
         wanted, stage = self._wanted[number], self._stages[number]
+        if node.primitive is LOOP:
+            count = len(node.spec.state)
+            self._operands[number] = [
+                None if k >= count and self._is_table(i) else self._copies(i, stage + 1)
+                for k, i in enumerate(node.args)
+            ]
+            return
+        if node.primitive is GATHER:
+            for subscript in wanted:
+                wanted[subscript] = Recipe([(node.args[1], subscript)], partial(self._gather, node))
+            self._request(list(wanted.values()), stage)
+            return
         terms = elements.written_out(elements.reduced_shape(node))
         can_pull = all(elements.can_pull(node, subscript) for subscript in wanted)
         if can_pull and not self._repeats(node, wanted):
@@ -172,7 +214,9 @@ class _Lowering:
     def _make(self, number: int, node: Node) -> None:
         wanted, build, program = self._wanted[number], self._build, self._program
         size = math.prod(node.shape)
-        if number in self._stores:
+        if node.primitive is LOOP:
+            self._repeat(number, node)
+        elif number in self._stores:
             memory = Memory("scratch", program.scratch_size, size)
             program.scratch_size += size
             self._store(memory, self._stores[number])
@@ -182,20 +226,81 @@ class _Lowering:
             for s, recipe in wanted.items():
                 wanted[s] = self._scalar(recipe)
         elif node.primitive is POINT:
-            memory = Memory("point", len(program.points), size)
-            program.points.append((node.spec, size))
+            memory, constants = self._input(node)
             for s in wanted:
-                wanted[s] = build.load(memory, flatten(s, node.shape))
+                position = flatten(s, node.shape)
+                known = constants.get(position)
+                wanted[s] = build.load(memory, position) if known is None else build.constant(known)
         else:
-            memory = Memory("table", self._table_size, size)
-            literal = [s for s in wanted if node.primitive is CONSTANT and innermost(s) is None]
-            for s in literal:
-                wanted[s] = build.constant(_element(node.spec, s))
-            if len(literal) < len(wanted):
-                self._table_size += size
-                program.tables.append(node.spec)
-            for s in [s for s, scalar in wanted.items() if scalar is None]:
-                wanted[s] = build.load(memory, flatten(s, node.shape))
+            for s in wanted:
+                if node.primitive is CONSTANT and innermost(s) is None:
+                    wanted[s] = build.constant(_element(node.spec, s))
+                else:
+                    wanted[s] = build.load(self._table(number), flatten(s, node.shape))
+
+    def _input(self, node: Node) -> tuple[Memory, dict[Index, Any]]:
+        if self._inputs is not None:
+            return self._inputs[node.spec]
+        points, size = self._program.points, math.prod(node.shape)
+        points.append((node.spec, size))
+        return Memory("point", len(points) - 1, size), {}
+
+    def _is_table(self, number: int) -> bool:
+        node = self._graph.nodes[number]
+        if node.primitive is POINT and self._inputs is not None:
+            return self._inputs[node.spec][0].kind == "table"
+        return node.primitive in (SHARED, CONSTANT)
+
+    def _table(self, number: int) -> Memory:
+        node, program = self._graph.nodes[number], self._program
+        if node.primitive is POINT:
+            return self._input(node)[0]
+        if number not in self._tables:
+            self._tables[number] = Memory("table", program.table_size, math.prod(node.shape))
+            program.table_size += math.prod(node.shape)
+            program.tables.append(node.spec)
+        return self._tables[number]
+
+    def _gather(self, node: Node, places: Sequence[Scalar]) -> Scalar:
+        return self._build.gather(self._table(node.args[0]), places[0])
+
+    def _local(self, size: int) -> Memory:
+        self._program.locals.append(Memory("local", len(self._program.locals), size))
+        return self._program.locals[-1]
+
+    def _repeat(self, number: int, node: Node) -> None:
+        """The operands go into local arrays, which the body reads, and the result is read back."""
+        body, stage, build = node.spec, self._stages[number], self._build
+        sizes, inner = (
+            [math.prod(leaf.shape) for leaf in body.state],
+            _Lowering(body.graph, self._unroll, self),
+        )
+        inner._inputs = []
+        for k, (operand, stores) in enumerate(zip(node.args, self._operands[number], strict=True)):
+            if stores is None:
+                inner._inputs.append((self._table(operand), {}))
+                continue
+            memory = self._local(math.prod(self._graph.nodes[operand].shape))
+            self._store(memory, stores)
+            given = {store.position: self._scalar(store.recipe) for store in stores}
+            fixed = {
+                i: s.data for i, s in given.items() if s.name == "constant" and isinstance(i, int)
+            }
+            inner._inputs.append((memory, fixed if k >= len(sizes) else {}))
+        state, following = (
+            [memory for memory, _ in inner._inputs[: len(sizes)]],
+            list(map(self._local, sizes)),
+        )
+        scalars = inner._scalars(following, self._budget)
+        build.repeat(Repeat(scalars, state, following, body.rounds, body.stops), stage + 1)
+        joined, start = self._local(sum(sizes)), 0
+        for memory in state:
+            for (i,) in self._elements.span((memory.size,), None, stage):
+                element = build.load(memory, i, -stage - 1)
+                build.store(joined, combine([i], [1], start), element, False, stage)
+            start += memory.size
+        for s in (wanted := self._wanted[number]):
+            wanted[s] = build.load(joined, s[0], -stage)
 
 
 def _element(constant: Any, subscript: Subscript) -> Any:

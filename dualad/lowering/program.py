@@ -6,7 +6,7 @@ invariant work is outside loops by construction. Its `phase` says which loops mu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ class Memory(NamedTuple):
 
     kind: "point" or "output" (`number` says which; one row each point), "table" (the same for
     all points) or "scratch" (private to a point). The last two are laid end to end, and
-    `number` is the array's offset.
+    `number` is the array's offset. "local" is a C array: an operand or the state of a loop.
     """
 
     kind: str
@@ -43,6 +43,8 @@ class Scalar:
     load       `data` is (memory, index)
     store      `data` is (memory, index, whether to add to what is there); one operand
     reduce     `data` is (loop, name of the primitive that combines); one operand
+    gather     `data` is a table; the operand is a position in it
+    repeat     `data` is a `Repeat`
     """
 
     name: str
@@ -51,6 +53,35 @@ class Scalar:
     loop: Loop | None
     phase: int
     number: int
+
+
+class Repeat(NamedTuple):
+    """Runs `scalars` for `rounds`, copying `following` to `state` after each."""
+
+    scalars: list[Scalar]
+    state: list[Memory]
+    following: list[Memory]
+    rounds: int
+    #: Whether it ends once the first of `state` is false in all lanes
+    stops: bool
+
+
+def every_scalar(scalars: Sequence[Scalar]) -> Iterator[Scalar]:
+    for scalar in scalars:
+        yield scalar
+        if scalar.name == "repeat":
+            yield from every_scalar(scalar.data.scalars)
+
+
+def _work(scalars: Sequence[Scalar]) -> int:
+    return sum(
+        s.data.rounds * _work(s.data.scalars)
+        if s.name == "repeat"
+        else s.loop.trips
+        if s.loop
+        else 1
+        for s in scalars
+    )
 
 
 @dataclass
@@ -67,11 +98,18 @@ class Program:
     #: The parts of the table of positions
     positions: list[np.ndarray[Any, Any]] = field(default_factory=list)
     scratch_size: int = 0
+    table_size: int = 0
+    locals: list[Memory] = field(default_factory=list)
 
     @property
     def work(self) -> int:
-        """The number of operations carried out for one point."""
-        return sum(scalar.loop.trips if scalar.loop else 1 for scalar in self.scalars)
+        """The number of operations carried out for one point, at most."""
+        return _work(self.scalars)
+
+    @property
+    def length(self) -> int:
+        """The number of statements."""
+        return sum(1 for _ in every_scalar(self.scalars))
 
 
 Simplifier = Callable[["Builder", str, Sequence[Scalar]], "Scalar | None"]
@@ -113,6 +151,19 @@ class Builder:
         key = len(self._scalars)
         self._add(key, "store", [value], (memory, index, add), innermost([index]), -stage)
 
+    def gather(self, table: Memory, place: Scalar) -> Scalar:
+        return self._add((table, place), "gather", [place], table, place.loop, place.phase)
+
+    def repeat(self, repeat: Repeat, stage: int) -> None:
+        self._add(len(self._scalars), "repeat", (), repeat, None, -stage)
+
+    def primitive(self, primitive: Any, args: Sequence[Scalar]) -> Scalar:
+        """Any elementwise primitive that kernels can compute."""
+        form = getattr(primitive, "in_kernels", None)
+        if isinstance(form, str):
+            return self.verbatim(form, args)
+        return self.expand(form, args) if form else self.apply(primitive.name, args)
+
     def reduce(self, name: str, loop: Loop, term: Scalar) -> Scalar:
         if term is self.zero:
             return term
@@ -138,15 +189,17 @@ class Builder:
         result: _Element = formula(Maths(elements[0]), *elements)
         return result._scalar
 
-    def finish(self) -> list[Scalar]:
-        """The operations that the outputs need."""
+    def finish(self, results: Sequence[Memory]) -> list[Scalar]:
+        """The operations that `results` need."""
         needed: set[Scalar] = set()
-        read: set[Memory] = set()
+        read = set(results)
         for scalar in reversed(self._scalars):
-            if scalar.name == "store":
-                memory = scalar.data[0]
-                if memory.kind == "output" or memory in read:
-                    needed.add(scalar)
+            if scalar.name == "store" and scalar.data[0] in read:
+                needed.add(scalar)
+            elif scalar.name == "repeat" and not read.isdisjoint(scalar.data.state):
+                needed.add(scalar)
+                inner = every_scalar(scalar.data.scalars)
+                read.update(scalar.data.state, (s.data[0] for s in inner if s.name == "load"))
             if scalar in needed:
                 needed.update(scalar.args)
                 if scalar.name == "load":
@@ -173,7 +226,7 @@ class _Element(Value, ArrayLike):
 
     def _apply(self, primitive: Primitive, args: Sequence[Number], spec: Any) -> _Element:
         scalars = [(x if isinstance(x, _Element) else self._constant(x))._scalar for x in args]
-        return _Element(self._builder, self._builder.apply(primitive.name, scalars))
+        return _Element(self._builder, self._builder.primitive(primitive, scalars))
 
     def _constant(self, plain: Number) -> _Element:
         return _Element(self._builder, self._builder.constant(plain))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dualad.lowering.program import Program
+from dualad.lowering.program import Program, every_scalar
 from dualad.opencl import sources
 from dualad.opencl.signature import signature_of
 from dualad.opencl.slots import Slots
@@ -43,6 +43,7 @@ def emit(program: Program, target: Target, careful: bool) -> str:
         "KERNEL void run(\n    " + ",\n    ".join(parameters) + ")",
         "{",
         *(f"    {line}" for line in writer.declarations()),
+        *(f"    real local{number}[{max(size, 1)}];" for _, number, size in program.locals),
         "    BEGIN",
         "    FOR_EACH_BLOCK {",
         *(f"        OPEN_INPUT({name}, {size})" for name, size in inputs),
@@ -63,7 +64,7 @@ def _library(program: Program, target: Target) -> str:
     own_maths = program.intervals or (target.shape == "cpu" and program.real == np.float64)
     maths = ("coefficients", "vector_math") if own_maths else ("builtin_math",)
     arithmetic = ("interval", "interval_functions") if program.intervals else ("point",)
-    heavy = sum(scalar.name in _HEAVY for scalar in program.scalars)
+    heavy = sum(scalar.name in _HEAVY for scalar in every_scalar(program.scalars))
     inline = program.intervals or heavy <= _MOST_INLINED  # `Slots` has each function once
     files = f"frame_{target.shape}", "mended", *maths, *arithmetic
     library = sources.preamble(program.real, target.lanes(program), *files)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,12 @@ from dualad.opencl.signature import signature_of
 from dualad.opencl.target import Target
 from dualad.opencl.transfers import Columns, InPlace
 
-#: A chunk holds at most this many bytes of input and output, and this many operations, which
-#: keeps copies small and lets Ctrl-C and a display's watchdog in between launches.
-_CHUNK_BYTES = 1 << 29
-_CHUNK_WORK = 1 << 33
+#: A chunk holds at most this many bytes of input and output, which keeps copies small. The first
+#: has at most this many operations; later ones are sized by the clock, so that Ctrl-C and a
+#: display's watchdog get in between launches. A loop that may end early counts as if it did not.
+_CHUNK_BYTES = 1 << 27
+_FIRST_WORK, _MOST_WORK = 1 << 31, 1 << 35
+_CHUNK_SECONDS = 0.2
 _INTERVAL_COST = 16  # what an interval operation counts as
 _SCRATCH_BYTES = 1 << 29
 #: Work-items for each CPU core: several, so that a core that is held up holds up little
@@ -39,7 +42,9 @@ class Launcher:
         self._lanes = target.lanes(program)
         self._itemsize = program.real.itemsize
         self._kernels: dict[bool, Any] = {}
-        self._work = program.work * (_INTERVAL_COST if program.intervals else 1)
+        self._work = (program.work + 1) * (_INTERVAL_COST if program.intervals else 1)
+        self._allowance: float = _FIRST_WORK
+        self._units: int = runtime.device.max_compute_units
         self._may_redo = not starts_careful(program)
         self._kernel(careful=not self._may_redo)
         with runtime.reporting("store a table"):
@@ -53,21 +58,36 @@ class Launcher:
             )
         return self._kernels[careful]
 
-    def run(self, rows: int, inputs: Sequence[Array], tables: Sequence[Array]) -> list[Array]:
-        """The arrays of the signature's outputs, of shape `(rows, width)`, from its inputs'."""
-        real, step = self._program.real, self._chunk_rows()
+    def run(
+        self,
+        rows: int,
+        inputs: Sequence[Array],
+        tables: Sequence[Array],
+        done: Callable[[list[Array]], None],
+    ) -> list[Array]:
+        """The arrays of the signature's outputs, of shape `(rows, width)`, from its inputs'.
+
+        `done` is given those of each chunk.
+        """
+        real, start = self._program.real, 0
         outputs = [memory.empty((rows, width), real) for _, width in self._signature.outputs]
         with self._runtime.reporting("run a kernel"):
             table = self._runtime.upload(np.concatenate([[], *tables], axis=None, dtype=real))
-            for start in range(0, rows if outputs else 0, step):
-                results = [output[start : start + step] for output in outputs]
-                given = [memory.contiguous(x[start : start + step], real) for x in inputs]
+            while outputs and start < rows:
+                began, stop = time.perf_counter(), start + self._chunk_rows()
+                results = [output[start:stop] for output in outputs]
+                given = [memory.contiguous(x[start:stop], real) for x in inputs]
                 given = [x.reshape(len(x), -1) for x in given]
                 alarm = self._chunk(not self._may_redo, table, given, results)
                 if alarm and self._program.intervals:
                     raise DeviceError(f"{self._runtime.name} has stopped rounding as it must")
                 if alarm and self._may_redo:
                     self._redo(table, given, results)
+                if stop <= rows:
+                    pace = min(_CHUNK_SECONDS / (time.perf_counter() - began), 4)
+                    self._allowance = min(pace * (stop - start) * self._work, _MOST_WORK)
+                done(results)
+                start = stop
         return outputs
 
     def _chunk_rows(self) -> int:
@@ -80,10 +100,10 @@ class Launcher:
         if fits < self._lanes:
             raise DeviceError(f"the arrays of one point are too large for {runtime.name}")
         comfortable = min(
-            _CHUNK_BYTES // (sum(sizes) * self._itemsize), _CHUNK_WORK // (self._work + 1)
+            _CHUNK_BYTES // (sum(sizes) * self._itemsize), self._allowance // self._work
         )
         group = GPU_GROUP if self._target.shape == "gpu" else self._lanes
-        rows = int(min(fits, max(comfortable, runtime.device.max_compute_units * group)))
+        rows = int(min(fits, max(comfortable, self._units * group)))
         return rows - rows % memory.ALIGNMENT or rows  # so that every chunk is aligned
 
     def _redo(self, table: Any, inputs: list[Array], results: list[Array]) -> None:
@@ -135,7 +155,5 @@ class Launcher:
             items = min(math.ceil(rows / group), most // group) * group
         else:  # one group size for every batch, or PoCL would compile again
             group = 1
-            items = min(
-                rows // self._lanes, runtime.device.max_compute_units * _ITEMS_PER_CORE, most
-            )
+            items = min(rows // self._lanes, self._units * _ITEMS_PER_CORE, most)
         return items, group, runtime.allocate(items * each)

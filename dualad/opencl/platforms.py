@@ -37,17 +37,20 @@ def list_platforms() -> list[Any]:
     global _loaded_in
     _loaded_in = os.getpid()
     # The wheel's own .icd file names a path that does not exist. OCL_ICD_FILENAMES adds a runtime
-    # to the system's, where OCL_ICD_VENDORS would hide them. The loader reads it once, at the
-    # first query, so the user's environment can be put back at once.
-    before, intel = os.environ.get("OCL_ICD_FILENAMES"), intel_runtime()
-    if intel and intel not in (before or ""):
-        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, [before, intel]))
+    # to the system's, where OCL_ICD_VENDORS would hide them. pyopencl's caches are turned off: we
+    # have our own, which survives damage. Both are read once, and so can be put back at once.
+    settings, intel = {"PYOPENCL_NO_CACHE": "1"}, intel_runtime()
+    if intel and intel not in (listed := os.environ.get("OCL_ICD_FILENAMES", "")):
+        settings["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, [listed, intel]))
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
     try:
         import pyopencl
 
         return list(pyopencl.get_platforms())
     finally:
-        if before is None:
-            os.environ.pop("OCL_ICD_FILENAMES", None)
-        else:
-            os.environ["OCL_ICD_FILENAMES"] = before
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 import math
 import os
+import platform
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from dualad.errors import DeviceError
-from dualad.opencl import sources
+from dualad.opencl import binaries, sources
 
 GPU_GROUP = 64
 _KERNELS_KEPT = 256
@@ -33,6 +34,13 @@ def _build_options() -> str:
     return os.environ.get("PYOPENCL_BUILD_OPTIONS", "")
 
 
+def _processor() -> str:
+    """A CPU's binary is for its instruction set, and a home folder may serve many machines."""
+    with suppress(OSError), open("/proc/cpuinfo") as info:
+        return next((line for line in info if line.startswith(("flags", "Features"))), "")
+    return platform.node()
+
+
 class Runtime:
     def __init__(self, device: Any) -> None:
         self.device = device
@@ -46,6 +54,7 @@ class Runtime:
         self._launching = threading.Lock()  # a kernel's arguments are shared state
         #: By source, never by the user's function, whose globals and closure can change
         self._kernels = functools.lru_cache(_KERNELS_KEPT)(self._build)
+        self._identity = device.platform.version, device.name, device.driver_version, _processor()
         self._rounds_right_with: set[str] = set()
 
     @contextmanager
@@ -66,8 +75,16 @@ class Runtime:
             )
         with _building, self.reporting("build a kernel"), warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            (kernel,) = cl.Program(self.context, source).build(["-w"]).all_kernels()
-            return kernel
+            key = "\n".join([*self._identity, options, source])
+            if (binary := binaries.load(key)) is not None:
+                with suppress(cl.Error):
+                    return (
+                        cl.Program(self.context, [self.device], [binary]).build().all_kernels()[0]
+                    )
+            program = cl.Program(self.context, source).build(["-w"])
+            with suppress(cl.Error):
+                binaries.store(key, program.binaries[0])
+            return program.all_kernels()[0]
 
     def launch(self, kernel: Any, items: int, group: int, *args: Any) -> None:
         with self._launching:

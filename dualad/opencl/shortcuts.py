@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 
-from dualad.lowering.program import Memory, Program, Scalar
+from dualad.lowering.program import Memory, Program, Scalar, every_scalar
 
 _HAS_QUICK_FORM = frozenset({"chain", "sin", "cos"})
 #: Operations whose result is NaN whenever an operand is
@@ -18,6 +18,7 @@ _KEEPS_NAN = frozenset(
     """add subtract multiply divide negative reciprocal chain accumulate reduce maximum minimum
     absolute sqrt exp expm1 log log1p log_slope sin cos tanh erf erfc ndtr expit""".split()
 )
+_MOVES = frozenset({"constant", "load", "store", "repeat"})
 
 
 def _is_safe(scalar: Scalar) -> bool:
@@ -30,8 +31,14 @@ def starts_careful(program: Program) -> bool:
     """With `where` it does: a discarded branch is so often NaN that a rerun would be the rule."""
     if program.intervals:  # they have no quick forms
         return True
-    risky = any(s.name in _HAS_QUICK_FORM and not _is_safe(s) for s in program.scalars)
-    return not risky or any(scalar.name == "where" for scalar in program.scalars)
+    scalars = list(every_scalar(program.scalars))
+    risky = any(s.name in _HAS_QUICK_FORM and not _is_safe(s) for s in scalars)
+    if any(scalar.name == "repeat" for scalar in scalars):
+        # A NaN in one leaf of the state could vanish in a later round, unless all steps keep it.
+        return not risky or not all(
+            scalar.name in _KEEPS_NAN or scalar.name in _MOVES for scalar in scalars
+        )
+    return not risky or any(scalar.name == "where" for scalar in scalars)
 
 
 def quick_scalars(program: Program, careful: bool) -> set[Scalar]:

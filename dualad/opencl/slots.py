@@ -20,7 +20,7 @@ def _is_smooth(scalar: Scalar) -> bool:
     if scalar.name == "constant":
         return isinstance(scalar.data, float) and not math.isnan(scalar.data)
     if scalar.name == "load":
-        return bool(scalar.data[0].kind != "scratch")
+        return bool(scalar.data[0].kind in ("point", "table"))
     return scalar.name == "reduce" or scalar.name in _TOTAL
 
 
@@ -32,12 +32,14 @@ class Slots(Writer):
     function. A slot is used again once its value is dead, which keeps the array in the cache.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(
+        self, program: Program, functions: dict[tuple[str, int], str] | None = None
+    ) -> None:
         super().__init__(program)
         self._count = 0
         self._free: list[int] = []
         self._slots: dict[Scalar, int] = {}
-        self._functions: dict[tuple[str, int], str] = {}
+        self._functions = {} if functions is None else functions
         self._smooth: set[Scalar] = set()
         for scalar in program.scalars:
             if _is_smooth(scalar) and self._smooth.issuperset(scalar.args):
@@ -59,6 +61,9 @@ class Slots(Writer):
                     if alone and sizes[scalar] + sizes.get(arg, _LARGEST_TREE) <= _LARGEST_TREE:
                         sizes[scalar] += sizes[arg]
                         self._absorbed.add(arg)
+
+    def _inner(self, program: Program) -> Writer:
+        return Slots(program, self._functions)
 
     def _slot(self, scalar: Scalar) -> int:
         if scalar not in self._slots:

@@ -6,6 +6,7 @@ for numbers, which the compiler keeps in registers, and `slots.Slots` for interv
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dualad.lowering.indices import Derived, Index, Loop
-from dualad.lowering.program import Program, Scalar
+from dualad.lowering.program import Program, Repeat, Scalar
 from dualad.opencl.shortcuts import quick_scalars
 
 _IDENTITY = {"accumulate": 0.0, "maximum": -math.inf, "minimum": math.inf}
@@ -26,6 +27,7 @@ def scope_of_operands(scalar: Scalar) -> Loop | None:
 
 class Writer:
     def __init__(self, program: Program) -> None:
+        self._program = program
         self._suffix = "f" if program.real == np.float32 else ""
         self._uses = Counter(arg for scalar in program.scalars for arg in scalar.args)
         self._names: dict[Scalar, str] = {}
@@ -56,6 +58,10 @@ class Writer:
         """A statement that sets `scalar`, or updates a reduction, to an operation's result."""
         raise NotImplementedError
 
+    def _inner(self, program: Program) -> Writer:
+        """A writer for the body of a loop."""
+        raise NotImplementedError
+
     def _done(self, scalar: Scalar) -> None:
         """Note that `scalar` has been written out."""
 
@@ -68,6 +74,8 @@ class Writer:
         for _, _, item in sorted(items, key=lambda item: item[:2]):
             if isinstance(item, Loop):
                 yield from self._loop(item)
+            elif item.name == "repeat":
+                yield from self._repeat(item.data)
             elif statement := self._statement(item):
                 yield statement
                 self._done(item)
@@ -82,12 +90,32 @@ class Writer:
             yield f"    {self._compute(total, total.data[1], [total, *total.args])}"
         yield "}"
 
+    def _repeat(self, repeat: Repeat) -> Iterator[str]:
+        """A block of its own, so that its names may be those of the outer one again."""
+        inner = self._inner(dataclasses.replace(self._program, scalars=repeat.scalars))
+        body, going = list(inner.block()), f" && GOING(local{repeat.state[0].number}[0])"
+        for state, following in zip(repeat.state, repeat.following, strict=True):
+            body.append(f"COPY(local{state.number}, local{following.number}, {state.size})")
+        yield "{"
+        yield from (f"    {line}" for line in inner.declarations())
+        yield f"    FOR (int turn = 0; turn < {repeat.rounds}{going * repeat.stops}; turn++) {{"
+        yield from (f"        {line}" for line in body)
+        yield "    }"
+        yield "}"
+
     def _statement(self, scalar: Scalar) -> str | None:
+        if scalar.name == "gather":
+            _, start, size = scalar.data
+            return self._define(
+                scalar, f"gather(table + {start}, {size}, {self._names[scalar.args[0]]})"
+            )
         if scalar.name not in ("load", "store"):
             return self._compute(scalar, scalar.name, scalar.args)
         (kind, number, size), index = scalar.data[:2]
         row = f"{kind}{number}, {size}, {_index(index)}"
         cell = f"{kind.upper()}({number} + {_index(index)})"
+        if kind == "local":
+            cell = f"local{number}[{_index(index)}]"
         if scalar.name == "load":
             return self._define(scalar, f"LOAD({row})" if kind == "point" else cell)
         value = self._names[scalar.args[0]]
@@ -113,7 +141,7 @@ class Variables(Writer):
 
     def __init__(self, program: Program, careful: bool) -> None:
         super().__init__(program)
-        self._quick = quick_scalars(program, careful)
+        self._quick, self._careful = quick_scalars(program, careful), careful
         # For a sum: the term that is fused into it, the product in that term, and its sign
         self._fused: dict[Scalar, tuple[Scalar, Scalar, str]] = {}
         for i, scalar in enumerate(program.scalars):
@@ -123,6 +151,9 @@ class Variables(Writer):
             if "accumulate" in (scalar.name, scalar.name == "reduce" and scalar.data[1]):
                 self._fuse(scalar)
         self._absorbed = {part for fusion in self._fused.values() for part in fusion[:2]}
+
+    def _inner(self, program: Program) -> Writer:
+        return Variables(program, self._careful)
 
     def _fuse(self, total: Scalar) -> None:
         for term in reversed(total.args):

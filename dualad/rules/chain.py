@@ -181,6 +181,9 @@ class Elementwise(Primitive):
 class Unlisted(Elementwise):
     """A rule outside the table: one of an endless family, or the user's own."""
 
+    #: How a kernel computes it at a point: the name of an `op_` function, or a formula
+    in_kernels: str | Callable[..., Number] | None = None
+
     def _register(self) -> None:
         pass
 

@@ -219,6 +219,13 @@ for _name in ("logical_and", "logical_or", "logical_xor"):
 for _name in ("logical_not", "isnan", "isinf", "isfinite", "signbit"):
     rule(_name, None, differentiable=False)
 rule("exponent", None, evaluate=lambda x: np.frexp(x)[1], differentiable=False)
+rule(
+    "whole",
+    None,
+    evaluate=lambda x: np.asarray(x).astype(np.int64)[()],
+    formula=lambda m, x: m.trunc(x),
+    differentiable=False,
+)
 rule("stop_gradient", None, evaluate=lambda x: np.array(x)[()], differentiable=False)
 
 

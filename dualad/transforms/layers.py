@@ -80,9 +80,16 @@ class _Reverse:
         return flat(permute(concatenate(columns, -1), (1, 0)))
 
     def traced(self, value: Number, derivatives: Number) -> Number:
-        rows = permute(reshape(derivatives, (self.width, value.size)), (1, 0))
-        pull = _Sensitivities(rows, list(map(shape_recorded, self._records)))
-        return make_result(self.level, value, self._records, pull) if self._records else value
+        return with_sensitivities(self.level, value, derivatives, self._records)
+
+
+def with_sensitivities(
+    level: Level, value: Number, derivatives: Number, records: list[Record]
+) -> Number:
+    """`value` in reverse mode, from its derivative in each element of `records`, one after another."""
+    shapes = list(map(shape_recorded, records))
+    rows = permute(reshape(derivatives, (sum(map(math.prod, shapes)), value.size)), (1, 0))
+    return make_result(level, value, records, _Sensitivities(rows, shapes)) if records else value
 
 
 class _Sensitivities(NamedTuple):

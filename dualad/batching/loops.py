@@ -1,0 +1,206 @@
+"""`fori_loop` and `while_loop`: Python loops when run, and loops of the kernel when traced."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualad.core.levels import inside_transform
+from dualad.core.trees import flatten
+from dualad.core.values import Number, dtype_of, shape_of
+from dualad.errors import DualadError, explain
+from dualad.frontend.array import Array, expose, hold
+from dualad.frontend.boundary import require_callable
+from dualad.frontend.convert import as_array, as_inexact, holds_values
+from dualad.frontend.lookups import is_symbolic
+from dualad.frontend.ufuncs import as_condition
+from dualad.graph.loops import recording, run_loop
+from dualad.graph.paths import Paths
+from dualad.rules.chain import WHERE
+from dualad.rules.complexes import COMPLEX, IMAG, REAL
+from dualad.rules.elementwise import m
+
+MOST_ROUNDS = 100_000
+
+
+def never_ends(where: str = "") -> DualadError:
+    return DualadError(
+        explain(
+            f"A loop reached its limit on rounds{where}.",
+            f"Check its condition. If it does end, pass while_loop a larger `max_rounds` than the "
+            f"usual {MOST_ROUNDS:,}.",
+        )
+    )
+
+
+class _Widen(BaseException):
+    """The body has returned a richer kind of number than the state had, so start again."""
+
+
+class _State:
+    """Between the user's nest and a list of real arrays whose kinds stay the same."""
+
+    def __init__(self, init: Any) -> None:
+        leaves, self._tree = flatten(init, lambda _: False)
+        self._first = list(map(as_array, leaves))
+        self._kinds = [dtype_of(x).kind.replace("u", "i") for x in self._first]
+
+    def start(self) -> list[Number]:
+        return self._split(self._first)
+
+    def _split(self, numbers: Sequence[Number]) -> list[Number]:
+        parts = []
+        for x, kind in zip(numbers, self._kinds, strict=True):
+            x = as_inexact(x) if kind in "fc" else WHERE(True, x, 0) if kind == "i" else x
+            parts += [REAL(x), IMAG(x)] if kind == "c" else [x]
+        return parts
+
+    def nest(self, parts: Sequence[Number]) -> Any:
+        each = iter(parts)
+        joined = (COMPLEX(next(each), next(each)) if k == "c" else next(each) for k in self._kinds)
+        return self._tree.build(map(expose, joined))
+
+    def parts(self, nest: Any) -> list[Number]:
+        numbers = list(map(as_array, self._tree.leaves_of(nest, "the result of a loop's body")))
+        _require_shapes(self._first, numbers)
+        kinds = [dtype_of(x).kind.replace("u", "i") for x in numbers]
+        kinds = [max(pair, key="bifc".index) for pair in zip(kinds, self._kinds, strict=True)]
+        if kinds != self._kinds:
+            self._kinds = kinds
+            raise _Widen
+        return self._split(numbers)
+
+
+def _require_shapes(old: Sequence[Any], new: Sequence[Any]) -> None:
+    for before, after in zip(map(np.shape, old), map(np.shape, new), strict=True):
+        if before != after:
+            raise ValueError(
+                f"a loop's body turned a part of its state of shape {before} into {after}"
+            )
+
+
+def _traced(
+    cond: Callable[[Any], Any] | None, body: Callable[[Any], Any], init: Any, rounds: int
+) -> Any:
+    """The state is `[going, stuck, fault, *the user's]`. A row that has stopped keeps its state.
+
+    Over intervals a row may or may not have stopped, so there the result is kept apart from the
+    state that goes on.
+    """
+    outer, state = recording.get(), _State(init)
+    assert outer is not None
+    apart, possible = cond is not None and outer.intervals, set[str]()
+
+    def holds(nest: Any) -> Number:
+        test = np.True_ if cond is None else as_condition(cond(nest))
+        if shape_of(test):
+            raise ValueError(f"a loop's condition must be a scalar, not of shape {shape_of(test)}")
+        return test
+
+    def step(leaves: list[Number], paths: Paths) -> list[Number]:
+        going, stuck, fault, *old = leaves
+        running, kept = (old[: len(old) // 2], old[len(old) // 2 :]) if apart else (old, old)
+        paths.require(going)
+        new = state.parts(body(state.nest(running)))
+        again = holds(state.nest(new))
+        for flag in paths.stuck:
+            stuck = m.logical_or(stuck, flag)
+            possible.add("stuck")
+        for flag in paths.faults:
+            fault = m.logical_or(fault, m.logical_and(going, flag))
+            possible.add("fault")
+        if cond is not None:
+            kept = [WHERE(going, a, b) for a, b in zip(new, kept, strict=True)]
+            going, new = m.logical_and(going, again), [*new, *kept] if apart else kept
+        return [
+            m.logical_and(going, m.logical_not(stuck)) if paths.stuck else going,
+            stuck,
+            fault,
+            *new,
+        ]
+
+    while True:
+        first = state.start()
+        going = m.logical_and(outer.paths.condition(), holds(state.nest(first)))
+        start = [going, np.False_, np.False_, *first * (1 + apart)]
+        try:
+            going, stuck, fault, *final = run_loop(step, start, rounds, cond is not None)
+        except _Widen:
+            continue
+        outer.paths.stuck += [going] * (cond is not None) + [stuck] * ("stuck" in possible)
+        outer.paths.faults += [fault] * ("fault" in possible)
+        return state.nest(final[-len(first) :] if first else [])
+
+
+def _own(init: Any) -> Any:
+    """The state with arrays of its own, which the body may write traced values into."""
+    leaves, tree = flatten(init, lambda _: False)
+    traced = inside_transform() or any(map(holds_values, leaves))
+    copies = (x.copy() if isinstance(x, np.ndarray | Array) else x for x in leaves)
+    return tree.build(hold(x) if traced else x for x in copies)
+
+
+def _same_form(init: Any, final: Any) -> Any:
+    leaves, tree = flatten(init, lambda _: False)
+    _require_shapes(leaves, tree.leaves_of(final, "the result of a loop's body"))
+    return final
+
+
+def while_loop(
+    cond: Callable[[Any], Any],
+    body: Callable[[Any], Any],
+    init: Any,
+    *,
+    max_rounds: int = MOST_ROUNDS,
+) -> Any:
+    """`state = init`, then `state = body(state)` while `cond(state)`: a loop even in a kernel.
+
+    The state is a number, an array or a nest of them, and keeps its structure and shapes. A loop
+    that has not ended after `max_rounds` rounds raises `DualadError`; `batch` names the rows.
+
+    >>> print(grad(lambda x: while_loop(lambda y: y < 10, lambda y: y * x, 1.0))(3.0))
+    27.0
+    """
+    require_callable(cond, "while_loop")
+    require_callable(body, "while_loop")
+    if not 0 <= operator.index(max_rounds) < 2**31:
+        raise ValueError("max_rounds must be at least 0, and below 2**31")
+    if recording.get() is not None:
+        return _traced(cond, body, init, max_rounds)
+    state = _own(init)
+    for _ in range(max_rounds):
+        if not cond(state):
+            return _same_form(init, state)
+        state = body(state)
+    if cond(state):
+        raise never_ends()
+    return _same_form(init, state)
+
+
+def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
+    """`state = body(i, state)` for `i` in `range(start, stop)`: a loop even in a kernel.
+
+    The state is as in `while_loop`. Bounds that differ from point to point make it one of those.
+
+    >>> print(grad(lambda x: fori_loop(0, 3, lambda i, y: y * x + i, 1.0))(2.0))
+    13.0
+    """
+    require_callable(body, "fori_loop")
+
+    def counted(state: Any) -> Any:
+        return state[0] + 1, body(*state)
+
+    if is_symbolic(start) or is_symbolic(stop):
+        return _traced(lambda state: state[0] < stop, counted, (start, init), MOST_ROUNDS)[1]
+    rounds = range(start, stop)
+    if recording.get() is not None and rounds:
+        if len(rounds) >= 2**31:
+            raise ValueError("a traced loop takes fewer than 2**31 rounds")
+        return _traced(None, counted, (rounds.start, init), len(rounds))[1]
+    state = _own(init)
+    for i in rounds:
+        state = body(i, state)
+    return _same_form(init, state)

@@ -1,0 +1,68 @@
+"""What happens between the chunks of a batch: a progress bar, and a stop at endless loops."""
+
+from __future__ import annotations
+
+import sys
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+
+from dualad.batching.loops import never_ends
+from dualad.graph.paths import STUCK
+
+#: With progress="auto", the bar appears after this many seconds.
+_PATIENCE = 2.0
+_ROWS_NAMED = 10
+
+
+def check_progress(progress: Any) -> None:
+    if progress != "auto" and not isinstance(progress, bool):
+        raise ValueError(f"progress must be 'auto', True or False, not {progress!r}")
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or bool(getattr(sys.stderr, "isatty", bool)())
+
+
+class Progress:
+    """Counts the rows that are done. `numbers` gives their places in the user's batch."""
+
+    def __init__(self, setting: Any, total: int, numbers: Any = None) -> None:
+        self._setting, self._total, self._numbers = setting, total, numbers
+        self._done, self._start = 0, time.monotonic()
+        self._bar: Any = None
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def restart(self) -> None:
+        self._done = 0
+
+    def row(self, i: Any) -> Any:
+        return i if self._numbers is None else self._numbers[i]
+
+    def advance(self, count: int, status: Any = None) -> None:
+        if status is not None and np.max(status, initial=0) >= STUCK:
+            self._report(self.row(self._done + np.flatnonzero(status >= STUCK)), count)
+        self._done += count
+        if self._bar is not None:
+            self._bar.update(self._done - self._bar.n)
+        elif self._setting is True or (self._setting and self._is_slow() and _is_watched()):
+            with warnings.catch_warnings(action="ignore"):  # that a notebook lacks widgets
+                from tqdm.auto import tqdm
+
+            self._bar = tqdm(total=self._total, initial=self._done, unit="point", unit_scale=True)
+
+    def _is_slow(self) -> bool:
+        return self._done < self._total and time.monotonic() - self._start > _PATIENCE
+
+    def _report(self, rows: Any, count: int) -> None:
+        more = f" and {len(rows) - _ROWS_NAMED} more" * (len(rows) > _ROWS_NAMED)
+        rest = "; later rows were not run" * (self._done + count < self._total)
+        raise never_ends(f" in the rows {rows[:_ROWS_NAMED].tolist()}{more}{rest}")

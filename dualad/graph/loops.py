@@ -1,0 +1,237 @@
+"""`LOOP`: a node that runs a graph of its own, its `Body`, round after round.
+
+The operands are the leaves of the state, then all else that the body reads. The result is the
+final state, flat and joined. A loop is differentiated by another loop, whose state carries the
+tangents too. Reverse mode does that as well, for every element of the operands that it needs: it
+costs time in their number, but no memory in the number of rounds, which a kernel could not spare.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from dualad.core.levels import new_level
+from dualad.core.trees import LEAF
+from dualad.core.values import Number, Primitive, Shape, Value, bottom, dtype_of, lift
+from dualad.domains.interval import Interval
+from dualad.graph.engine import Engine
+from dualad.graph.nodes import CONSTANT, POINT, SHARED, Graph, Recorder, Symbol
+from dualad.graph.paths import Paths
+from dualad.modes.adjoint import Adjoint
+from dualad.modes.base import Mode
+from dualad.modes.dual import make_dual
+from dualad.rules.elementwise import m
+from dualad.rules.structure import RESHAPE, SLICE, broadcast, concatenate, full
+from dualad.transforms.layers import with_sensitivities
+
+#: The recorder of the innermost trace that is being made
+recording: ContextVar[Recorder | None] = ContextVar("dualad_recorder", default=None)
+
+
+class Body:
+    """The input k of `graph` is the loop's operand k; its outputs are the next state.
+
+    It runs `rounds` times. If it `stops`, it ends early once the first leaf is false for all rows.
+    """
+
+    def __init__(self, graph: Graph, rounds: int, stops: bool) -> None:
+        self.graph, self.rounds, self.stops = graph, rounds, stops
+        self.state = [graph.nodes[i] for i in graph.outputs]
+        self._engines: dict[tuple[bool, ...], Engine] = {}
+
+    def engine(self, has_rows: Sequence[bool]) -> Engine:
+        key = tuple(has_rows)
+        if key not in self._engines:
+            nodes = [
+                node._replace(primitive=SHARED)
+                if node.primitive is POINT and not key[node.spec]
+                else node
+                for node in self.graph.nodes
+            ]
+            self._engines[key] = Engine(self.graph._replace(nodes=nodes))
+        return self._engines[key]
+
+    def unpacked(self, joined: Number) -> list[Number]:
+        size, leaves, start = joined.shape[-1], [], 0
+        for node in self.state:
+            count = math.prod(node.shape)
+            leaf = SLICE(joined, (size,), (count,), (range(start, start + count),))
+            leaves.append(typed(RESHAPE(leaf, (count,), node.shape), node.dtype))
+            start += count
+        return leaves
+
+
+def typed(x: Number, dtype: np.dtype[Any]) -> Number:
+    """A real number that stands for a truth value or a whole number, as that."""
+    if dtype.kind == "f" or dtype_of(x).kind == dtype.kind:
+        return x
+    return m.not_equal(bottom(x), 0) if dtype.kind == "b" else m.whole(x)
+
+
+def _packed(leaves: Sequence[Number], shapes: Sequence[Shape], like: Number) -> Number:
+    real = (x if dtype_of(x).kind == "f" else m.where(True, x, lift(0, like)) for x in leaves)
+    pairs = zip(real, shapes, strict=True)
+    return concatenate([RESHAPE(x, shape, (math.prod(shape),)) for x, shape in pairs], -1)
+
+
+def _any_going(flags: Number) -> bool:
+    return bool(np.any(flags.hi if isinstance(flags, Interval) else flags))
+
+
+class Loop(Primitive):
+    keeps_kinds = True
+
+    def result_shape(self, shapes: Sequence[Shape], spec: Body) -> Shape:
+        return (sum(math.prod(node.shape) for node in spec.state),)
+
+    def result_dtype(self, dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
+        return np.dtype(float)
+
+    def bind(self, args: Sequence[Number], spec: Any = None) -> Number:
+        symbolic = [x for x in args if getattr(bottom(x), "_is_symbol", False)]
+        if not symbolic:
+            return RESHAPE(*_one_row(self.bind_rows(args, [False] * len(args), spec)))
+        top = max((x for x in args if isinstance(x, Value)), key=lambda x: x._level.rank)
+        top._level.require_alive()
+        if isinstance(top, Mode):
+            return _differentiated(args, spec, top)
+        assert isinstance(top, Symbol)
+        return top._recorder.apply(self, args, spec)
+
+    def bind_rows(self, args: Sequence[Number], has_rows: Sequence[bool], spec: Body) -> Number:
+        count = len(spec.state)
+        rows = next((x.shape[0] for x, own in zip(args, has_rows, strict=True) if own), 1)
+        pairs = zip(args, spec.state, strict=False)
+        state = [
+            broadcast(np.asarray(x)[()] if type(x) is float else x, (rows, *node.shape))
+            for x, node in pairs
+        ]
+        engine, constants = spec.engine([True] * count + [*has_rows[count:]]), dict[int, Number]()
+        for _ in range(spec.rounds):
+            if spec.stops and not _any_going(state[0]):
+                break
+            inputs = [*state, *args[count:]]
+            state = engine.evaluate(inputs, inputs, constants)
+        like = Interval.entire() if spec.graph.intervals else spec.graph.real.type(0)
+        return _packed(state, [node.shape for node in spec.state], like)
+
+
+def _one_row(x: Number) -> tuple[Number, Shape, Shape]:
+    return x, x.shape, x.shape[1:]
+
+
+LOOP = Loop("loop", NotImplemented)
+
+
+def run_loop(
+    step: Callable[[list[Number], Paths], list[Number]],
+    state: Sequence[Number],
+    rounds: int,
+    stops: bool,
+) -> list[Number]:
+    """Trace `step` once, and give the state after the loop. It may read any traced value."""
+    outer = recording.get()
+    assert outer is not None
+    with new_level() as level:
+        recorder = Recorder(level, outer.real, outer.intervals, outer)
+        leaves = [recorder.carried(i, x) for i, x in enumerate(state)]
+        paths, token = Paths(recorder, None), recording.set(recorder)
+        try:
+            results, _, _ = paths.explore(lambda: (step(list(leaves), paths), LEAF))
+        finally:
+            recording.reset(token)
+        pairs = zip(results, leaves, strict=True)
+        graph = recorder.finish([typed(y, x.dtype) if y is not x else x for y, x in pairs])
+    operands, nodes = [x if isinstance(x, Value) else outer.symbol(x) for x in state], []
+    for node in graph.nodes:
+        if (
+            node.primitive is CONSTANT
+            and isinstance(node.spec, Value)
+            and not isinstance(node.spec, Interval)
+        ):
+            operands.append(node.spec)
+            node = node._replace(primitive=POINT, spec=len(operands) - 1)
+        nodes.append(node)
+    body = Body(graph._replace(nodes=nodes), rounds, stops)
+    return body.unpacked(LOOP.bind(operands, body))
+
+
+def _differentiated(args: Sequence[Number], body: Body, top: Mode) -> Number:
+    level, count = top._level, len(body.state)
+    active = [i for i, x in enumerate(args) if isinstance(x, Mode) and x._level is level]
+    values = [x._value if i in active else x for i, x in enumerate(args)]
+    values = [lift(x, top) if type(x) is float else x for x in values]
+    if isinstance(top, Adjoint):
+        sizes = [args[i].size for i in active]
+        lead: Shape = (sum(sizes),)
+        starts = itertools.accumulate(sizes, initial=0)
+        tangents = {
+            i: lift(np.eye(*lead, size, -start).reshape(lead + args[i].shape), top)
+            for i, size, start in zip(active, sizes, starts, strict=False)
+        }
+    else:
+        lead, tangents = level.directions, {i: args[i]._tangent for i in active}
+    carried = _reached(body, active)
+
+    def step(state: list[Number], _: Paths) -> list[Number]:
+        inputs = [*state[:count], *values[count:]]
+        changes = tangents | dict(zip(carried, state[count:], strict=True))
+        own = recording.get()
+        assert own is not None
+        with new_level(lead) as inner:
+            inputs = [own.symbol(x) for x in inputs]
+            inputs = [
+                make_dual(inner, x, own.symbol(changes[i])) if i in changes else x
+                for i, x in enumerate(inputs)
+            ]
+            results = replay(body.graph, inputs)
+        ours = [isinstance(y, Mode) and y._level is inner for y in results]
+        return [
+            *(y._value if traced else y for y, traced in zip(results, ours, strict=True)),
+            *(results[i]._tangent if ours[i] else zeros(i) for i in carried),
+        ]
+
+    def zeros(i: int) -> Number:
+        return full(0, lead + body.state[i].shape, top)
+
+    start = [*values[:count], *(tangents[i] if i in tangents else zeros(i) for i in carried)]
+    final, shapes = run_loop(step, start, body.rounds, body.stops), [n.shape for n in body.state]
+    changes = dict(zip(carried, final[count:], strict=True))
+    value = _packed(final[:count], shapes, top)
+    tangent = _packed([changes[i] if i in changes else zeros(i) for i in range(count)], shapes, top)
+    if isinstance(top, Adjoint):
+        return with_sensitivities(level, value, tangent, [args[i]._record for i in active])
+    return make_dual(level, value, tangent)
+
+
+def _reached(body: Body, active: Sequence[int]) -> list[int]:
+    """The leaves of the state that come to depend on the operands `active`."""
+    graph, found = body.graph, set(active)
+    while True:
+        depends: list[bool] = []
+        for primitive, args, spec, _, dtype in graph.nodes:
+            through = (
+                primitive.differentiable and dtype.kind == "f" and any(depends[i] for i in args)
+            )
+            depends.append(spec in found if primitive is POINT else through)
+        more = found | {i for i, output in enumerate(graph.outputs) if depends[output]}
+        if more == found:
+            return sorted(i for i in found if i < len(graph.outputs))
+        found = more
+
+
+def replay(graph: Graph, inputs: Sequence[Number]) -> list[Number]:
+    """The outputs of a loop's body, for inputs of any kind."""
+    values: list[Number] = []
+    for primitive, args, spec, _, _ in graph.nodes:
+        if args:
+            values.append(primitive.bind([values[i] for i in args], spec))
+        else:
+            values.append(spec if primitive is CONSTANT else inputs[spec])
+    return [values[i] for i in graph.outputs]

@@ -1,0 +1,283 @@
+"""Python's own `if` and `while` in a trace: a run for each path, and `where` to join them.
+
+When the function asks for the truth of a symbol, `Paths` looks at a sample of the rows. If they
+disagree, it follows the larger part and leaves the other for a later run. All runs record into one
+graph, so what they have in common is computed once. A row that leaves the paths that were run gets
+the status `MISSED`, and the caller traces again with such rows in the sample.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualad.core.trees import Tree
+from dualad.core.values import Number, Value, bottom, current, promote, shape_of
+from dualad.domains.interval import Interval
+from dualad.errors import TraceError, explain, needs_numbers, user_line
+from dualad.frontend.array import expose
+from dualad.frontend.convert import as_array
+from dualad.graph.nodes import CONSTANT, POINT, SHARED, Recorder, Symbol
+from dualad.rules.chain import WHERE
+from dualad.rules.elementwise import m
+
+#: A row's status is a sum of these.
+MISSED, STUCK = 1, 2
+
+#: Every path is computed for every row, so beyond these a kernel no longer pays.
+_MOST_PATHS, _MOST_NODES = 64, 30_000
+_MOST_DECISIONS = 2_000
+_SAMPLE, _SAMPLE_ELEMENTS = 4096, 1 << 21
+#: In a loop's body there is no sample, so both sides of every branch are run.
+_MOST_BLIND_PATHS = 32
+
+
+@dataclass(eq=False)
+class Branch:
+    """A place in the tree of decisions. It holds no symbols, so it outlives its trace."""
+
+    sides: dict[bool, Branch] = field(default_factory=dict)
+    #: What an index or mask is compared with here
+    observed: Any = None
+
+
+class _Run(NamedTuple):
+    decisions: list[bool]
+    rows: Any
+    weight: float
+    line: str
+
+
+class _TooDeep(BaseException):
+    """Unwinds the user's function, past its own `except Exception`."""
+
+
+class Sample:
+    """The values of a growing graph's nodes at a few rows, computed as they are asked for."""
+
+    def __init__(
+        self, recorder: Recorder, points: Sequence[Number], shared: Sequence[Number]
+    ) -> None:
+        self._recorder, self._inputs = recorder, {POINT: points, SHARED: shared}
+        self._values: dict[int, tuple[Number, bool]] = {}
+
+    @functools.cached_property
+    def rows(self) -> int:
+        """As many as fit, judged at the first branch by the size of the graph so far."""
+        size = sum(math.prod(node.shape) for node in self._recorder.nodes)
+        return max(1, min(self._inputs[POINT][0].shape[0], _SAMPLE, _SAMPLE_ELEMENTS // size))
+
+    def _of_rows(self, x: Number) -> Number:
+        if not x.shape[0]:
+            return np.ones((1, *x.shape[1:]), x.dtype)
+        chosen = np.arange(self.rows) * x.shape[0] // self.rows
+        return as_array(expose(x)[chosen])
+
+    def _leaf(self, primitive: Any, spec: Any, dtype: np.dtype[Any]) -> Number:
+        x = bottom(spec if primitive is CONSTANT else self._inputs[primitive][spec])
+        x = self._of_rows(x) if primitive is POINT else x
+        if self._recorder.intervals and dtype.kind == "f":
+            return promote(x, Interval.entire())
+        if getattr(x, "_is_symbol", False):
+            raise needs_numbers("A branch in a batch within a batch")
+        return x if isinstance(x, Value) else np.asarray(x, dtype)[()]
+
+    @np.errstate(all="ignore")
+    def of(self, symbol: Symbol) -> Number:
+        nodes, values, waiting = self._recorder.nodes, self._values, [symbol._index]
+        while waiting:
+            primitive, args, spec, _, dtype = nodes[index := waiting[-1]]
+            if missing := [i for i in args if i not in values]:
+                waiting += missing
+            elif waiting.pop() not in values:
+                operands, has_rows = ([values[i][k] for i in args] for k in (0, 1))
+                if not args:
+                    values[index] = self._leaf(primitive, spec, dtype), primitive is POINT
+                elif any(has_rows):
+                    values[index] = primitive.bind_rows(operands, has_rows, spec), True
+                else:
+                    values[index] = primitive.bind(operands, spec), False
+        return values[symbol._index][0]
+
+    def outcomes(self, test: Symbol) -> dict[bool, Any]:
+        """For each outcome, the rows that can have it."""
+        value = self.of(test)
+        if isinstance(value, Interval):
+            return {True: value.hi != 0, False: value.lo == 0}
+        truth = np.asarray(value._plain() if isinstance(value, Value) else value, bool)
+        return {True: truth, False: ~truth}
+
+
+class Paths:
+    def __init__(
+        self, recorder: Recorder, sample: Sample | None, known: Branch | None = None
+    ) -> None:
+        self._recorder, self._sample, self._known = recorder, sample, known
+        recorder.paths = self
+        self.root = Branch()
+        #: Set if rows were left on paths that did not fit: the line at which most of them turn off
+        self.overflow: str | None = None
+        #: Whether a path was given up for its length
+        self.too_deep = False
+        #: The user's line at the latest decision
+        self.last_line = ""
+        self._waiting = [_Run([], np.True_, math.inf, "")]
+        self._tests: dict[Branch, Symbol] = {}
+        self._ends: dict[Branch, list[Number]] = {}
+
+    def _begin(self, run: _Run) -> None:
+        self._plan, self._rows = run.decisions, run.rows
+        self._here, self._guide = self.root, self._known
+        self._taken: list[bool] = []
+        self._decided: dict[int, bool] = {}
+        self._conditions: list[Number] = []
+        self._earlier: dict[int, Any] = {}
+        #: For each loop on this path, whether it ran out of rounds
+        self.stuck: list[Number] = []
+        #: For each index on this path, whether it is out of bounds
+        self.faults: list[Number] = []
+
+    def condition(self) -> Number:
+        """Whether a row is on the path that is being run, so far."""
+        taken: Number = np.True_
+        for test in self._conditions:
+            taken = m.logical_and(taken, test)
+        return taken
+
+    def require(self, test: Number) -> None:
+        """From here on, only the rows for which `test` holds count."""
+        self._conditions.append(test)
+
+    def decide(self, test: Symbol) -> bool:
+        if (constant := self._recorder.nodes[test._index]).primitive is CONSTANT:
+            return bool(constant.spec)
+        if test._index in self._decided:
+            return self._decided[test._index]
+        if len(self._taken) >= _MOST_DECISIONS:
+            self.overflow, self.too_deep = user_line(), True
+            raise _TooDeep
+        replayed = len(self._taken) < len(self._plan)
+        outcome = self._plan[len(self._taken)] if replayed else self._choose(test)
+        self._decided[test._index], self._tests[self._here] = outcome, test
+        self._taken.append(outcome)
+        self._conditions.append(test if outcome else m.logical_not(test))
+        self._here = self._here.sides.setdefault(outcome, Branch())
+        self._guide = self._guide and self._guide.sides.get(outcome)
+        return outcome
+
+    def _choose(self, test: Symbol) -> bool:
+        possible = self._sample.outcomes(test) if self._sample else {True: True, False: True}
+        options, self.last_line = [], user_line()
+        for outcome, mask in possible.items():
+            rows = self._rows & mask
+            weight = math.inf if self._guide and outcome in self._guide.sides else rows.sum()
+            if weight:
+                options.append((weight, not outcome, rows))
+        (_, opposite, self._rows), *others = sorted(options, key=lambda o: o[:2], reverse=True)
+        for weight, _, rows in others:
+            self._waiting.append(_Run([*self._taken, opposite], rows, weight, self.last_line))
+        return not opposite
+
+    def numbers(self, symbol: Symbol) -> Any:
+        """The whole numbers or truth values of `symbol` on this path: each has a path of its own."""
+        if self._sample is None or self._recorder.intervals:
+            raise TraceError(
+                explain(
+                    "In a traced loop, or over intervals, a mask or a Python index cannot depend "
+                    "on the point or the round.",
+                    "Select with np.where(mask, a, b), and pass tables to batch as shared arrays.",
+                )
+            )
+        while symbol._index not in self._earlier:
+            here = self._here
+            if here.observed is None:
+                here.observed = self._guide and self._guide.observed
+            if here.observed is None:
+                value = self._sample.of(symbol)
+                value = np.broadcast_to(value, (self._sample.rows, *symbol.shape))
+                here.observed = np.array(value[np.argmax(self._rows)], symbol.dtype)
+            observed, test = here.observed, current(np.all(m.equal(symbol, here.observed)))
+            self._decided.pop(test._index, None)  # each value that is tried has its own place
+            if self.decide(test):
+                self._earlier[symbol._index] = observed
+        return self._earlier[symbol._index].copy()[()]
+
+    def explore(
+        self, function: Callable[[], tuple[list[Number], Tree]]
+    ) -> tuple[list[Number], Tree, Number]:
+        """The results of `function` over all paths, their structure, and each row's status."""
+        outline = None
+        most = _MOST_PATHS if self._sample else _MOST_BLIND_PATHS
+        while self._waiting and len(self._ends) < most:
+            if self._ends and (self.too_deep or len(self._recorder.nodes) > _MOST_NODES):
+                break
+            run = max(self._waiting, key=lambda run: run.weight)
+            self._waiting = [other for other in self._waiting if other is not run]
+            self._begin(run)
+            try:
+                results, tree = function()
+            except _TooDeep:
+                continue
+            shapes = list(map(shape_of, results))
+            if outline not in (None, (tree, shapes)):
+                raise ValueError(
+                    "the function's result has another structure or shape on another branch: "
+                    f"{outline[1]} and {shapes}"
+                )
+            outline = tree, shapes
+            self._ends[self._here] = [*results, self._status()]
+        if self._waiting and not self.overflow:
+            self.overflow = Counter(run.line for run in self._waiting).most_common(1)[0][0]
+        if outline is None or (self.overflow and self._sample is None):
+            raise TooManyPaths(self.overflow or "", self.too_deep)
+        *results, status = self._joined()
+        return results, outline[0], status
+
+    def _status(self) -> Number:
+        status: Number = 0.0
+        for flags, code in ((self.faults, MISSED), (self.stuck, STUCK)):
+            if flags:
+                raised = np.any(np.stack(flags))
+                status = m.add(status, WHERE(raised, float(code), 0.0))
+        return status
+
+    def _joined(self) -> list[Number]:
+        """Joins the paths' results from the leaves up, and drops the branches that have none."""
+        order, joined = [self.root], dict(self._ends)
+        for branch in order:
+            order += branch.sides.values()
+        for branch in reversed(order):
+            branch.sides = {key: side for key, side in branch.sides.items() if side in joined}
+            if branch.sides:
+                some = joined[next(iter(branch.sides.values()))]
+                missed = [*some[:-1], float(MISSED)]
+                yes, no = (joined.get(branch.sides.get(k), missed) for k in (True, False))  # type: ignore[arg-type]
+                test = self._tests[branch]
+                joined[branch] = [
+                    a if a is b else WHERE(test, a, b) for a, b in zip(yes, no, strict=True)
+                ]
+        return joined[self.root]
+
+    @property
+    def count(self) -> int:
+        return len(self._ends)
+
+
+class TooManyPaths(TraceError):
+    """Not even one path could be traced to its end, or a loop's body has too many."""
+
+    def __init__(self, line: str, too_deep: bool = False) -> None:
+        super().__init__(f"This branch gives too many paths to trace:{line}\n{EXPLICIT_FORMS}")
+        self.line, self.too_deep = line, too_deep
+
+
+EXPLICIT_FORMS = (
+    "Write it with np.where, np.minimum or np.maximum, dualad.while_loop or dualad.fori_loop, or "
+    "np.take on a shared table. These never fork."
+)

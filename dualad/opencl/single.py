@@ -1,0 +1,53 @@
+"""Runs a program at one point, on a CPU, with as little as can be done for each call."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from dualad.errors import DeviceError
+from dualad.lowering.program import Program
+from dualad.opencl.emitter import emit
+from dualad.opencl.runtime import Runtime
+from dualad.opencl.signature import signature_of
+from dualad.opencl.target import Target
+
+
+class Single:
+    """Its arrays are in memory that host and device share, so a call is one launch."""
+
+    def __init__(self, runtime: Runtime, program: Program) -> None:
+        signature, real = signature_of(program), program.real
+        built = runtime.kernel(emit(program, Target("gpu", False), careful=True))
+        with runtime.reporting("share memory"):
+            if not runtime.device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_BUFFER:
+                raise DeviceError(f"{runtime.name} cannot share memory")
+            self._inputs, self._outputs = (
+                [cl.fsvm_empty(runtime.context, size, real, alignment=128) for _, size in arrays]
+                for arrays in (signature.inputs, signature.outputs)
+            )
+            self._fixed = (
+                runtime.upload(np.concatenate([[], *program.tables], axis=None, dtype=real)),
+                runtime.upload(np.concatenate([[], *program.positions]).astype(np.int32)),
+                runtime.allocate(signature.scratch * real.itemsize),
+                runtime.allocate(4),
+            )
+            given = [part for x in self._inputs for part in (cl.SVM(x), np.int32(0))]
+            self._kernel, self._queue = (
+                cl.Kernel(built.program, "run"),
+                cl.CommandQueue(runtime.context),
+            )
+            self._kernel.set_args(np.uint64(1), *self._fixed, *given, *map(cl.SVM, self._outputs))
+        self._numbers, self._lock = [number for number, _ in program.points], threading.Lock()
+
+    def __call__(self, points: Sequence[Any]) -> list[Any]:
+        """The flat outputs that have elements."""
+        with self._lock:
+            for array, number in zip(self._inputs, self._numbers, strict=True):
+                array[:] = np.ravel(points[number])
+            cl.enqueue_nd_range_kernel(self._queue, self._kernel, (1,), (1,)).wait()
+            return [np.array(array) for array in self._outputs]

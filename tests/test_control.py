@@ -1,0 +1,370 @@
+"""Python's own control flow, loops and look-ups in a batch: each row equals the eager result."""
+
+import math
+import warnings
+
+import numpy as np
+import pytest
+import scipy.special
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dualad as ad
+from dualad import Interval
+from dualad.core.values import current
+from oracles import assert_close, complex_step
+
+X = np.random.default_rng(0).uniform(0.05, 0.95, (101, 2))
+KNOTS = np.sort(np.random.default_rng(1).uniform(0, 1, 300))
+TABLE = np.cos(9 * KNOTS)
+
+
+def assert_rows(run, f, points, *shared, tolerance=1e-11):
+    got = run(points, *shared)
+    for part, expected in zip(got, zip(*(f(x, *shared) for x in points), strict=True), strict=True):
+        assert_close(part, np.array(expected), tolerance)
+
+
+def kepler(x):
+    mean, e = 6 * x[0], x[1]
+    anomaly = mean
+    while abs(step := (anomaly - e * np.sin(anomaly) - mean) / (1 - e * np.cos(anomaly))) > 1e-11:
+        anomaly = anomaly - step
+    return anomaly
+
+
+def material(x):
+    strain, limit = 2 * x[0] - 1, x[1]
+    if strain < -limit:
+        return -np.sqrt(-strain - limit) - limit
+    if strain <= limit and not strain < 0:
+        return strain
+    return 0.0 if strain < 0 else min(max(limit + np.log(strain / limit), 0.4), 0.9)
+
+
+def halving(x):
+    y = x[0]
+    for i in range(20):
+        if y < x[1] / 9:
+            break
+        y = y * (0.6 - i / 99)
+    return [y, y * y]
+
+
+def picks(x):
+    return x[np.argmax(x)] * np.sum(x[x > 0.5] ** 2) + sorted([x[0], x[1], 0.3])[1]
+
+
+def counts(x):
+    return sum(x[1] ** k for k in range(math.floor(4 * x[0]))) + [x[0], 2, 3][round(2 * x[1])]
+
+
+def looks_up(x):
+    i = np.floor(x * 299).astype(int)
+    row = TABLE.reshape(-1, 2)[i[0] // 2]
+    return (
+        TABLE[i] @ x + row @ x + TABLE[np.searchsorted(KNOTS, x[0]) - 1] * np.digitize(x[1], KNOTS)
+    )
+
+
+def interpolates(x):
+    return np.interp(x, KNOTS, TABLE) + np.interp(0.37, KNOTS[::9], TABLE[::9] * x[0])
+
+
+def writes(x):
+    u = np.ones(3, like=x) * x[0]
+    u[np.argmin(x)] += x[1]
+    return u * np.take(u, np.argmax(x))
+
+
+def integrator(x, steps=30):
+    def step(i, s):
+        return {"q": s["q"] + 0.1 * s["p"], "p": s["p"] - 0.1 * x[0] * np.sin(s["q"]) + 0.01 * i}
+
+    end = ad.fori_loop(0, steps, step, {"q": x[1], "p": 0})
+    return end["q"] * end["p"]
+
+
+def root(x):
+    return ad.while_loop(
+        lambda s: abs(s[0] ** 2 - x[0]) > 1e-13,
+        lambda s: ((s[0] + x[0] / s[0]) / 2, s[1] + 1),
+        (x[1], 0),
+    )[0]
+
+
+def nested(x):
+    def outer(i, total):
+        inner = ad.while_loop(lambda y: y < 2 + i, lambda y: y * (1.5 + x[0]), x[1])
+        return total + ad.fori_loop(
+            0, i, lambda j, y: y + j * x[0] if y > 3 else min(y, 2.5), inner
+        )
+
+    return ad.fori_loop(0, 3, outer, 0.0)
+
+
+def on_a_branch(x):
+    """The loop would never end for the rows that skip it."""
+    if x[0] > 0.5:
+        return ad.while_loop(lambda y: y < 3, lambda y: y + 4 * (x[0] - 0.5) + 1e-3, x[1])
+    return ad.fori_loop(0, math.floor(9 * x[1]), lambda i, z: z * (1j + x[0]), 1).real * 1.0
+
+
+def field(x):
+    def step(i, u):
+        u[1:-1] += x[0] / 3 * np.diff(u, 2)
+        u[i] = u[i] + TABLE[i] * x[1]
+        return u
+
+    return ad.fori_loop(0, 12, step, np.linspace(0, 1, 40) ** 2)[::13]
+
+
+def families(x):
+    sp = scipy.special
+    return (
+        sp.gammaln(x[0] * 9) * sp.log_ndtr(-30 * x[1])
+        + sp.betaln(*x)
+        + sp.ndtri(x[0]) / sp.gamma(-x[1])
+    )
+
+
+FUNCTIONS = [kepler, material, halving, picks, counts, looks_up, interpolates, writes]
+LOOPS = [integrator, root, nested, on_a_branch, field]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("f", [*FUNCTIONS, *LOOPS, families])
+def test_rows_equal_the_eager_result(f, batch, mode):
+    g = ad.value_and_jacobian(f, mode=mode)
+    assert_rows(batch(g), g, X, tolerance=1e-9)
+
+
+@pytest.mark.parametrize("f", [integrator, field])
+def test_loops_run_eagerly(f, mode):
+    def unrolled(start, stop, body, state):
+        state = state + 0j if isinstance(state, np.ndarray) else state
+        for i in range(start, stop):
+            state = body(i, state)
+        return state
+
+    got = ad.jacobian(f, mode=mode)(X[0])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ad, "fori_loop", unrolled)
+        assert_close(got, complex_step(f, X[0]))
+
+
+@pytest.mark.parametrize("inner", ["forward", "reverse"])
+def test_second_derivatives_of_loops_and_branches(batch, mode, inner):
+    def f(x):
+        return integrator(x, 5) + root(x) + material(x)
+
+    g = ad.value_and_jacobian(ad.grad(f, mode=inner), mode=mode)
+    with np.errstate(invalid="ignore"):
+        assert_rows(batch(g), g, X[:20], tolerance=1e-9)
+
+
+def test_shared_data_steers_and_is_looked_up(batch):
+    def f(x, data, rate):
+        total = ad.fori_loop(0, len(data), lambda i, s: s * x[0] + data[i], 0.0)
+        return total * (np.interp(x[1], KNOTS, data) if rate > 0 else data[np.argmin(x)])
+
+    g = ad.value_and_grad(f)
+    run = batch(g, in_axes=(0, None, None))
+    for data, rate in ((TABLE, 1.0), (KNOTS, -1.0), (-TABLE, 2.0)):
+        assert_rows(run, g, X[:9], data, rate)
+
+
+def test_a_path_that_the_sample_missed(batch):
+    points = np.full((20_000, 2), 0.5)
+    points[[7, 19_998], 0] = 0.01, 0.99
+    g = ad.value_and_grad(material)
+    for got, expected in zip(batch(g)(points), g(points[0]), strict=True):
+        assert_close(got[8], expected)
+    assert_rows(lambda x: [y[[7, 19_998]] for y in batch(g)(points)], g, points[[7, 19_998]])
+
+
+def test_the_kernel_does_not_grow_with_the_rounds_or_the_table():
+    def lines(f):
+        return len(ad.batch(ad.grad(f), device="numpy").source(X).splitlines())
+
+    assert lines(lambda x: integrator(x, 10)) == lines(lambda x: integrator(x, 10_000))
+    assert lines(lambda x: np.interp(x[0], np.arange(1e5), np.arange(1e5))) < 1.2 * lines(
+        lambda x: np.interp(x[0], KNOTS, TABLE)
+    )
+
+
+def exploding(x):
+    total = 0.0
+    for k in range(1, 12):
+        total = total + max(np.sin(k * k * x[0]), x[1] - 0.5)
+    return total
+
+
+def test_exploding_paths_warn_once_and_stay_right(batch):
+    g, line = ad.value_and_grad(exploding), exploding.__code__.co_firstlineno + 3
+    run, points = batch(g), np.random.default_rng(2).uniform(0, 1, (300, 2))
+    with pytest.warns(ad.DualadWarning, match=rf"(?s)line {line}.*np\.maximum") as caught:
+        assert_rows(run, g, points)
+    assert len(caught) == 1
+    assert_rows(run, g, points[::-1])
+
+
+def test_a_rows_own_error_is_raised(batch):
+    def checked(x):
+        if x < 0:
+            raise ArithmeticError("negative")
+        return TABLE[math.floor(x)]
+
+    assert_close(batch(checked)([1.5, 299.5]), TABLE[[1, 299]])
+    with pytest.raises(ArithmeticError, match="negative"):
+        batch(checked)([1.0, -1.0])
+    with pytest.raises(IndexError, match="out of bounds"):
+        batch(checked)([1.0, 300.0])
+    with pytest.raises(ValueError, match="shape on another branch"):
+        batch(lambda x: x if x[0] > 0.5 else x[0])(X)
+
+
+def test_loops_that_never_end(batch):
+    def shrink(x):
+        return ad.while_loop(lambda y: y > 1, lambda y: y * x, 2.0, max_rounds=500)
+
+    with pytest.raises(ad.DualadError, match=r"rows \[1, 3\]"):
+        batch(ad.grad(shrink))([0.5, 1.0, 0.9, 1.001])
+    with pytest.raises(ad.DualadError, match=r"rows \[1\]"):
+        batch(lambda x: ad.fori_loop(0, 50, lambda i, y: y + shrink(x), 0.0))([0.5, 1.0])
+    with pytest.raises(ad.DualadError, match="max_rounds"):
+        shrink(1.0)
+
+
+def test_a_python_loop_that_never_ends():
+    def shrink(x):
+        y = 2.0 + 0 * x
+        while y > 1:
+            y = y * x
+        return y
+
+    with (
+        warnings.catch_warnings(action="ignore"),
+        pytest.raises(ad.DualadError, match=r"rows \[2\]"),
+    ):
+        ad.batch(shrink)([0.4, 0.9999, 1.0])
+
+
+def test_a_long_python_loop_goes_to_the_numpy_engine(device, monkeypatch):
+    def f(x):
+        for _ in range(14_000):
+            x = x * 0.99999 + 1e-5 * x * x
+        return x
+
+    monkeypatch.delenv("DUALAD_DEVICE")
+    with pytest.warns(ad.DualadWarning, match="fori_loop"):
+        assert_close(ad.batch(f)(X[:, 0]), f(X[:, 0]))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        material,
+        halving,
+        integrator,
+        lambda x: ad.while_loop(lambda y: y < 2, lambda y: y * 2 + x[0], x[1]),
+    ],
+)
+def test_boxes_hold_every_members_result(f, batch, mode):
+    boxes, g = Interval(X[:30] - 0.04, X[:30] + 0.04), ad.value_and_jacobian(f, mode=mode)
+    got = batch(g)(boxes)
+    for shift in np.random.default_rng(3).uniform(-0.039, 0.039, (6, 2)):
+        for part, member in zip(got, zip(*map(g, X[:30] + shift), strict=True), strict=True):
+            assert np.all(part.contains(np.array(member, float)))
+
+
+def test_an_undecided_branch_is_a_hull_and_not_continuous(batch):
+    got = batch(lambda x: 1.0 if x > 0 else x)(Interval([1, -1, -3], [2, 1, -2]))
+    assert np.all(got.equals(Interval([1, -1, -3], [1, 1, -2])))
+    assert list(current(got)._continuous) == [True, False, True]
+
+
+def test_boxes_beyond_the_paths_get_the_whole_line():
+    with pytest.warns(ad.DualadWarning, match="whole real line"):
+        got = ad.batch(exploding, device="numpy")(
+            Interval([[0.3, 0.3], [0, 0]], [[0.3, 0.3], [1, 1]])
+        )
+    assert exploding([0.3, 0.3]) in got[0] + Interval(-1e-14, 1e-14)
+    assert got[0].width < 1e-12
+    assert got[1].equals(Interval.entire())
+
+
+def test_float32_and_no_rows(batch):
+    g = ad.value_and_grad(lambda x: integrator(x) + material(x))
+    for got, expected in zip(batch(g)(X.astype(np.float32)), batch(g)(X), strict=True):
+        assert got.dtype == np.float32
+        assert_close(got, expected, 1e-3)
+    assert [y.shape for y in batch(g)(X[:0])] == [(0,), (0, 2)]
+
+
+def test_differentiating_a_batch_with_control_flow(mode):
+    def f(x):
+        return kepler(x) + integrator(x, 4)
+
+    got = ad.grad(lambda points: np.sum(ad.batch(f, device="numpy")(points)), mode=mode)(X[:5])
+    assert_close(got, [ad.grad(f)(x) for x in X[:5]], 1e-9)
+
+
+_LEAVES = st.sampled_from(["x[0]", "x[1]", "0.4", "x[0] * x[1]"])
+_FORMS = ["({} if {} < {} else x[1] ** 2)", "max({}, {}, np.sin({}))", "({} - {} * {})"]
+
+
+@settings(max_examples=40)
+@given(
+    st.recursive(
+        _LEAVES, lambda e: st.builds(str.format, st.sampled_from(_FORMS), e, e, e), max_leaves=7
+    )
+)
+def test_random_branches(text):
+    g = ad.value_and_grad(eval(f"lambda x: 1.0 * {text}"))
+    assert_rows(ad.batch(g, device="numpy"), g, X[:40])
+
+
+@pytest.mark.parametrize(
+    "name",
+    "gamma gammaln loggamma rgamma gammasgn psi erfcx log_ndtr ndtri erfinv erfcinv beta betaln".split(),
+)
+def test_special_functions_in_kernels(name, kernel_batch):
+    x = np.array(
+        [1e-200, 1e-9, 0.011, 0.21, 0.495, 0.5, 0.8, 1 - 1e-9, 1.9, 7.9, 8.1, 33.3, 160.5, 1e9]
+    )
+    points = np.concatenate([x, -x[2:5], [-2.5, -7.7, -20.2]])[:, None]
+    points = np.hstack([points, np.full_like(points, 2.3)]) if "beta" in name else points
+    g = ad.value_and_grad(lambda x: getattr(scipy.special, name)(*x))
+    with np.errstate(all="ignore"):
+        values, slopes = map(np.array, zip(*map(g, points), strict=True))
+    got = kernel_batch(g)(points)
+    np.testing.assert_allclose(got[0], values, 1e-12, 2e-15 * ("ln" in name or "log" in name))
+    usable = np.isfinite(values) & (abs(values) > 1e-300)
+    np.testing.assert_allclose(got[1][usable], slopes[usable], 1e-11)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: ad.fori_loop(0, 2, lambda i, s: (s, s), 1.0), ValueError, "shape"),
+        (lambda: ad.fori_loop(0, 2, lambda i, s: s[0], (1.0, 2.0)), TypeError, "subscriptable"),
+        (lambda: ad.fori_loop(0, 2.5, lambda i, s: s, 1.0), TypeError, "integer"),
+        (lambda: ad.while_loop(1, abs, 1.0), TypeError, "takes a function"),
+        (lambda: ad.while_loop(abs, abs, 1.0, max_rounds=-1), ValueError, "max_rounds"),
+        (
+            lambda: ad.batch(lambda x: ad.fori_loop(0, 2, lambda i, s: x, 1.0))(X),
+            ValueError,
+            "shape",
+        ),
+        (
+            lambda: ad.batch(lambda x: ad.while_loop(lambda s: s > 0, abs, x))(X),
+            ValueError,
+            "scalar",
+        ),
+        (lambda: ad.batch(lambda x: 1.0 if x > 0 else 0.0)(X), ValueError, "ambiguous"),
+    ],
+)
+def test_misuse(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
