@@ -11,6 +11,7 @@ import numpy as np
 import dualad as ad
 import peers
 from timing import best_of, mean_ratio, print_table, run_workloads, seconds
+from workloads import PROGRAMS, WORKLOADS
 
 PEERS = {"JAX": peers.jax_forms, "Dr.Jit": peers.drjit, "CasADi": peers.casadi}
 MODES = ("forward", "auto")
@@ -57,11 +58,17 @@ def measure(
 
 def main() -> None:
     packages = "pyopencl", "jax", "drjit", "casadi"
-    times, _ = run_workloads(__doc__, packages, ["ns a point", "first call, s"], measure)
+    times, first = run_workloads(
+        __doc__, packages, WORKLOADS | PROGRAMS, ["ns a point", "first call, s"], measure
+    )
     others = [*PEERS, SEQUENTIAL]
     ours = [name for name in times if name not in others]
     ratios = {name: [mean_ratio(times[other], times[name]) for other in others] for name in ours}
-    print_table("times as fast (geometric mean)", others, ratios)
+    for name in ours:
+        worst = min(a / b for a, b in zip(times["Dr.Jit"], times[name], strict=True))
+        ratios[name] += [worst, mean_ratio(first[name], first["JAX"])]
+    columns = [*others, "Dr.Jit, worst", "first call / JAX's"]
+    print_table("times as fast (geometric mean)", columns, ratios)
 
 
 if __name__ == "__main__":

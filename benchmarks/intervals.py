@@ -15,7 +15,7 @@ import numpy as np
 
 import dualad as ad
 from timing import best_of, mean_ratio, print_table, run_workloads, seconds
-from workloads import NUMPY, lotka_volterra, lotka_volterra_step
+from workloads import NUMPY, WORKLOADS, lotka_volterra, lotka_volterra_step
 
 WIDTH = 1e-6
 #: The peers take one box a call, and get this many.
@@ -107,7 +107,7 @@ def measure(f: Callable[..., Any], lo: Any, rounds: int) -> list[dict[str, float
 def main() -> None:
     packages = "pyopencl", "codac", "mpmath", "python-flint"
     titles = "ns a box", "first call, s", "width / codac's"
-    times, first, _ = run_workloads(__doc__, packages, titles, measure)
+    times, first, _ = run_workloads(__doc__, packages, WORKLOADS, titles, measure)
     ratios = {}
     for device in ad.devices():
         points, boxes = (f"{device.platform}, {kind}" for kind in ("points", "boxes"))

@@ -21,7 +21,22 @@ class Contestant(NamedTuple):
 
 
 def _namespace(module: Any, **others: Any) -> SimpleNamespace:
-    return SimpleNamespace(**{n: others.get(n) or getattr(module, n) for n in vars(NUMPY)})
+    usual = {n: getattr(module, n) for n in vars(NUMPY) if n not in others}
+    return SimpleNamespace(**{**usual, "has_arrays": False, "fori_loop": _unrolled, **others})
+
+
+def _unrolled(start: int, stop: int, body: Callable[[int, Any], Any], state: Any) -> Any:
+    for i in range(start, stop):
+        state = body(i, state)
+    return state
+
+
+def casadi_function(f: Callable[..., Any], inputs: int, **options: Any) -> Any:
+    import casadi as ca
+
+    x = ca.SX.sym("x", inputs)
+    y = f(x, _namespace(ca, where=ca.if_else))
+    return ca.Function("f", [x], [y, ca.gradient(y, x)], {"cse": True, **options})
 
 
 def jax_forms(f: Callable[..., Any], points: Any) -> dict[str, Contestant]:
@@ -29,7 +44,13 @@ def jax_forms(f: Callable[..., Any], points: Any) -> dict[str, Contestant]:
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    m = _namespace(jax.numpy, erf=jax.scipy.special.erf)
+    m = _namespace(
+        jax.numpy,
+        erf=jax.scipy.special.erf,
+        where=jax.numpy.where,
+        fori_loop=jax.lax.fori_loop,
+        has_arrays=True,
+    )
 
     def function(x: Any) -> Any:
         if f is not lotka_volterra:
@@ -60,7 +81,7 @@ def drjit(f: Callable[..., Any], points: Any) -> dict[str, Contestant]:
     import drjit as dr
     from drjit.llvm.ad import Float64
 
-    m = _namespace(dr)
+    m = _namespace(dr, where=dr.select)
     columns = [Float64(np.ascontiguousarray(column)) for column in points.T]
     dr.eval(columns)
 
@@ -85,13 +106,8 @@ def drjit(f: Callable[..., Any], points: Any) -> dict[str, Contestant]:
 
 def casadi(f: Callable[..., Any], points: Any) -> dict[str, Contestant]:
     """An SX function mapped over threads, called through its buffer so that nothing is copied."""
-    import casadi as ca
-
     rows, inputs = points.shape
-    x = ca.SX.sym("x", inputs)
-    y = f(x, _namespace(ca))
-    one = ca.Function("f", [x], [y, ca.gradient(y, x)], {"cse": True})
-    buffer, call = one.map(rows, "thread", os.cpu_count()).buffer()
+    buffer, call = casadi_function(f, inputs).map(rows, "thread", os.cpu_count()).buffer()
     values, gradients = np.zeros(rows), np.zeros((rows, inputs))
     buffer.set_arg(0, points.data)
     buffer.set_res(0, values.data)

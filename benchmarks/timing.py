@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 
 import dualad as ad
-from workloads import WORKLOADS
 
 #: A row of figures for each contestant, one figure for each workload
 Table = dict[str, list[float]]
@@ -27,7 +26,7 @@ def _use_cold_caches() -> None:
     """Point the compilers' disk caches at an empty folder. Call before OpenCL loads."""
     global _cache
     _cache = tempfile.TemporaryDirectory(prefix="dualad-bench-")
-    os.environ["POCL_CACHE_DIR"] = os.environ["DUALAD_CACHE_DIR"] = _cache.name
+    os.environ["DUALAD_CACHE_DIR"] = _cache.name
     os.environ["CUDA_CACHE_DISABLE"] = "1"
 
 
@@ -79,6 +78,7 @@ def print_machine(*packages: str) -> None:
 def run_workloads(
     description: str | None,
     packages: Sequence[str],
+    workloads: Mapping[str, tuple[Any, int, int]],
     titles: Sequence[str],
     measure: Callable[[Any, Any, int], Sequence[Mapping[str, float]]],
 ) -> list[Table]:
@@ -91,11 +91,11 @@ def run_workloads(
     if not ad.devices():
         raise SystemExit("No OpenCL device works; see `python -m dualad`.")
     tables: list[Table] = [defaultdict(list) for _ in titles]
-    for f, inputs, rows in WORKLOADS.values():
+    for f, inputs, rows in workloads.values():
         points = np.random.default_rng(0).uniform(0.5, 1.5, (rows, inputs))
         for table, column in zip(tables, measure(f, points, rounds), strict=True):
             for name, value in column.items():
                 table[name].append(value)
     for title, table in zip(titles, tables, strict=True):
-        print_table(title, list(WORKLOADS), table)
+        print_table(title, list(workloads), table)
     return tables

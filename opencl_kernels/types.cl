@@ -37,10 +37,15 @@ typedef VECTOR(SCALAR) lanes;
  * or along our loops: version 2026.2 gets some loops over scratch memory wrong. */
 #ifdef cl_intel_vec_len_hint
 #define KERNEL __kernel __attribute__((intel_vec_len_hint(1)))
-#define FOR _Pragma("clang loop vectorize(disable)") for
+#define FOR _Pragma("clang loop vectorize(disable)") ROLLED for
 #else
 #define KERNEL __kernel
-#define FOR for
+#define FOR ROLLED for
+#endif
+#if MANY_LOOPS /* unrolling them all would take a compiler very long */
+#define ROLLED _Pragma("nounroll")
+#else
+#define ROLLED
 #endif
 #define UNROLLED _Pragma("unroll")
 #define K(x) ((lanes)((scalar)(x)))

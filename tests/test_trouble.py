@@ -80,7 +80,8 @@ def test_script(path, mode):
 def test_script_in_batch(path):
     script = runpy.run_path(str(path))
     gradient, points = ad.grad(ad.adapt(script["f"])), script["x0"] * np.array([[1.0], [1.01]])
-    assert_close(ad.batch(gradient)(points), [gradient(x) for x in points], 1e-9)
+    with warnings.catch_warnings(action="ignore", category=ad.DualadWarning):  # one is very long
+        assert_close(ad.batch(gradient)(points), [gradient(x) for x in points], 1e-9)
 
 
 def test_gaussian_mixture(mode):

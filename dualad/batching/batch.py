@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualad.batching.arguments import Arguments, Role, check_axes, is_lazy, sort_arguments
-from dualad.batching.kernels import run_kernel
+from dualad.batching.kernels import require_worth_compiling, run_kernel
 from dualad.batching.lazy import run_lazily
 from dualad.batching.progress import Progress, check_progress
 from dualad.batching.rows import run_rows
@@ -186,6 +186,8 @@ class Batched:
         device = self.device
         if device is not NUMPY and arguments.rows:
             try:
+                if self._request == "auto":
+                    require_worth_compiling(trace.program, arguments.rows)
                 return run_kernel(device, trace, points, shared, done)
             except DeviceError as error:
                 if self._request != "auto":

@@ -24,6 +24,8 @@ from dualad.rules.structure import unstretched
 
 #: The numbers that all loops of a kernel may carry and read: they lie on its stack.
 _MOST_LOCALS = 4096
+#: A kernel that takes tens of seconds to compile pays only for this many operations in all.
+_SLOW_TO_COMPILE, _WORTH_THE_WAIT = 25_000, 10**10
 #: OpenCL promises 1024 bytes of kernel arguments, and an input takes up to 16.
 _MOST_ARRAYS = 60
 
@@ -81,6 +83,14 @@ def _run_intervals(
         rough = np.broadcast_to(rough.reshape(rows, *(1,) * len(node.shape)), lo.shape)
         intervals.append(make_interval(Ends(lo, hi, rough), node.dtype.kind == "b"))
     return intervals
+
+
+def require_worth_compiling(program: Program, rows: int) -> None:
+    if program.compile_cost > _SLOW_TO_COMPILE and rows * program.work < _WORTH_THE_WAIT:
+        raise DeviceError(
+            "this function would take longer to compile than to run. Python loops are written "
+            "out: use dualad.fori_loop, or name a device to compile it all the same"
+        )
 
 
 def require_fit(program: Program) -> None:

@@ -13,8 +13,6 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from dualad.core.values import Shape
 from dualad.graph.nodes import Node
 from dualad.lowering.indices import (

@@ -13,8 +13,8 @@ the scalars.
 from __future__ import annotations
 
 import math
-from functools import partial
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from dualad.domains.arithmetic import Ends

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,7 +102,12 @@ class Program:
     table_size: int = 0
     locals: list[Memory] = field(default_factory=list)
 
-    @property
+    @cached_property
+    def compile_cost(self) -> int:
+        """Its length, with each loop counted as the statements that take a compiler as long."""
+        return self.length + 40 * len({scalar.loop for scalar in every_scalar(self.scalars)})
+
+    @cached_property
     def work(self) -> int:
         """The number of operations carried out for one point, at most."""
         return _work(self.scalars)

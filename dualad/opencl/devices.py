@@ -46,8 +46,9 @@ class Device:
                 from dualad.opencl.runtime import Runtime
 
                 try:
-                    runtime = Runtime(self._handle)
-                    runtime.self_test(np.dtype(np.float64 if self.float64 else np.float32))
+                    with platforms.our_settings():
+                        runtime = Runtime(self._handle)
+                        runtime.self_test(np.dtype(np.float64 if self.float64 else np.float32))
                     self._tested = runtime
                 except DeviceError as error:
                     self._tested = f"{error}{platforms.advice(self.platform)}"
@@ -70,6 +71,7 @@ NUMPY = Device("NumPy engine", "NumPy", "numpy", True, None)
 
 
 @functools.cache
+@platforms.our_settings()
 def _discover() -> tuple[list[Device], list[str]]:
     found, problems = [], []
     try:

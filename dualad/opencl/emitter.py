@@ -17,7 +17,7 @@ from dualad.opencl.statements import Variables
 from dualad.opencl.target import Target
 
 _HEAVY = frozenset("exp log sin cos erf erfc ndtr expit sinh cosh logaddexp".split())
-_MOST_INLINED = 48
+_MOST_INLINED, _MOST_UNROLLED = 48, 16
 
 
 def emit(program: Program, target: Target, careful: bool) -> str:
@@ -68,4 +68,5 @@ def _library(program: Program, target: Target) -> str:
     inline = program.intervals or heavy <= _MOST_INLINED  # `Slots` has each function once
     files = f"frame_{target.shape}", "mended", *maths, *arithmetic
     library = sources.preamble(program.real, target.lanes(program), *files)
-    return f"#define INLINE_HEAVY {int(inline)}\n{library}"
+    loops = len({scalar.loop for scalar in every_scalar(program.scalars)}) > _MOST_UNROLLED
+    return f"#define INLINE_HEAVY {int(inline)}\n#define MANY_LOOPS {int(loops)}\n{library}"

@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
+import functools
 import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from typing import Any
 
@@ -32,25 +38,46 @@ def is_forked() -> bool:
     return _loaded_in not in (None, os.getpid())
 
 
-def list_platforms() -> list[Any]:
-    """All platforms; raises whatever pyopencl raises if it cannot load or finds none."""
-    global _loaded_in
-    _loaded_in = os.getpid()
+@functools.cache
+def _scratch_folder() -> str:
+    folder, owner = tempfile.mkdtemp(prefix="dualad-"), os.getpid()
+    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    return folder
+
+
+@contextmanager
+def our_settings() -> Iterator[None]:
+    """What the runtimes read once, as they load or first launch. The user's own settings win.
+
+    We keep compiled kernels ourselves, so pyopencl's cache is off and PoCL's, which aborts the
+    process if it is damaged, is temporary. Without specialisation PoCL compiles a kernel once.
+    """
+    usual = {"PYOPENCL_NO_CACHE": "1", "POCL_WORK_GROUP_SPECIALIZATION": "0"}
+    with suppress(OSError):
+        usual["POCL_CACHE_DIR"] = _scratch_folder()
+    settings = {name: value for name, value in usual.items() if name not in os.environ}
     # The wheel's own .icd file names a path that does not exist. OCL_ICD_FILENAMES adds a runtime
-    # to the system's, where OCL_ICD_VENDORS would hide them. pyopencl's caches are turned off: we
-    # have our own, which survives damage. Both are read once, and so can be put back at once.
-    settings, intel = {"PYOPENCL_NO_CACHE": "1"}, intel_runtime()
-    if intel and intel not in (listed := os.environ.get("OCL_ICD_FILENAMES", "")):
+    # to the system's, where OCL_ICD_VENDORS would hide them.
+    if (intel := intel_runtime()) and intel not in (
+        listed := os.environ.get("OCL_ICD_FILENAMES", "")
+    ):
         settings["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, [listed, intel]))
     before = {name: os.environ.get(name) for name in settings}
     os.environ.update(settings)
     try:
-        import pyopencl
-
-        return list(pyopencl.get_platforms())
+        yield
     finally:
         for name, value in before.items():
             if value is None:
                 del os.environ[name]
             else:
                 os.environ[name] = value
+
+
+def list_platforms() -> list[Any]:
+    """All platforms; raises whatever pyopencl raises if it cannot load or finds none."""
+    global _loaded_in
+    _loaded_in = os.getpid()
+    import pyopencl
+
+    return list(pyopencl.get_platforms())

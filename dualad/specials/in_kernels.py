@@ -20,6 +20,7 @@ _BERNOULLI = [
     float(Fraction(b))
     for b in "1/6 -1/30 1/42 -1/30 5/66 -691/2730 7/6 -3617/510 43867/798".split()
 ]
+_PSI_TERMS = [-b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)]
 
 
 def _series(u: Number, coefficients: list[float]) -> Number:
@@ -28,10 +29,6 @@ def _series(u: Number, coefficients: list[float]) -> Number:
     for coefficient in reversed(coefficients):
         total = (total + coefficient) * u
     return total
-
-
-def _psi_tail(x: Number) -> Number:
-    return _series(1 / (x * x), [-b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)])
 
 
 def _stirling_tail(x: Number) -> Number:
@@ -47,7 +44,12 @@ def _is_pole(m: Maths, x: Number) -> Number:
 def _psi(m: Maths, x: Number) -> Number:
     right = m.where(x < 0, 1 - x, x)
     far = right + _FAR
-    total = m.log(far) - 0.5 / far + _psi_tail(far) - sum(1 / (right + n) for n in range(_FAR))
+    total = (
+        m.log(far)
+        - 0.5 / far
+        + _series(1 / (far * far), _PSI_TERMS)
+        - sum(1 / (right + n) for n in range(_FAR))
+    )
     angle = math.pi * (x - m.rint(x))
     reflected = m.where(angle == 0, math.nan, total - math.pi * m.cos(angle) / m.sin(angle))
     return m.where(x < 0, reflected, total)
@@ -75,7 +77,11 @@ def _psi_step(k: int, m: Maths, a: Number, b: Number) -> Number:
     if k:
         return polygamma(k, a + b) - polygamma(k, a)
     far = a + _FAR
-    total = m.log1p(b / far) + b / (2 * far) / (far + b) + (_psi_tail(far + b) - _psi_tail(far))
+    u, v = 1 / far, 1 / (far + b)
+    at_u = quotient = 0.0  # Horner's scheme for the tail at u, and for its divided difference
+    for coefficient in [*reversed(_PSI_TERMS), 0.0]:
+        quotient, at_u = quotient * (v * v) + at_u, at_u * (u * u) + coefficient
+    total = m.log1p(b / far) + b * u * v * (0.5 - (u + v) * quotient)
     total = total + sum(b / (a + n) / (a + b + n) for n in range(_FAR))
     return m.where(m.logical_and(a > 0, a + b > 0), total, s.psi(a + b) - s.psi(a))
 

@@ -1,0 +1,70 @@
+"""How a batch grows with its points, and how near it comes to the machine's limits."""
+
+from __future__ import annotations
+
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import dualad as ad
+from dualad.batching.arguments import sort_arguments
+from dualad.batching.traces import trace
+from dualad.lowering.program import every_scalar
+from timing import best_of, run_workloads
+from workloads import PROGRAMS, WORKLOADS
+
+_MOVES = frozenset({"constant", "load", "store", "negative"})
+
+
+def _dense(x: Any) -> Any:
+    """Eight independent chains of products and sums, which keep a core's arithmetic busy."""
+    return ad.fori_loop(0, 500, lambda _, y: y * 0.99 + 0.01, x[0] * np.arange(1, 9)).sum()
+
+
+def _spare_megabytes(run: Callable[[Any], Any], points: Any) -> float:
+    """The peak of memory beyond the results. Earlier results are kept, so that none is reused."""
+    kept = [run(points), run(points)]
+    tracemalloc.start()
+    kept.append(run(points))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return float(peak - sum(y.nbytes for y in kept[-1])) / 1e6
+
+
+def _operations(function: Callable[..., Any], points: Any) -> float:
+    """The arithmetic in a kernel, for one point. An elementary function counts as one."""
+    program = trace(function, sort_arguments((points,), {}, 0)).program
+    scalars = list(every_scalar(program.scalars))
+    return program.work * sum(scalar.name not in _MOVES for scalar in scalars) / len(scalars)
+
+
+def measure(f: Callable[..., Any], points: Any, rounds: int) -> list[dict[str, float]]:
+    function, many = ad.value_and_grad(f), np.tile(points, (10, 1))
+    run, copy, dense = ad.batch(function), ad.batch(lambda x: (x[0], x)), ad.batch(_dense)
+    runs: dict[str, Any] = {
+        "few": partial(run, points),
+        "many": partial(run, many),
+        "copy": partial(copy, points),
+        "dense": partial(dense, points[: 1 << 15]),
+    }
+    times = best_of(runs, rounds)
+    peak_rate = 8000 * len(points[: 1 << 15]) / times["dense"]
+    return [
+        {
+            "time for 10 times the points": times["many"] / times["few"],
+            "spare MB": _spare_megabytes(run, points),
+            "spare MB, 10 times the points": _spare_megabytes(run, many),
+            "time / a copy of the same data": times["few"] / times["copy"],
+            "time / its operations at peak rate": times["few"]
+            * peak_rate
+            / len(points)
+            / _operations(function, points),
+        }
+    ]
+
+
+if __name__ == "__main__":
+    run_workloads(__doc__, ["pyopencl"], WORKLOADS | PROGRAMS, ["mode auto"], measure)
