@@ -16,7 +16,7 @@ from timing import best_of, mean_ratio, print_table, run_workloads
 from workloads import PROGRAMS, WORKLOADS
 
 _CALLS = 100
-_COMPILED = {"jit": True, "compiler": "shell", "jit_options": {"flags": ["-O1"], "verbose": False}}
+_COMPILED = {"jit": True, "compiler": "shell", "jit_options": {"flags": ["-O1"], "cleanup": False}}
 
 
 class _NumDual:
@@ -66,7 +66,7 @@ def measure(f: Callable[..., Any], points: Any, rounds: int) -> list[dict[str, f
     inputs, points = points.shape[1], list(points[:_CALLS])
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         compiled = casadi_function(f, inputs, **_COMPILED, jit_cleanup=False)
-    functions = {
+    functions: dict[str, Callable[[Any], Any]] = {
         "jit": ad.jit(ad.value_and_grad(f)),
         "CasADi": _to_numpy(casadi_function(f, inputs)),
         "CasADi, compiled C": _to_numpy(compiled),

@@ -14,6 +14,7 @@ import scipy.special
 import dualad
 import dualad.scipy
 from dualad.frontend.registry import FUNCTIONS, UFUNC_METHODS, UFUNCS
+from dualad.specials.declaring import s
 
 INTRODUCTION = """\
 # Supported functions
@@ -29,9 +30,9 @@ They also work over intervals and `mpf`s and in kernels, except for these:
 | Functions | Intervals | `mpf` | `batch` |
 |---|---|---|---|
 | `eigh`, `svd`, `pinv`, `lstsq` and what needs them; `expm`, `solve_banded`, `solve_sylvester` | no | no | NumPy engine |
-| The ufuncs that intervals refuse (below), and distributions made of them | no | most | mostly NumPy engine |
+| The ufuncs that intervals refuse (below), and distributions made of them | no | most | NumPy engine, unless listed for kernels |
 | `eig`, `roots`, `logm`, `sqrtm`, and SciPy's root finders and integrators | no | no | point by point |
-| What reads one point's numbers: `argsort`, `nonzero`, `searchsorted`, a traced mask, `astype(int)` | no | most | point by point |
+| `argsort`, `nonzero`, and other searches that read one point's numbers | no | most | point by point |
 
 `np.zeros`, `np.array` and their kin need `like=x`, or `adapt`."""
 
@@ -66,6 +67,8 @@ def lines() -> Iterator[str]:
     yield from _section("scipy.special's ufuncs", [*special, "digamma", "jn", "zeta"])
     refused = (name for name, ufunc in (ufuncs | special).items() if _is_refused(ufunc))
     yield from _section("Ufuncs that intervals refuse", refused)
+    lowered = (name for name, rule in vars(s).items() if getattr(rule, "in_kernels", None))
+    yield from _section("Of those, in kernels", [name.strip("_") for name in lowered])
     for name in dualad.scipy.__all__:
         yield from _section(f"dualad.scipy.{name}", getattr(dualad.scipy, name).__all__)
 

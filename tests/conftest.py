@@ -70,3 +70,10 @@ def kernel_batch(request, monkeypatch):
 def batch(request, monkeypatch):
     """As `kernel_batch`, and on the NumPy engine too."""
     return _batch_on(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["numpy", *DEVICES])
+def some_batch(request, mode, monkeypatch):
+    """As `batch`, for what is slow to compile: a device has one shape in each mode."""
+    turn = ["numpy", *DEVICES].index(request.param) + (mode == "forward")
+    return _batch_on(f"{request.param}/{('cpu', 'gpu')[turn % 2]}", monkeypatch)

@@ -40,14 +40,14 @@ def test_second_order(expression, mode, outer):
 
 
 @pytest.mark.parametrize("group", range(12))
-def test_in_batch(batch, mode, group, monkeypatch):
+def test_in_batch(some_batch, mode, group, monkeypatch):
     """Of the two modes of each group, one has its short axes written out and one has loops."""
     monkeypatch.setattr(lower, "_UNROLL", (2 if group % 2 == (mode == "forward") else 32,))
     monkeypatch.setattr(traces, "LARGEST_PROGRAM", 10**6)
     expressions = EXPRESSIONS[group::12]
     gradients = [ad.value_and_grad(scalar(function(e)), mode=mode) for e in expressions]
     points = X + np.random.default_rng(3).uniform(-0.2, 0.2, (3, *X.shape))
-    results = batch(lambda x: tuple(g(x) for g in gradients))(points)
+    results = some_batch(lambda x: tuple(g(x) for g in gradients))(points)
     for expression, gradient, got in zip(expressions, gradients, results, strict=True):
         for part, expected in zip(got, zip(*map(gradient, points), strict=True), strict=True):
             np.testing.assert_allclose(part, expected, 1e-10, 1e-11, err_msg=expression)

@@ -119,6 +119,11 @@ def field(x):
     return ad.fori_loop(0, 12, step, np.linspace(0, 1, 40) ** 2)[::13]
 
 
+def windows(x):
+    """Its body needs the number of the round, so it is written out."""
+    return ad.fori_loop(0, 3, lambda i, s: s * [2, 3, 5][i] + x @ TABLE[i : i + 2], 1.0)
+
+
 def families(x):
     sp = scipy.special
     return (
@@ -129,14 +134,14 @@ def families(x):
 
 
 FUNCTIONS = [kepler, material, halving, picks, counts, looks_up, interpolates, writes]
-LOOPS = [integrator, root, nested, on_a_branch, field]
+LOOPS = [integrator, root, nested, on_a_branch, field, windows]
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("f", [*FUNCTIONS, *LOOPS, families])
-def test_rows_equal_the_eager_result(f, batch, mode):
+def test_rows_equal_the_eager_result(f, some_batch, mode):
     g = ad.value_and_jacobian(f, mode=mode)
-    assert_rows(batch(g), g, X, tolerance=1e-9)
+    assert_rows(some_batch(g), g, X, tolerance=1e-9)
 
 
 @pytest.mark.parametrize("f", [integrator, field])
@@ -154,13 +159,13 @@ def test_loops_run_eagerly(f, mode):
 
 
 @pytest.mark.parametrize("inner", ["forward", "reverse"])
-def test_second_derivatives_of_loops_and_branches(batch, mode, inner):
+def test_second_derivatives_of_loops_and_branches(some_batch, mode, inner):
     def f(x):
         return integrator(x, 5) + root(x) + material(x)
 
     g = ad.value_and_jacobian(ad.grad(f, mode=inner), mode=mode)
     with np.errstate(invalid="ignore"):
-        assert_rows(batch(g), g, X[:20], tolerance=1e-9)
+        assert_rows(some_batch(g), g, X[:20], tolerance=1e-9)
 
 
 def test_shared_data_steers_and_is_looked_up(batch):
@@ -270,9 +275,9 @@ def test_a_long_python_loop_goes_to_the_numpy_engine(device, monkeypatch):
         lambda x: ad.while_loop(lambda y: y < 2, lambda y: y * 2 + x[0], x[1]),
     ],
 )
-def test_boxes_hold_every_members_result(f, batch, mode):
+def test_boxes_hold_every_members_result(f, some_batch, mode):
     boxes, g = Interval(X[:30] - 0.04, X[:30] + 0.04), ad.value_and_jacobian(f, mode=mode)
-    got = batch(g)(boxes)
+    got = some_batch(g)(boxes)
     for shift in np.random.default_rng(3).uniform(-0.039, 0.039, (6, 2)):
         for part, member in zip(got, zip(*map(g, X[:30] + shift), strict=True), strict=True):
             assert np.all(part.contains(np.array(member, float)))
@@ -327,7 +332,8 @@ def test_random_branches(text):
 
 @pytest.mark.parametrize(
     "name",
-    "gamma gammaln loggamma rgamma gammasgn psi erfcx log_ndtr ndtri erfinv erfcinv beta betaln".split(),
+    """gamma gammaln loggamma rgamma gammasgn psi erfcx log_ndtr ndtri erfinv erfcinv beta
+    betaln""".split(),
 )
 def test_special_functions_in_kernels(name, kernel_batch):
     x = np.array(

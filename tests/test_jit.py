@@ -19,10 +19,13 @@ from workloads import WORKLOADS
 
 @pytest.fixture(params=["python", "kernel", "numpy"])
 def way(request, monkeypatch):
+    if request.param == "kernel" and ad.batch(abs).device.kind != "cpu":
+        pytest.skip("the tests' first device is no OpenCL CPU")
     monkeypatch.setattr(jit, "_LAUNCH", -1e18 if request.param == "kernel" else 1e18)
     if request.param == "numpy":
         monkeypatch.setattr(jit, "is_straight", lambda program: False)
         monkeypatch.setenv("DUALAD_DEVICE", "numpy")
+    return request.param
 
 
 def assert_same(got, expected):
@@ -38,6 +41,8 @@ def test_workloads(name, way):
     fast, points = ad.jit(g), np.random.default_rng(0).uniform(0.5, 1.5, (3, inputs))
     for got, x in zip(list(map(fast, points)), points, strict=True):
         assert_same(got, g(x))
+    (form,) = fast._forms.values()
+    assert form.replays[0]._run.__name__ == f"_on_{way}"
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

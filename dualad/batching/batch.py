@@ -13,7 +13,7 @@ from dualad.batching.kernels import require_worth_compiling, run_kernel
 from dualad.batching.lazy import run_lazily
 from dualad.batching.progress import Progress, check_progress
 from dualad.batching.rows import run_rows
-from dualad.batching.spreading import OneDirection, is_forward, should_spread, spread
+from dualad.batching.spreading import Share, is_forward, share_for, spread
 from dualad.batching.traces import Trace, Traces
 from dualad.core.levels import inside_transform
 from dualad.core.trees import Tree
@@ -60,7 +60,7 @@ class Batched:
             raise TypeError(f"device must be a name or an item of devices(), not {device!r}")
         self._function, self._in_axes, self._request = function, in_axes, device
         self._progress, self._traces, self._warned = progress, Traces(function), set[str]()
-        self._spread: dict[int, Batched] = {}
+        self._spread: dict[tuple[int, int], Batched] = {}
         if device != "auto":
             choose(device)  # a wrong name fails here, where it was written
 
@@ -104,20 +104,20 @@ class Batched:
         if any(map(is_lazy, arguments.leaves)):
             each = partial(Batched, self._function, arguments.in_axes, progress=False)
             return run_lazily(each(self._request), each("numpy"), arguments)
-        if is_forward(self._function) and self._spreads(args[0], arguments):
-            if len(args) not in self._spread:
-                one, axes = OneDirection(self._function.function), (0, 0, *[None] * len(args[1:]))  # type: ignore[attr-defined]
-                self._spread[len(args)] = Batched(one, axes, self._request, self._progress)
-            return spread(self._function, self._spread[len(args)], *args, **kwargs)  # type: ignore[arg-type]
+        if is_forward(self._function) and (share := self._share(args[0], arguments)):
+            if (key := (share.size, len(args))) not in self._spread:
+                axes = 0, 0, *[None] * len(args[1:])
+                self._spread[key] = Batched(share, axes, self._request, self._progress)
+            return spread(share, self._spread[key], *args, **kwargs)
         leaves, tree = self._results(arguments)
         return tree.build(
             x if type(x) is np.ndarray and x.flags.writeable else deliver(x) for x in leaves
         )
 
-    def _spreads(self, x: Any, arguments: Arguments) -> bool:
+    def _share(self, x: Any, arguments: Arguments) -> Share | None:
         points, domain = arguments.having(Role.POINT), richest(arguments.leaves)
         alone = len(points) == 1 and points[0] is x and domain is None and not inside_transform()
-        return alone and should_spread(x, self.device)
+        return share_for(self._function, x, self.device) if alone else None
 
     def _results(self, arguments: Arguments) -> tuple[list[Number], Tree]:
         if is_strict() and arguments.rows and not arguments.intervals:
@@ -150,7 +150,8 @@ class Batched:
         if "paths" not in self._warned:
             self._warned.add("paths")
             warn(
-                f"This branch gives too many paths to trace, so some points are {fate}:{line}\n{EXPLICIT_FORMS}"
+                f"This branch gives too many paths to trace, so some points are {fate}:"
+                f"{line}\n{EXPLICIT_FORMS}"
             )
 
     def _by_trace(self, trace: Trace, arguments: Arguments, numbers: Any) -> list[Number]:
@@ -215,7 +216,7 @@ def _highest(status: Number) -> Any:
 
 
 def _anything(like: Number) -> Number:
-    """An enclosure of whatever a row may be: all reals, or an undecided truth, and not continuous."""
+    """An enclosure of whatever a row may be: all reals or an undecided truth, and rough."""
     undecided = m.less(Interval.entire(), 0.0)
     real = WHERE(undecided, Interval.entire(), 0.0)
     return undecided if is_boolean(like) else COMPLEX(real, real) if is_complex(like) else real

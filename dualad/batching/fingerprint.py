@@ -81,9 +81,9 @@ class Snapshot:
 
     def __init__(self, root: Any) -> None:
         self._root = root
-        self._tokens = self._take()
+        self.tokens, self._seen = self._take()
 
-    def _take(self) -> list[Any] | None:
+    def _take(self) -> tuple[list[Any] | None, Any]:
         walk = _Walk()
         try:
             tokens = walk.run(self._root)
@@ -91,20 +91,21 @@ class Snapshot:
             tokens, walk.is_readable = None, False
         readers = walk.readers if walk.is_readable else None
         arrays = [(x, x.shape, x.tobytes()) for x in walk.arrays] if readers is not None else []
-        self._seen = readers, _read(readers or ()), arrays
-        return tokens
+        return tokens, (readers, _read(readers or ()), arrays)
 
     def holds(self) -> bool:
+        """Whether the fingerprint is the same, or there was none to begin with."""
         readers, objects, arrays = self._seen
         if readers is not None:
             now = _read(readers)
             same = len(now) == len(objects) and all(map(operator.is_, now, objects))
             if same and all([x.shape == shape and x.tobytes() == old for x, shape, old in arrays]):  # noqa: C419
                 return True
-        if self._tokens is not None and self._take() != self._tokens:
-            self._tokens, self._seen = [object()], (None, [], [])  # for good
-            return False
-        return True
+        if self.tokens is None:
+            return True
+        if (taken := self._take())[0] == self.tokens:
+            self._seen = taken[1]
+        return taken[0] == self.tokens
 
 
 def _read(readers: Iterable[Callable[[], Iterable[Any]]]) -> list[Any]:
@@ -265,7 +266,9 @@ class _Walk:
     def _object_parts(self, item: Any, kind: type) -> Iterable[Any]:
         """Any other object is what it would pickle as, and its attributes."""
         own = kind.__mro__[:-1]
-        if kind is types.SimpleNamespace or (own and all(map(_holds_attributes_only, own))):
+        if kind is types.SimpleNamespace or (
+            hasattr(item, "__dict__") and all(map(_holds_attributes_only, own))
+        ):
             return kind, vars(item)
         self.is_readable = False
         try:

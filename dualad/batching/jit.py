@@ -30,9 +30,10 @@ from dualad.opencl.shortcuts import quick_scalars
 from dualad.rules.floats import TROUBLE
 
 _ATOMS = frozenset({int, bool, str, type(None)})
+_FLOATING = frozenset({np.ndarray, np.memmap, np.float32, np.float64})
 _MOST_PATHS, _MOST_FORMS = 32, 16
 #: What a call costs, in operations of a kernel: a Python operation, a launch, and a NumPy call
-_PYTHON, _LAUNCH, _NUMPY = 30, 25_000, 4_000
+_PYTHON, _LAUNCH, _NUMPY = 30, 15_000, 4_000
 #: NumPy does this many operations in the time of one of a kernel at one point.
 _NUMPY_SPEED = 3
 
@@ -115,11 +116,18 @@ class _Form:
     def __init__(self) -> None:
         self.replays: list[_Replay] = []
         self.snapshot: Snapshot | None = None
-        self.others: list[Any] | None = None
         #: Set once no more is traced, and the function itself takes whatever is left
         self.is_closed = False
         #: The user's line at the last branch that was traced
         self.line = ""
+
+    def holds(self, function: Any, others: list[Any]) -> bool:
+        assert self.snapshot is not None
+        return (
+            fingerprint((function, others)) == self.snapshot.tokens
+            if others
+            else self.snapshot.holds()
+        )
 
 
 class Jitted:
@@ -145,13 +153,9 @@ class Jitted:
             leaves = [as_array(x) if _is_real_list(x) else x for x in leaves]
         points, others = [], []
         for x in leaves:
-            if type(x) is float or (
-                isinstance(x, np.ndarray | np.floating)
-                and x.dtype.kind == "f"
-                and not hasattr(x, "mask")
-            ):
+            if type(x) is float or (type(x) in _FLOATING and x.dtype.kind == "f"):
                 points.append(x)
-                key.append(() if type(x) is float else (x.shape, x.dtype))
+                key.append(() if isinstance(x, float) else (x.shape, x.dtype))
             elif type(x) in _ATOMS:
                 key.append((type(x), x))
             else:
@@ -161,8 +165,7 @@ class Jitted:
         if traced or not points:
             return self._function(*args, **kwargs)
         form = self._forms.get(signature := tuple(key))
-        fresh = form is not None and form.snapshot is not None and form.snapshot.holds()
-        if form is None or not fresh or (others and fingerprint(others) != form.others):
+        if form is None or not form.holds(self._function, others):
             form = _Form()
         for i, replay in enumerate(replays := form.replays):
             if (result := replay(points)) is not None:
@@ -206,7 +209,7 @@ class Jitted:
             self._warn(str(error).partition("\n")[0])
         form.replays = [replay, *form.replays] if replay else form.replays
         form.is_closed = replay is None
-        form.snapshot, form.others = Snapshot(self._function), fingerprint(others)
+        form.snapshot = Snapshot((self._function, others))
         return replay
 
     def _warn(self, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""A batch of Dask arrays: a task for each block of rows, on the device of whichever worker runs it."""
+"""A batch of Dask arrays: a task for each block of rows, on its worker's own device."""
 
 from __future__ import annotations
 

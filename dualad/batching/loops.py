@@ -18,7 +18,7 @@ from dualad.frontend.convert import as_array, as_inexact, holds_values
 from dualad.frontend.lookups import is_symbolic
 from dualad.frontend.ufuncs import as_condition
 from dualad.graph.loops import recording, run_loop
-from dualad.graph.paths import Paths
+from dualad.graph.paths import Paths, TooManyPaths
 from dualad.rules.chain import WHERE
 from dualad.rules.complexes import COMPLEX, IMAG, REAL
 from dualad.rules.elementwise import m
@@ -135,6 +135,19 @@ def _traced(
         return state.nest(final[-len(first) :] if first else [])
 
 
+def _traced_if_possible(cond: Any, body: Any, init: Any, rounds: int) -> tuple[Any] | None:
+    """None outside a trace, and for a body that must be written out, round by round."""
+    if (outer := recording.get()) is None:
+        return None
+    refusals = outer.refusals
+    try:
+        return (_traced(cond, body, init, rounds),)
+    except Exception as error:
+        if outer.refusals == refusals and not isinstance(error, TooManyPaths):
+            raise
+    return None
+
+
 def _own(init: Any) -> Any:
     """The state with arrays of its own, which the body may write traced values into."""
     leaves, tree = flatten(init, lambda _: False)
@@ -168,8 +181,8 @@ def while_loop(
     require_callable(body, "while_loop")
     if not 0 <= operator.index(max_rounds) < 2**31:
         raise ValueError("max_rounds must be at least 0, and below 2**31")
-    if recording.get() is not None:
-        return _traced(cond, body, init, max_rounds)
+    if traced := _traced_if_possible(cond, body, init, max_rounds):
+        return traced[0]
     state = _own(init)
     for _ in range(max_rounds):
         if not cond(state):
@@ -194,12 +207,12 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], init: Any)
         return state[0] + 1, body(*state)
 
     if is_symbolic(start) or is_symbolic(stop):
-        return _traced(lambda state: state[0] < stop, counted, (start, init), MOST_ROUNDS)[1]
+        return while_loop(lambda state: state[0] < stop, counted, (start, init))[1]
     rounds = range(start, stop)
-    if recording.get() is not None and rounds:
-        if len(rounds) >= 2**31:
-            raise ValueError("a traced loop takes fewer than 2**31 rounds")
-        return _traced(None, counted, (rounds.start, init), len(rounds))[1]
+    if len(rounds) >= 2**31:
+        raise ValueError("a loop takes fewer than 2**31 rounds")
+    if rounds and (traced := _traced_if_possible(None, counted, (rounds.start, init), len(rounds))):
+        return traced[0][1]
     state = _own(init)
     for i in rounds:
         state = body(i, state)

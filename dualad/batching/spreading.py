@@ -1,7 +1,8 @@
-"""Forward mode at few points with many inputs: each direction becomes a point of its own."""
+"""Forward mode at few points with many inputs: each share of the directions becomes a point."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,51 +10,65 @@ from typing import Any
 import numpy as np
 
 from dualad.core.trees import map_leaves
+from dualad.frontend.boundary import deliver
+from dualad.frontend.convert import as_inexact
 from dualad.opencl.devices import NUMPY, Device
-from dualad.transforms.directional import jvp
-from dualad.transforms.jacobians import Jacobian
+from dualad.transforms.jacobians import Jacobian, require_scalar
+from dualad.transforms.passes import forward, pose
 
 #: With fewer inputs, forward mode's zeros fold away, which gains more.
 _FEWEST_INPUTS = 64
-_MOST_ELEMENTS = 1 << 26
 #: The points that one compute unit needs to be busy
-_POINTS_PER_UNIT = {"cpu": 8, "gpu": 256}
+_POINTS_PER_UNIT = {"cpu": 16, "gpu": 256}
 
 
 @dataclass(frozen=True)
-class OneDirection:
-    function: Callable[..., Any]
+class Share:
+    """The value, and its derivatives along `size` of the inputs from `first` on."""
 
-    def __call__(self, x: Any, k: Any, *args: Any, **kwargs: Any) -> Any:
-        seed = np.where(np.arange(x.size).reshape(x.shape) == k, np.ones_like(x), 0.0)
-        return jvp(lambda x: self.function(x, *args, **kwargs), (x,), (seed,))
+    jacobian: Jacobian
+    size: int
+
+    def __call__(self, x: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
+        chosen = (first + np.arange(self.size)).reshape(-1, *[1] * x.ndim)
+        seeds = as_inexact(np.arange(x.size).reshape(x.shape) == chosen)
+        problem = pose(lambda x: self.jacobian.function(x, *args, **kwargs), x)
+        outcome, tangents = forward(problem, [seeds], (self.size,))
+        if self.jacobian.scalar:
+            require_scalar(outcome)
+        return outcome.value(), outcome.tree.build(map(deliver, tangents))
+
+
+def share_for(function: Any, x: Any, device: Device) -> Share | None:
+    """The share that keeps `device` busy, if the points `x` alone would not."""
+    if type(x) is not np.ndarray or x.ndim < 2 or not len(x) or device is NUMPY:
+        return None
+    count = _POINTS_PER_UNIT[device.kind] * device._handle.max_compute_units // len(x)
+    if count < 2 or x[0].size < _FEWEST_INPUTS:
+        return None
+    count = 1 << (count.bit_length() - 1)  # few different kernels, whatever the number of points
+    return Share(function, math.ceil(x[0].size / count))
 
 
 def is_forward(function: Any) -> bool:
-    forward = isinstance(function, Jacobian) and function.mode == "forward"
-    return forward and function.argnums == 0 and not function.has_aux
+    is_forward = isinstance(function, Jacobian) and function.mode == "forward"
+    return is_forward and function.argnums == 0 and not function.has_aux
 
 
-def should_spread(x: Any, device: Device) -> bool:
-    if type(x) is not np.ndarray or x.ndim < 2 or not x.size or device is NUMPY:
-        return False
-    few = len(x) < _POINTS_PER_UNIT[device.kind] * device._handle.max_compute_units
-    return bool(few and x[0].size >= _FEWEST_INPUTS and x.size * x[0].size <= _MOST_ELEMENTS)
-
-
-def spread(function: Jacobian, each: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
-    """What the batch of `function` gives, from `each`, the batch of its `OneDirection`."""
+def spread(share: Share, each: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
+    """What the batch of a Jacobian gives, from `each`, the batch of its `share`."""
     rows, n = len(x), x[0].size
-    directions = np.tile(np.arange(n, dtype=x.dtype if x.dtype == np.float32 else float), rows)
-    values, slopes = each(np.repeat(x, n, axis=0), directions, *args, **kwargs)
-    if function.scalar and (
-        type(values) is not np.ndarray or values.ndim > 1 or np.iscomplexobj(values)
-    ):
-        function(x[0], *args, **kwargs)  # to raise its own error
+    firsts = np.arange(0, n, share.size, x.dtype if x.dtype == np.float32 else float)
+    values, slopes = each(np.repeat(x, len(firsts), axis=0), np.tile(firsts, rows), *args, **kwargs)
 
     def jacobian(y: Any) -> Any:
-        inputs_last = np.moveaxis(y.reshape(rows, n, *y.shape[1:]), 1, -1)
-        return np.ascontiguousarray(inputs_last).reshape(rows, *y.shape[1:], *x.shape[1:])
+        inputs_last = np.moveaxis(
+            y.reshape(rows, len(firsts) * share.size, *y.shape[2:])[:, :n], 1, -1
+        )
+        return np.ascontiguousarray(inputs_last).reshape(rows, *y.shape[2:], *x.shape[1:])
 
-    slopes = map_leaves(jacobian, slopes)
-    return (map_leaves(lambda y: y[::n].copy(), values), slopes) if function.with_value else slopes
+    values, slopes = (
+        map_leaves(lambda y: y[:: len(firsts)].copy(), values),
+        map_leaves(jacobian, slopes),
+    )
+    return (values, slopes) if share.jacobian.with_value else slopes

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from dualad.batching.arguments import Arguments, Role
-from dualad.batching.fingerprint import fingerprint
+from dualad.batching.fingerprint import Snapshot, fingerprint
 from dualad.core.levels import new_level
 from dualad.core.trees import Tree
 from dualad.core.values import FLOAT64, Number, frozen, is_complex, richest
@@ -143,26 +143,25 @@ class Traces:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._known: list[tuple[Hashable, list[Any], Trace]] = []
-
-    def _state(self, arguments: Arguments) -> list[Any] | None:
-        return fingerprint((self._function, arguments.having(Role.STATIC)))
+        self._known: list[tuple[Hashable, Snapshot, Trace]] = []
 
     def _recall(self, arguments: Arguments) -> Trace | None:
-        signature = arguments.signature
-        candidates = [entry for entry in self._known if entry[0] == signature]
-        state = self._state(arguments) if candidates else None
-        return next((trace for _, known, trace in candidates if known == state), None)
+        signature, static = arguments.signature, arguments.having(Role.STATIC)
+        candidates = [entry[1:] for entry in self._known if entry[0] == signature]
+        if static and candidates:
+            state = fingerprint((self._function, static))
+            return next((trace for known, trace in candidates if known.tokens == state), None)
+        return next((trace for known, trace in candidates if known.holds()), None)
 
     def make(self, arguments: Arguments, old: Trace | None = None) -> Trace:
         """A new trace. It has the paths of `old` too, and takes its place."""
-        new = trace(self._function, arguments, old and old.root)
+        new = trace(self._function, arguments, None if old is None else old.root)
         if old is not None and new.count <= old.count:
             old.overflow, old.too_deep = new.overflow, new.too_deep
             return old
         # Taken afterwards, so that what the function itself logs or memoises is no change.
-        state = self._state(arguments)
-        if state is not None and not new.captures:
+        state = Snapshot((self._function, arguments.having(Role.STATIC)))
+        if state.tokens is not None and not new.captures:
             others = (entry for entry in self._known if entry[2] is not old)
             self._known = [(arguments.signature, state, new), *others][:_TRACES_KEPT]
         return new

@@ -172,7 +172,7 @@ def _differentiated(args: Sequence[Number], body: Body, top: Mode) -> Number:
         lead: Shape = (sum(sizes),)
         starts = itertools.accumulate(sizes, initial=0)
         tangents = {
-            i: lift(np.eye(*lead, size, -start).reshape(lead + args[i].shape), top)
+            i: lift(np.eye(lead[0], size, -start).reshape(lead + args[i].shape), top)
             for i, size, start in zip(active, sizes, starts, strict=False)
         }
     else:

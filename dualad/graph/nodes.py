@@ -90,6 +90,8 @@ class Recorder:
         self.outer = outer
         #: The `Paths` that decides this graph's branches
         self.paths: Any = None
+        #: A count, and not an error, because NumPy replaces those that an index raises
+        self.refusals = 0
         #: Called when Python or NumPy wants a symbol as a plain index
         self.on_index: Callable[[], None] = outer.on_index if outer else lambda: None
         self.intervals = intervals
@@ -125,6 +127,11 @@ class Recorder:
         )
         (self._from_intervals if symbol.dtype.kind == "f" else self._from_plain).add(symbol._index)
         return symbol
+
+    def refused_numbers(self) -> None:
+        """Tell the enclosing graph that this loop's body needs to know its numbers."""
+        if self.outer is not None:
+            self.outer.refusals += 1
 
     def is_table(self, x: Number) -> bool:
         """Whether `x` lies in memory that all points share, where a kernel can look it up."""

@@ -185,12 +185,12 @@ class Paths:
         return not opposite
 
     def numbers(self, symbol: Symbol) -> Any:
-        """The whole numbers or truth values of `symbol` on this path: each has a path of its own."""
+        """The whole numbers or truth values of `symbol`. Each value has a path of its own."""
         if self._sample is None or self._recorder.intervals:
+            self._recorder.refused_numbers()
             raise TraceError(
                 explain(
-                    "In a traced loop, or over intervals, a mask or a Python index cannot depend "
-                    "on the point or the round.",
+                    "Over intervals, a mask or a Python index cannot depend on the point.",
                     "Select with np.where(mask, a, b), and pass tables to batch as shared arrays.",
                 )
             )

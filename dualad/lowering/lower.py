@@ -240,7 +240,7 @@ class _Lowering:
 
     def _input(self, node: Node) -> tuple[Memory, dict[Index, Any]]:
         if self._inputs is not None:
-            return self._inputs[node.spec]
+            return self._inputs[int(node.spec)]
         points, size = self._program.points, math.prod(node.shape)
         points.append((node.spec, size))
         return Memory("point", len(points) - 1, size), {}
@@ -248,7 +248,7 @@ class _Lowering:
     def _is_table(self, number: int) -> bool:
         node = self._graph.nodes[number]
         if node.primitive is POINT and self._inputs is not None:
-            return self._inputs[node.spec][0].kind == "table"
+            return self._input(node)[0].kind == "table"
         return node.primitive in (SHARED, CONSTANT)
 
     def _table(self, number: int) -> Memory:
@@ -283,7 +283,7 @@ class _Lowering:
             memory = self._local(math.prod(self._graph.nodes[operand].shape))
             self._store(memory, stores)
             given = {store.position: self._scalar(store.recipe) for store in stores}
-            fixed = {
+            fixed: dict[Index, Any] = {
                 i: s.data for i, s in given.items() if s.name == "constant" and isinstance(i, int)
             }
             inner._inputs.append((memory, fixed if k >= len(sizes) else {}))

@@ -30,7 +30,7 @@ _CHUNK_SECONDS = 0.2
 _INTERVAL_COST = 16  # what an interval operation counts as
 _SCRATCH_BYTES = 1 << 29
 #: Work-items for each CPU core: several, so that a core that is held up holds up little
-_ITEMS_PER_CORE = 16
+_ITEMS_PER_CORE = 64
 
 
 class Launcher:

@@ -41,7 +41,12 @@ def is_forked() -> bool:
 @functools.cache
 def _scratch_folder() -> str:
     folder, owner = tempfile.mkdtemp(prefix="dualad-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # not a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
     return folder
 
 

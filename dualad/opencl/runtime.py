@@ -66,9 +66,14 @@ class Runtime:
 
     def kernel(self, source: str) -> Any:
         """The one kernel in `source`, built."""
-        return self._kernels(source, _build_options())
+        return self._kernels(source, _build_options())[1]
 
-    def _build(self, source: str, options: str) -> Any:
+    def own_kernel(self, source: str) -> Any:
+        """As `kernel`, but with arguments that nobody else sets."""
+        return self._kernels(source, _build_options())[0].all_kernels()[0]
+
+    def _build(self, source: str, options: str) -> tuple[Any, Any]:
+        """The program and its kernel."""
         for option in set(options.split()).intersection(_UNSAFE_OPTIONS):
             raise DeviceError(
                 f"PYOPENCL_BUILD_OPTIONS holds {option}, which changes results; remove it"
@@ -78,13 +83,12 @@ class Runtime:
             key = "\n".join([*self._identity, options, source])
             if (binary := binaries.load(key)) is not None:
                 with suppress(cl.Error):
-                    return (
-                        cl.Program(self.context, [self.device], [binary]).build().all_kernels()[0]
-                    )
+                    program = cl.Program(self.context, [self.device], [binary]).build()
+                    return program, program.all_kernels()[0]
             program = cl.Program(self.context, source).build(["-w"])
             with suppress(cl.Error):
                 binaries.store(key, program.binaries[0])
-            return program.all_kernels()[0]
+            return program, program.all_kernels()[0]
 
     def launch(self, kernel: Any, items: int, group: int, *args: Any) -> None:
         with self._launching:

@@ -22,7 +22,7 @@ class Single:
 
     def __init__(self, runtime: Runtime, program: Program) -> None:
         signature, real = signature_of(program), program.real
-        built = runtime.kernel(emit(program, Target("gpu", False), careful=True))
+        self._kernel = runtime.own_kernel(emit(program, Target("gpu", False), careful=True))
         with runtime.reporting("share memory"):
             if not runtime.device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_BUFFER:
                 raise DeviceError(f"{runtime.name} cannot share memory")
@@ -37,10 +37,7 @@ class Single:
                 runtime.allocate(4),
             )
             given = [part for x in self._inputs for part in (cl.SVM(x), np.int32(0))]
-            self._kernel, self._queue = (
-                cl.Kernel(built.program, "run"),
-                cl.CommandQueue(runtime.context),
-            )
+            self._queue = cl.CommandQueue(runtime.context)
             self._kernel.set_args(np.uint64(1), *self._fixed, *given, *map(cl.SVM, self._outputs))
         self._numbers, self._lock = [number for number, _ in program.points], threading.Lock()
 

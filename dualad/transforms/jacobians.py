@@ -134,7 +134,7 @@ def _analytic(slope: Number, again: Number) -> Number:
     return slope
 
 
-def _require_scalar(outcome: Outcome) -> None:
+def require_scalar(outcome: Outcome) -> None:
     if outcome.tree != LEAF:
         found = f"a {getattr(outcome.tree.kind, '__name__', '')}. To return more, pass has_aux=True"
     elif shape_of(outcome.outputs[0]):
@@ -222,12 +222,12 @@ class Jacobian:
         if self.mode == "reverse" or (auto and inputs > (1 if self.scalar else _FEW_INPUTS)):
             outcome, pull = reverse(problem)
             if self.scalar:
-                _require_scalar(outcome)
+                require_scalar(outcome)
             if not auto or _size(outcome.outputs) <= inputs:
                 return outcome, _reverse_blocks(problem, outcome, pull)
         outcome, blocks = _forward_blocks(problem)
         if self.scalar:
-            _require_scalar(outcome)
+            require_scalar(outcome)
         return outcome, blocks
 
 

@@ -86,7 +86,7 @@ class _Reverse:
 def with_sensitivities(
     level: Level, value: Number, derivatives: Number, records: list[Record]
 ) -> Number:
-    """`value` in reverse mode, from its derivative in each element of `records`, one after another."""
+    """`value` in reverse mode, from its derivatives in the elements of `records`."""
     shapes = list(map(shape_recorded, records))
     rows = permute(reshape(derivatives, (sum(map(math.prod, shapes)), value.size)), (1, 0))
     return make_result(level, value, records, _Sensitivities(rows, shapes)) if records else value
