@@ -144,6 +144,7 @@ np.resize(x, (2, 2)) + np.diagflat(x[0, :2]) + np.dsplit(x[None], 2)[1][0, :2] +
 np.apply_along_axis(lambda row: np.outer(row, row), 0, x) + np.fft.fftshift(x) * np.fft.ifftshift(x)
 SPARSE @ x.T + SPARSE.dot(x[0])[:, None] + (x @ SPARSE.T).T + scipy.sparse.csr_matrix(SPARSE) * x.T
 np.flip(m=x) + np.sum(x[0, 0], axis=0) + np.polymul(x[0, :2], x[1, :3]) + np.stack(x, dtype=float)
+np.linalg.norm(x[0], 2 + (x[1, 1] - X[1, 1]))
 np.sinc(x - 1) + np.sinc(3 * x)
 np.linalg.solve(S + x[:, :3], x) + np.linalg.solve(S, x[:, 0])[:, None]
 np.linalg.solve(np.stack([S, x[:, 1:] + S[::-1]]), x[:, 1]) + np.linalg.inv(x[:, :3] + S)[:2]

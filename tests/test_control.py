@@ -374,3 +374,31 @@ def test_special_functions_in_kernels(name, kernel_batch):
 def test_misuse(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_branch_on_random_numbers_is_not_pieced_together():
+    generator = np.random.default_rng(0)
+
+    def f(x):
+        y = x + generator.uniform(-1, 1)
+        return y if y > 0 else -y
+
+    with pytest.warns(ad.DualadWarning, match="changes from run to run"):
+        assert np.all(ad.batch(f)(np.linspace(-1, 1, 200)) > 0)
+
+
+def test_what_comes_before_a_branch_is_computed_once():
+    def f(x):
+        y = integrator(x[[1, 0]])
+        return y if y > 0 else 2 * y if y < -0.1 else 3 * y
+
+    assert ad.batch(f, device="numpy").source(X).count("int turn") == 1
+
+
+@pytest.mark.oclgrind
+def test_loops_and_look_ups_stay_in_bounds(kernel_batch):
+    def f(x):
+        return root(x) * np.interp(x[0], KNOTS, TABLE) if x[1] > 0.5 else integrator(x, 3)
+
+    g = ad.value_and_grad(f)
+    assert_rows(kernel_batch(g), g, X[:19], tolerance=1e-9)

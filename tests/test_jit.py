@@ -10,7 +10,7 @@ import pytest
 import scipy.optimize
 
 import dualad as ad
-from dualad.batching import jit
+from dualad.batching import replay
 from oracles import assert_close
 from test_control import FUNCTIONS, LOOPS, X, exploding
 from test_rules import CONVENTIONS
@@ -21,9 +21,9 @@ from workloads import WORKLOADS
 def way(request, monkeypatch):
     if request.param == "kernel" and ad.batch(abs).device.kind != "cpu":
         pytest.skip("the tests' first device is no OpenCL CPU")
-    monkeypatch.setattr(jit, "_LAUNCH", -1e18 if request.param == "kernel" else 1e18)
+    monkeypatch.setattr(replay, "_LAUNCH", -1e18 if request.param == "kernel" else 1e18)
     if request.param == "numpy":
-        monkeypatch.setattr(jit, "is_straight", lambda program: False)
+        monkeypatch.setattr(replay, "is_straight", lambda program: False)
         monkeypatch.setenv("DUALAD_DEVICE", "numpy")
     return request.param
 

@@ -1,4 +1,4 @@
-"""`adapt`, and the translation of the user's functions, classes and objects.
+"""`adapt`, and the translation of whatever adapted code reads.
 
 A function is rebuilt over a dict that reads its module's globals live and translates each value as
 it is asked for. Its closure, defaults and arguments are translated at each call. The code is the
@@ -7,27 +7,24 @@ very same, and nothing that exists is changed.
 
 from __future__ import annotations
 
-import abc
-import builtins
 import dataclasses
 import dis
 import functools
 import sys
 import sysconfig
 import types
-import typing
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dualad.adapting.libraries import library_twin
+from dualad.adapting.namespace import Globals
+from dualad.adapting.objects import Objects
 from dualad.adapting.twins import (
     Constant,
     Instance,
     Twin,
-    as_seen,
-    compared_names,
     original,
     translated,
 )
@@ -47,7 +44,6 @@ _AS_THEY_ARE = frozenset(
     {float, int, bool, complex, str, bytes, type(None), list, tuple, dict, range, np.float64}
 )
 _INSTALLED = tuple(sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib"))
-_PLAIN_BASES = object, abc.ABC, typing.Generic
 
 
 def _package_of(value: Any) -> str:
@@ -84,70 +80,13 @@ def _rebound(code: types.CodeType) -> frozenset[str]:
     return frozenset(names).union(*inner)
 
 
-def _members(kind: type) -> dict[str, Any]:
-    bases = (base for base in reversed(kind.__mro__) if base not in _PLAIN_BASES)
-    return {name: member for base in bases for name, member in vars(base).items()}
-
-
-class _Globals(dict[str, Any]):
-    """Python reads through `__getitem__`, but writes to the dict itself: `flush` passes that on."""
-
-    def __init__(self, real: dict[str, Any], translator: _Translator) -> None:
-        self._real, self._translator = real, translator
-        self._own = {"__builtins__": {**vars(builtins), "__import__": self._import}}
-        self._own |= {
-            key: real[key] for key in ("__name__", "__loader__", "__spec__") if key in real
-        }
-        super().__init__(self._own)
-
-    def flush(self) -> None:
-        if len(self) > len(self._own):
-            for name in self.keys() - self._own.keys():
-                self._real[name] = original(self.pop(name))
-
-    def __contains__(self, name: object) -> bool:
-        self.flush()
-        return name in self._real
-
-    def __getitem__(self, name: str) -> Any:
-        self.flush()
-        translate = self._translator.translate
-        if name in self._real:
-            return as_seen(self._real[name], name, translate)
-        if name == "super":
-            return self._super
-        if name == "type" and compared_names(sys._getframe(1).f_code):
-            return Twin(type, lambda x, *rest: type(original(x), *rest), translate)
-        return as_seen(vars(builtins)[name], name, translate)
-
-    def _import(self, name: str, _: Any = None, *args: Any) -> Any:
-        return self._translator.translate(__import__(name, self._real, *args))
-
-    def _super(self, *args: Any) -> Any:
-        if not args:
-            frame = sys._getframe(1)
-            args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
-        return _Parent(super(original(args[0]), *args[1:]), self._translator.translate)
-
-
-class _Parent:
-    """`super()`, with the methods that it finds adapted."""
-
-    def __init__(self, parent: Any, translate: Callable[[Any], Any]) -> None:
-        self._both = parent, translate
-
-    def __getattribute__(self, name: str) -> Any:
-        parent, translate = object.__getattribute__(self, "_both")
-        return translate(getattr(parent, name))
-
-
 class _Translator:
     """Gives the stand-ins for one call of an adapted function."""
 
     def __init__(self, home: str) -> None:
         self._home = home
-        self._globals: dict[int, _Globals] = {}
-        self._classes: dict[type, type | None] = {}
+        self._globals: dict[int, Globals] = {}
+        self._objects = Objects(self.translate, lambda kind: self._is_users(_package_of(kind)))
         self._known: dict[int, tuple[Any, Any]] = {}
 
     def translate(self, value: Any) -> Any:
@@ -156,10 +95,12 @@ class _Translator:
             return value
         if kind is np.ndarray:
             return value.view(Constant) if value.ndim and value.dtype.kind in "biufc" else value
-        known = self._known.get(id(value))
-        if known is None:
-            known = self._known[id(value)] = value, self._stand_in(value)
-        return known[1]
+        if id(value) in self._known:
+            return self._known[id(value)][1]
+        twin = self._stand_in(value)
+        if twin is not value and kind is not types.MethodType:  # each look-up makes a new method
+            self._known[id(value)] = value, twin
+        return twin
 
     def _is_users(self, package: str) -> bool:
         return not _is_library(package) or package == self._home
@@ -181,13 +122,12 @@ class _Translator:
         if not self._is_users(package):
             return library_twin(value, package, translate)
         if isinstance(value, types.FunctionType):
-            if isinstance(value.__globals__, _Globals):
+            if isinstance(value.__globals__, Globals):
                 return value
             return _Function(value, functools.partial(self._call, value), translate)
-        if isinstance(value, type):
-            plain = self._class(value) is not None and "__new__" not in _members(value)
-            return Twin(value, functools.partial(self._make, value), translate) if plain else value
-        return self._instance(value)
+        return (self._objects.constructor if isinstance(value, type) else self._objects.instance)(
+            value
+        )
 
     def _call(self, function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         code, real = function.__code__, function.__globals__
@@ -205,7 +145,7 @@ class _Translator:
             return own if twin is value else types.CellType(twin)
 
         if id(real) not in self._globals:
-            self._globals[id(real)] = _Globals(real, self)
+            self._globals[id(real)] = Globals(real, self.translate)
         names = code.co_varnames[: code.co_argcount]
         defaults = function.__defaults__ or ()
         copy = types.FunctionType(
@@ -226,63 +166,6 @@ class _Translator:
     def _flush(self) -> None:
         for own in list(self._globals.values()):
             own.flush()
-
-    def _class(self, kind: type) -> type | None:
-        """A subclass with adapted methods, if one can be made without anybody noticing."""
-        if kind not in self._classes:
-            own, members = [b for b in kind.__mro__ if b not in _PLAIN_BASES], _members(kind)
-            plain = type(kind) in (type, abc.ABCMeta) and all(
-                self._is_users(_package_of(b)) for b in own
-            )
-            hooks = {"__slots__", "__del__", "__init_subclass__", "__getattribute__"}
-            self._classes[kind] = (
-                self._subclass(kind, members) if plain and not hooks & members.keys() else None
-            )
-        return self._classes[kind]
-
-    def _subclass(self, kind: Any, members: dict[str, Any]) -> type:
-        translate = self.translate
-
-        def read(twin: Any, name: str) -> Any:
-            if name == "__class__":
-                return kind
-            value = object.__getattribute__(twin, name)
-            return value if name == "_original" else as_seen(value, name, translate)
-
-        space: dict[str, Any] = {
-            "__eq__": lambda twin, other: twin._original == original(other),
-            "__hash__": lambda twin: hash(twin._original),
-        }
-        for name, member in members.items():
-            if isinstance(member, types.FunctionType) and name not in space:
-                space[name] = translate(member)
-            elif type(member) is property:
-                space[name] = property(*map(translate, (member.fget, member.fset, member.fdel)))
-        write = space.get("__setattr__", kind.__setattr__)
-        space |= {
-            "__slots__": ("_original",),
-            "__getattribute__": read,
-            "__setattr__": lambda twin, name, value: write(twin._original, name, original(value)),
-            "__reduce_ex__": lambda twin, protocol: twin._original.__reduce_ex__(protocol),
-        }
-        made: type = type(kind)(kind.__name__, (kind, Instance), space)
-        return made
-
-    def _instance(self, value: Any) -> Any:
-        kind = self._class(type(value))
-        if kind is None:
-            return value
-        twin: Any = object.__new__(kind)
-        object.__setattr__(twin, "__dict__", value.__dict__)
-        object.__setattr__(twin, "_original", value)
-        return twin
-
-    def _make(self, kind: type, /, *args: Any, **kwargs: Any) -> Any:
-        twin = self.translate(object.__new__(kind))
-        if kind.__init__ is object.__init__:  # type: ignore[misc]
-            return self.translate(kind(*args, **kwargs))
-        twin.__init__(*args, **kwargs)
-        return twin
 
 
 class _Function(Twin):

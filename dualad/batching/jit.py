@@ -5,116 +5,34 @@ Each path through its branches is a trace of its own, whose status says whether 
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from dualad.batching.arguments import Arguments, Role
 from dualad.batching.fingerprint import Snapshot, fingerprint
-from dualad.batching.kernels import require_fit
-from dualad.batching.traces import Trace, trace
+from dualad.batching.replay import Replay
+from dualad.batching.traces import trace
 from dualad.core.levels import inside_transform
 from dualad.core.trees import LEAF, Tree, flatten
 from dualad.core.values import FLOAT64
 from dualad.core.watching import WATCHING_ALL
-from dualad.errors import DeviceError, NeedsNumbersError, warn
+from dualad.errors import NeedsNumbersError, warn
 from dualad.frontend.boundary import require_callable
 from dualad.frontend.convert import as_array, holds_values
 from dualad.graph.paths import EXPLICIT_FORMS, TooManyPaths
-from dualad.lowering.python import as_function, is_straight
-from dualad.opencl import platforms
-from dualad.opencl.devices import NUMPY, choose, resolve
-from dualad.opencl.shortcuts import quick_scalars
-from dualad.rules.floats import TROUBLE
 
 _ATOMS = frozenset({int, bool, str, type(None)})
 _FLOATING = frozenset({np.ndarray, np.memmap, np.float32, np.float64})
 _MOST_PATHS, _MOST_FORMS = 32, 16
-#: What a call costs, in operations of a kernel: a Python operation, a launch, and a NumPy call
-_PYTHON, _LAUNCH, _NUMPY = 30, 15_000, 4_000
-#: NumPy does this many operations in the time of one of a kernel at one point.
-_NUMPY_SPEED = 3
-
-
-class _Replay:
-    """Runs one trace by the quickest means. It gives None if the point needs something else."""
-
-    def __init__(self, own: Trace, guarded: bool) -> None:
-        self._trace = own
-        nodes = [own.graph.nodes[i] for i in own.graph.outputs]
-        self._forms = [(node.shape, node.dtype) for node in nodes]
-        self._run: Callable[[Sequence[Any]], list[Any]] = self._on_numpy
-        try:
-            program = own.program
-        except DeviceError:
-            return
-        straight = is_straight(program) and program.real == FLOAT64
-        numpy = _NUMPY * len(own.graph.nodes) + program.work / _NUMPY_SPEED
-        if straight:
-            self._function = as_function(program, quick_scalars(program, careful=False))
-            self._numbers, self._run = [number for number, _ in program.points], self._on_python
-        other = _PYTHON * program.work if straight else numpy
-        looped = bool(program.locals)  # a loop may end far short of its most rounds
-        # One of several paths is seldom worth a compiler's time.
-        if looped or (_LAUNCH + program.work) * (10 if guarded else 1) < other:
-            self._use_kernel()
-
-    def _use_kernel(self) -> None:
-        try:
-            device = choose("cpu" if (request := resolve("auto")) in ("auto", "gpu") else request)
-            if device is not NUMPY:
-                from dualad.opencl.single import Single
-
-                require_fit(self._trace.program)
-                self._kernel = Single(device._runtime(), self._trace.program)
-                self._otherwise, self._run = self._run, self._on_kernel
-        except DeviceError:  # it is only slower without
-            pass
-
-    def _on_python(self, points: Sequence[Any]) -> list[Any]:
-        given = [
-            [x] if type(x) is float else x.ravel().tolist()
-            for x in map(points.__getitem__, self._numbers)
-        ]
-        try:
-            *lists, _ = self._function(*given)
-        except TROUBLE:
-            return self._on_numpy(points)
-        if math.isnan(sum(map(sum, lists))):  # perhaps a zero had to win
-            return self._on_numpy(points)
-        return [
-            np.array(x, dtype).reshape(shape) if shape else dtype.type(x[0])
-            for x, (shape, dtype) in zip(lists, self._forms)  # noqa: B905
-        ]
-
-    def _on_kernel(self, points: Sequence[Any]) -> list[Any]:
-        if platforms.is_forked():
-            return self._otherwise(points)
-        flat = iter(self._kernel(points))
-        return [
-            np.empty(shape, dtype)
-            if 0 in shape
-            else next(flat).reshape(shape).astype(dtype, copy=False)[()]
-            for shape, dtype in self._forms
-        ]
-
-    def _on_numpy(self, points: Sequence[Any]) -> list[Any]:
-        return [y[0] for y in self._trace.engine.run([np.asarray(x)[None] for x in points], [])]
-
-    def __call__(self, points: Sequence[Any]) -> tuple[Any] | None:
-        own, outputs = self._trace, self._run(points)
-        if own.has_status and outputs[-1]:
-            return None
-        return (own.tree.build(own.leaves(outputs)),)
 
 
 class _Form:
     """The replays for one form of arguments, for as long as nothing else changes."""
 
     def __init__(self) -> None:
-        self.replays: list[_Replay] = []
+        self.replays: list[Replay] = []
         self.snapshot: Snapshot | None = None
         #: Set once no more is traced, and the function itself takes whatever is left
         self.is_closed = False
@@ -202,7 +120,7 @@ class Jitted:
             else:
                 own = trace(self._function, Arguments(rows, roles, tree, real, False))
                 if not own.captures and not own.graph.intervals:
-                    replay, form.line = _Replay(own, guarded=bool(form.replays)), own.last_line
+                    replay, form.line = Replay(own, guarded=bool(form.replays)), own.last_line
         except TooManyPaths as error:
             self._warn(f"this branch gives too many paths:{error.line}\n{EXPLICIT_FORMS}")
         except NeedsNumbersError as error:

@@ -58,7 +58,7 @@ def is_forward(function: Any) -> bool:
 def spread(share: Share, each: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
     """What the batch of a Jacobian gives, from `each`, the batch of its `share`."""
     rows, n = len(x), x[0].size
-    firsts = np.arange(0, n, share.size, x.dtype if x.dtype == np.float32 else float)
+    firsts = np.arange(0, n, share.size).astype(x.dtype if x.dtype == np.float32 else float)
     values, slopes = each(np.repeat(x, len(firsts), axis=0), np.tile(firsts, rows), *args, **kwargs)
 
     def jacobian(y: Any) -> Any:

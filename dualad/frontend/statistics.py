@@ -12,8 +12,8 @@ from dualad.core.values import Number, dtype_of, is_complex, lift
 from dualad.core.watching import WATCHING_BRANCHES
 from dualad.errors import no_rule
 from dualad.frontend.array import constant_index, expose, hold, implements
-from dualad.frontend.composing import along, constant, has_numbers, numbers_of, together
-from dualad.frontend.convert import as_array, as_inexact
+from dualad.frontend.composing import along, has_numbers, numbers_of, together
+from dualad.frontend.convert import as_array, as_inexact, holds_values
 from dualad.frontend.reductions import axes_of, finish, kept_shape, length
 from dualad.frontend.registry import FUNCTIONS
 from dualad.rules.sequences import SORT
@@ -90,7 +90,7 @@ def _quantile(whole: int) -> Callable[..., Any]:
                 method == "linear"
             ):  # again, so that `q` may be traced and intervals see the rounding
                 place = together(q, ordered)[0] / whole * (n - 1)
-            elif not isinstance(constant(q), np.ndarray | np.generic) or hasattr(q, "_level"):
+            elif holds_values(q):
                 raise no_rule(f"a quantile by the method {method!r} with respect to its level")
             share = np.reshape(place - below, levels.shape + (1,) * (ordered.ndim - 1))
             low, high = ordered[below], ordered[np.minimum(below + 1, n - 1)]

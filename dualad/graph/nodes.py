@@ -33,7 +33,7 @@ from dualad.errors import needs_numbers
 from dualad.frontend.protocol import ArrayLike
 from dualad.rules.chain import Elementwise, Unlisted
 from dualad.rules.elementwise import m
-from dualad.rules.structure import broadcast, reshape, unstretched
+from dualad.rules.structure import Move, Positions, broadcast, reshape, unstretched
 
 # The leaves. The spec of an input is its number; that of a constant is its value.
 #: An input that differs from point to point
@@ -77,6 +77,21 @@ class Graph(NamedTuple):
     def captures(self) -> bool:
         """Whether a constant is a traced value of an enclosing transform."""
         return any(map(is_foreign, self.constants))
+
+
+def _content(spec: Any) -> Hashable:
+    """What makes two specs, or two constants, the same."""
+    if isinstance(spec, np.ndarray | np.generic):
+        return spec.dtype, spec.shape, spec.tobytes()
+    if isinstance(spec, Move) and isinstance(spec.where, Positions):
+        return spec.old, _content(spec.where.flat), spec.new
+    if isinstance(spec, Value):
+        return id(spec)
+    if hasattr(spec, "graph"):  # a loop's body
+        nodes = tuple(node._replace(spec=_content(node.spec)) for node in spec.graph.nodes)
+        return nodes, tuple(spec.graph.outputs), spec.rounds, spec.stops
+    known: Hashable = spec
+    return known
 
 
 class Recorder:
@@ -177,7 +192,9 @@ class Recorder:
         )
         if self.intervals and primitive is m.power and operands[1] in self._from_plain:
             primitive = m.any_power  # outside a batch it would be a constant, perhaps a whole one
-        return self.add((primitive, operands, spec), Node(primitive, operands, spec, shape, dtype))
+        return self.add(
+            (primitive, operands, _content(spec)), Node(primitive, operands, spec, shape, dtype)
+        )
 
     def finish(self, results: Sequence[Number]) -> Graph:
         """The graph of `results`, without the nodes that they do not need."""

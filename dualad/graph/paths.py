@@ -164,12 +164,20 @@ class Paths:
             raise _TooDeep
         replayed = len(self._taken) < len(self._plan)
         outcome = self._plan[len(self._taken)] if replayed else self._choose(test)
-        self._decided[test._index], self._tests[self._here] = outcome, test
+        self._require_same(self._tests.setdefault(self._here, test), test)
+        self._decided[test._index] = outcome
         self._taken.append(outcome)
         self._conditions.append(test if outcome else m.logical_not(test))
         self._here = self._here.sides.setdefault(outcome, Branch())
         self._guide = self._guide and self._guide.sides.get(outcome)
         return outcome
+
+    def _require_same(self, before: Symbol, now: Symbol) -> None:
+        """The runs can be joined only if they agree on what they have in common."""
+        if before._index != now._index and self._sample is not None:
+            old, new = self._sample.outcomes(before), self._sample.outcomes(now)
+            if np.any(old[True] != new[True]):
+                raise needs_numbers("A branch on something that changes from run to run")
 
     def _choose(self, test: Symbol) -> bool:
         possible = self._sample.outcomes(test) if self._sample else {True: True, False: True}

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from dualad.core.values import lift
+from dualad.errors import no_rule
 from dualad.frontend.array import hold, implements
 from dualad.frontend.composing import constant
-from dualad.frontend.convert import as_array, as_inexact
+from dualad.frontend.convert import as_array, as_inexact, holds_values
 from dualad.frontend.reductions import axes_of, finish, kept_shape, length
 from dualad.matrices.functions import inv, svdvals
 
@@ -17,6 +18,8 @@ from dualad.matrices.functions import inv, svdvals
 def _of_vectors(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
     if isinstance(ord, str):
         raise ValueError(f"vectors have no norm of order {ord!r}")
+    if holds_values(ord):
+        return np.sum(abs(x) ** ord, axes, keepdims=True) ** (1 / ord)
     if ord is None or ord == 2:
         return length(as_array(x), axes)
     if abs(ord) == np.inf:
@@ -28,6 +31,8 @@ def _of_vectors(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
 
 
 def _of_matrices(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
+    if holds_values(ord):
+        raise no_rule("a matrix norm with respect to its order")
     if ord in (None, "fro", "f"):
         return length(as_array(x), axes)
     if ord in ("nuc", 2, -2):

@@ -33,7 +33,8 @@ from dualad.core.values import (
     richest,
 )
 from dualad.errors import no_rule
-from dualad.rules.structure import align, align_rows, broadcast, columnwise, is_boolean, unbroadcast
+from dualad.rules.plain import columnwise
+from dualad.rules.structure import align, align_rows, broadcast, is_boolean, unbroadcast
 
 Partial: TypeAlias = Callable[..., Number] | int | None
 

@@ -14,7 +14,7 @@ import numpy as np
 from dualad.core.values import Number, is_complex
 from dualad.rules.chain import ELEMENTWISE, Maths, Unlisted
 from dualad.rules.chain import Elementwise as rule
-from dualad.rules.structure import columnwise
+from dualad.rules.plain import columnwise
 
 __all__ = ["ELEMENTWISE", "JUMPS", "SPECIAL", "TO_SINGLE", "m"]
 

@@ -24,11 +24,10 @@ from dualad.core.values import (
     lift,
     shape_of,
 )
+from dualad.rules import plain
 
 #: A traced `Piece` this many times smaller than its array is scattered rather than embedded.
 _SPARSE = 16
-#: From this many elements on, the way in which NumPy sums matters more than the call.
-_LARGE = 512
 
 
 class Move(NamedTuple):
@@ -80,7 +79,7 @@ class Piece:
         elif type(self.where) is int and total.ndim == 1:
             total[self.where] += self.cotangent
         else:
-            _add_at(total.reshape(*lead, math.prod(self.shape)), self.where, self.cotangent)
+            plain.add_at(total.reshape(*lead, math.prod(self.shape)), self.where, self.cotangent)
 
 
 class Mapping(Primitive):
@@ -157,7 +156,7 @@ def _spread(x: Number, move: Move) -> Number:
     old, new, kept = move
     x = np.asarray(x)
     lead = x.shape[: x.ndim - len(old)]
-    return _stretched(x.reshape(lead + kept), lead + new)
+    return plain.stretched(x.reshape(lead + kept), lead + new)
 
 
 def _permute(x: Number, move: Move) -> Number:
@@ -180,65 +179,16 @@ def _take(x: Number, move: Move) -> Number:
     return x.reshape(*move.lead(x.shape), math.prod(move.old)).take(flat, -1)[()]
 
 
-def _add_at(total: np.ndarray[Any, Any], positions: Any, terms: Number) -> None:
-    """Add along the last axis. NumPy is quick at this only for flat operands."""
-    if total.ndim == 1:
-        np.add.at(total, np.ravel(positions), np.ravel(terms))
-    else:
-        where: Any = ..., positions
-        np.add.at(total, where, terms)
-
-
 def _scatter(x: Number, move: Move) -> Number:
     x = np.asarray(x)
     lead = move.lead(x.shape)
     result = np.zeros((*lead, math.prod(move.new)), x.dtype)
-    _add_at(result, move.where.flat, x)
+    plain.add_at(result, move.where.flat, x)
     return result.reshape(lead + move.new)[()]
 
 
-def _stretched(x: Number, shape: Shape) -> Number:
-    if not x.flags.c_contiguous or x.dtype.hasobject or not x.size:
-        return np.broadcast_to(x, shape)
-    strides = [step if n > 1 else 0 for n, step in zip(x.shape, x.strides, strict=True)]
-    return np.ndarray(shape, x.dtype, x, 0, strides)  # several times as quick
-
-
 def _sum(x: Number, move: Move) -> Number:
-    axes = move.changed_axes
-    if axes == (-1,) and 1 < x.shape[-1] < 8 and x.size > _LARGE and x.dtype == np.float64:
-        # NumPy is slow over a short last axis. These are the additions that it would do.
-        total = 0.0 + x[..., :1]
-        for i in range(1, x.shape[-1]):
-            total += x[..., i : i + 1]
-        return total
-    return np.add.reduce(x, axes, keepdims=True)
-
-
-def _sum_in_any_order(x: np.ndarray[Any, Any], move: Move) -> Number:
-    """As products with ones, which are quick along any axis."""
-    for axis in move.changed_axes:
-        before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis:][1:]
-        ones, rows, columns = np.ones(length, x.dtype), math.prod(before), math.prod(after)
-        x = ones @ x.reshape(rows, length, columns) if columns > 1 else x.reshape(-1, length) @ ones
-        x = x.reshape(*before, 1, *after)
-    return x
-
-
-def columnwise(ufunc: np.ufunc) -> Callable[[Number, Number], Number]:
-    """`ufunc`, but quick also where NumPy would broadcast a few elements at a time."""
-
-    def apply(a: Number, b: Number) -> Number:
-        if type(a) is type(b) is np.ndarray and a.shape != b.shape and a.ndim and b.ndim:
-            width = max(a.shape[-1], b.shape[-1])
-            if 1 < width < 4 and max(a.size, b.size) > 2 * _LARGE and a.dtype == b.dtype == float:
-                result = np.empty(np.broadcast(a, b).shape)
-                for i in range(width):
-                    ufunc(a[..., i % a.shape[-1]], b[..., i % b.shape[-1]], result[..., i])
-                return result
-        return ufunc(a, b)
-
-    return apply
+    return plain.total(x, move.changed_axes)
 
 
 def reducer(ufunc: np.ufunc) -> Callable[[Number, Move], Number]:
@@ -249,7 +199,7 @@ RESHAPE = Linear("reshape", _reshape)
 #: `where` is the new order of the axes.
 PERMUTE = Linear("permute", _permute)
 #: Stretches axes of length 1; `SUM` adds axes up to length 1.
-BROADCAST = Linear("broadcast", lambda x, move: _stretched(x, move.lead(x.shape) + move.new))
+BROADCAST = Linear("broadcast", lambda x, move: plain.stretched(x, move.lead(x.shape) + move.new))
 SUM = Linear("sum", _sum)
 #: `where` is a range for each axis; `EMBED` puts its operand there among zeros.
 SLICE = Linear("slice", lambda x, move: x[_slices(move.where)])
@@ -393,8 +343,14 @@ def unbroadcast(cotangent: Number, old: Shape, new: Shape) -> Number:
     if old == new:
         return cotangent
     padded = _padded(new, len(old))
-    if type(cotangent) is np.ndarray and cotangent.size > _LARGE and cotangent.flags.c_contiguous:
-        return RESHAPE(_sum_in_any_order(cotangent, Move(old, padded)), padded, new)
+    if (
+        type(cotangent) is np.ndarray
+        and cotangent.size > plain.LARGE
+        and cotangent.flags.c_contiguous
+    ):
+        return RESHAPE(
+            plain.sum_in_any_order(cotangent, Move(old, padded).changed_axes), padded, new
+        )
     return RESHAPE(SUM(cotangent, old, padded), padded, new)
 
 
