@@ -22,7 +22,7 @@ import dualad as ad
 Table = dict[str, list[float]]
 
 
-def _use_cold_caches() -> None:
+def use_cold_caches() -> None:
     """Point the compilers' disk caches at an empty folder. Call before OpenCL loads."""
     global _cache
     _cache = tempfile.TemporaryDirectory(prefix="dualad-bench-")
@@ -86,7 +86,7 @@ def run_workloads(
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--rounds", type=int, default=4, help="turns for each contestant")
     rounds = parser.parse_args().rounds
-    _use_cold_caches()
+    use_cold_caches()
     print_machine(*packages)
     if not ad.devices():
         raise SystemExit("No OpenCL device works; see `python -m dualad`.")

@@ -2,7 +2,7 @@
 
 import importlib as _importlib
 
-from dualad import matrices, specials  # noqa: F401 (they register their rules)
+from dualad import matrices, specials, verified  # noqa: F401 (they register their rules)
 from dualad.adapting.adapt import adapt
 from dualad.batching.batch import batch
 from dualad.batching.jit import jit
@@ -53,6 +53,7 @@ __all__ = [
     "strict",
     "value_and_grad",
     "value_and_jacobian",
+    "verified",
     "vjp",
     "while_loop",
 ]

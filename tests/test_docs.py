@@ -32,10 +32,13 @@ def test_notebook(notebook):
     exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), {})
 
 
-@pytest.mark.parametrize("name", [n for n in ad.__all__ if ">>>" in getattr(ad, n).__doc__])
+PUBLIC = {name: getattr(m, name) for m in (ad, ad.verified) for name in m.__all__}
+
+
+@pytest.mark.parametrize("name", [name for name in PUBLIC if ">>>" in PUBLIC[name].__doc__])
 def test_docstring(name):
-    names = {"np": np, **{public: getattr(ad, public) for public in ad.__all__}}
-    test = doctest.DocTestParser().get_doctest(getattr(ad, name).__doc__, names, name, None, None)
+    names = {"np": np, **PUBLIC}
+    test = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, None)
     assert doctest.DocTestRunner().run(test).failed == 0
 
 

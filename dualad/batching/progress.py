@@ -22,8 +22,18 @@ def check_progress(progress: Any) -> None:
         raise ValueError(f"progress must be 'auto', True or False, not {progress!r}")
 
 
-def _is_watched() -> bool:
-    return "ipykernel" in sys.modules or bool(getattr(sys.stderr, "isatty", bool)())
+def wants_bar(setting: Any, start: float) -> bool:
+    """Whether a run that began at the time `start` should show a bar by now."""
+    if setting != "auto":
+        return bool(setting)
+    watched = "ipykernel" in sys.modules or bool(getattr(sys.stderr, "isatty", bool)())
+    return watched and time.monotonic() - start > _PATIENCE
+
+
+def new_bar(**options: Any) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # that a notebook lacks widgets
+        from tqdm.auto import tqdm
+    return tqdm(unit_scale=True, **options)
 
 
 class Progress:
@@ -53,14 +63,10 @@ class Progress:
         self._done += count
         if self._bar is not None:
             self._bar.update(self._done - self._bar.n)
-        elif self._setting is True or (self._setting and self._is_slow() and _is_watched()):
-            with warnings.catch_warnings(action="ignore"):  # that a notebook lacks widgets
-                from tqdm.auto import tqdm
-
-            self._bar = tqdm(total=self._total, initial=self._done, unit="point", unit_scale=True)
-
-    def _is_slow(self) -> bool:
-        return self._done < self._total and time.monotonic() - self._start > _PATIENCE
+        elif (self._done < self._total or self._setting is True) and wants_bar(
+            self._setting, self._start
+        ):
+            self._bar = new_bar(total=self._total, initial=self._done, unit="point")
 
     def _report(self, rows: Any, count: int) -> None:
         more = f" and {len(rows) - _ROWS_NAMED} more" * (len(rows) > _ROWS_NAMED)

@@ -143,11 +143,15 @@ class Traces:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._known: list[tuple[Hashable, Snapshot, Trace]] = []
+        self._known: list[tuple[Hashable, Any, Trace]] = []
+        #: False if the owner sees to it that the function does not change
+        self.is_checked = True
 
     def _recall(self, arguments: Arguments) -> Trace | None:
         signature, static = arguments.signature, arguments.having(Role.STATIC)
         candidates = [entry[1:] for entry in self._known if entry[0] == signature]
+        if candidates and not self.is_checked:
+            return candidates[0][1]
         if static and candidates:
             state = fingerprint((self._function, static))
             return next((trace for known, trace in candidates if known.tokens == state), None)
@@ -160,7 +164,8 @@ class Traces:
             old.overflow, old.too_deep = new.overflow, new.too_deep
             return old
         # Taken afterwards, so that what the function itself logs or memoises is no change.
-        state = Snapshot((self._function, arguments.having(Role.STATIC)))
+        read = self._function, arguments.having(Role.STATIC)
+        state = Snapshot(read if self.is_checked else None)
         if state.tokens is not None and not new.captures:
             others = (entry for entry in self._known if entry[2] is not old)
             self._known = [(arguments.signature, state, new), *others][:_TRACES_KEPT]

@@ -1,0 +1,121 @@
+"""Arrays of boxes, as two arrays of ends with a row for each box."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from dualad.core.values import current
+from dualad.domains.arithmetic import Ends
+from dualad.domains.interval import Interval, make_interval
+from dualad.frontend.array import expose
+from dualad.frontend.convert import holds_values
+
+Floats: TypeAlias = np.ndarray[Any, Any]
+
+
+class Boxes(NamedTuple):
+    lo: Floats
+    hi: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.lo)
+
+    @property
+    def mid(self) -> Floats:
+        middle: Floats = np.clip(self.lo / 2 + self.hi / 2, self.lo, self.hi)
+        return middle
+
+    @property
+    def rad(self) -> Floats:
+        """Roughly: it only steers the search."""
+        return self.hi / 2 - self.lo / 2
+
+    @property
+    def is_empty(self) -> Any:
+        return ~np.all(self.lo <= self.hi, axis=1)
+
+    def at(self, rows: Any) -> Boxes:
+        return Boxes(self.lo[rows], self.hi[rows])
+
+    def meet(self, other: Any) -> Boxes:
+        return Boxes(np.maximum(self.lo, other.lo), np.minimum(self.hi, other.hi))
+
+    def unless(self, rows: Any, other: Boxes) -> Boxes:
+        """With the marked rows taken from `other`."""
+        return Boxes(*(np.where(rows[:, None], b, a) for a, b in zip(self, other, strict=True)))
+
+    def widened(self, by: Any = 0.0) -> Boxes:
+        """At least a double wider on every side."""
+        largest = np.finfo(float).max
+        lo, hi = np.nextafter(self.lo - by, -np.inf), np.nextafter(self.hi + by, np.inf)
+        return Boxes(np.maximum(lo, -largest), np.minimum(hi, largest))
+
+    def inside(self, other: Any) -> Any:
+        return np.all((other.lo <= self.lo) & (self.hi <= other.hi), axis=-1)
+
+    def interval(self) -> Any:
+        return expose(make_interval(Ends(self.lo, self.hi, np.broadcast_to(False, self.lo.shape))))
+
+
+def joined(parts: Sequence[Boxes]) -> Boxes:
+    return Boxes(np.concatenate([p.lo for p in parts]), np.concatenate([p.hi for p in parts]))
+
+
+def read_box(box: Any) -> tuple[Boxes, bool]:
+    """The user's box as one row, and whether it is a lone scalar interval."""
+    if not holds_values(box):
+        pairs = np.array(box, object)
+        if pairs.ndim != 2 or pairs.shape[1] != 2:
+            raise ValueError("box must be an Interval of shape (n,), or a list of (lo, hi) pairs")
+        box = Interval(pairs[:, 0], pairs[:, 1])
+    given = current(Interval(box))
+    if given.ndim > 1 or not given.size:
+        raise ValueError(f"box must have one axis that is not empty, not the shape {given.shape}")
+    if np.any(given.is_empty):
+        raise ValueError("the box is empty")
+    if not np.all(np.isfinite([given.lo, given.hi])):
+        raise ValueError("the box is unbounded; a proof needs finite ends")
+    return Boxes(given.lo.reshape(1, -1), given.hi.reshape(1, -1)), not given.ndim
+
+
+def can_split(boxes: Boxes) -> Any:
+    """For each side of each box, whether a double lies strictly inside it."""
+    middle = boxes.mid
+    return (boxes.lo < middle) & (middle < boxes.hi)
+
+
+def split(boxes: Boxes, merit: Floats, room: int, wanted: int) -> tuple[Boxes, Any]:
+    """Halve the boxes, again and again while there are fewer than `wanted` and `room` allows.
+
+    `merit` says how much each side's width matters. Also gives each new box's parent.
+    """
+    parents, merit = np.arange(boxes.size), merit.copy()
+    while boxes.size:
+        merit = np.where(can_split(boxes), merit, -1.0)
+        side = np.argmax(merit, axis=1)
+        rows = np.flatnonzero(merit[np.arange(boxes.size), side] >= 0)[: max(room - boxes.size, 0)]
+        side, new = side[rows], boxes.size + np.arange(len(rows))
+        middle = boxes.lo[rows, side] / 2 + boxes.hi[rows, side] / 2
+        merit[rows, side] /= 2
+        boxes = joined([boxes, boxes.at(rows)])
+        boxes.hi[rows, side] = boxes.lo[new, side] = middle
+        parents, merit = (np.concatenate([x, x[rows]]) for x in (parents, merit))
+        if not len(rows) or 2 * boxes.size > wanted:
+            break
+    return boxes, parents
+
+
+def merit_of(boxes: Boxes, domain: Boxes, smear: Floats, usable: Any) -> Floats:
+    """By how much the function can change along a side, or else by its share of the domain."""
+    share = boxes.rad / np.where(domain.rad > 0, domain.rad, 1)
+    usable = usable & np.all(np.isfinite(smear), axis=1) & np.any(smear > 0, axis=1)
+    scaled = smear / np.max(smear, axis=1, keepdims=True, initial=0)
+    # No side is left very much longer than the others for ever.
+    merit: Floats = np.where(
+        usable[:, None], scaled + 1e-3 * share / np.max(share, 1, keepdims=True), share
+    )
+    return merit
