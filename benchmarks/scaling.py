@@ -25,13 +25,13 @@ def _dense(x: Any) -> Any:
 
 
 def _spare_megabytes(run: Callable[[Any], Any], points: Any) -> float:
-    """The peak of memory beyond the results. Earlier results are kept, so that none is reused."""
-    kept = [run(points), run(points)]
+    """The peak of memory beyond what remains with the results, as far as Python can see it."""
     tracemalloc.start()
-    kept.append(run(points))
-    peak = tracemalloc.get_traced_memory()[1]
+    results = run(points)
+    remaining, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return float(peak - sum(y.nbytes for y in kept[-1])) / 1e6
+    del results
+    return (peak - remaining) / 1e6
 
 
 def _operations(function: Callable[..., Any], points: Any) -> float:
