@@ -286,5 +286,28 @@ def test_bad_input(call, error, message):
         call()
 
 
+def _well(x):
+    return ad.stop_gradient((x - 0.75) ** 2) + x / 8
+
+
+def test_stop_gradient_hides_nothing_from_a_proof():
+    # The slope 2 (x - 3/4) + 1/8 is 0 at 11/16.
+    assert_minimum(verified.minimize(lambda x: _well(x[0]), LINE), 23 / 256, [11 / 16])
+    found = verified.roots(lambda x: ad.stop_gradient(x * x) + x / 2 - 3 / 16, LINE)
+    assert found.success
+    assert len(found.unique) == 2
+    assert covers(found.unique, [0.25])
+    assert covers(found.unique, [-0.75])
+    assert ad.grad(_well)(0.0) == 1 / 8  # and afterwards it works as before
+
+
+@pytest.mark.parametrize("transform", [ad.grad, ad.batch])
+def test_a_proof_refuses_stop_gradient_inside_a_transform(transform):
+    inner = transform(lambda x: np.sum(x * _well(x)))
+    ad.batch(ad.grad(lambda x: inner(x).sum()))(Interval([[0.0]], [[1.0]]))  # it may be remembered
+    with pytest.raises(ad.LostDerivativeError, match="stop_gradient"):
+        verified.minimize(lambda x: inner(x).sum(), LINE)
+
+
 def test_a_system_that_is_defined_nowhere_says_so():
     assert "defined at no point" in verified.roots(lambda x: np.log(x - 2), LINE).message

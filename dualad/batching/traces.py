@@ -9,7 +9,7 @@ from typing import Any
 
 from dualad.batching.arguments import Arguments, Role
 from dualad.batching.fingerprint import Snapshot, fingerprint
-from dualad.core.levels import new_level
+from dualad.core.levels import new_level, proof_level
 from dualad.core.trees import Tree
 from dualad.core.values import FLOAT64, Number, frozen, is_complex, richest
 from dualad.domains.composed import cannot_enclose
@@ -148,6 +148,8 @@ class Traces:
         self.is_checked = True
 
     def _recall(self, arguments: Arguments) -> Trace | None:
+        if proof_level.get() is not None:
+            return None  # a trace from outside the proof may hold a `stop_gradient`
         signature, static = arguments.signature, arguments.having(Role.STATIC)
         candidates = [entry[1:] for entry in self._known if entry[0] == signature]
         if candidates and not self.is_checked:

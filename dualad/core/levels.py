@@ -8,6 +8,8 @@ one atomic counter and not from a nesting depth, so overlapping threads cannot c
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 from dualad.errors import LostDerivativeError, explain
@@ -60,6 +62,20 @@ class new_level:
     def __exit__(self, *_: object) -> None:
         self._level.alive = False
         _innermost.reset(self._token)
+
+
+#: Inside the function of a proof, the level up to which every derivative must be the true one
+proof_level: ContextVar[Level | None] = ContextVar("dualad_proof", default=None)
+
+
+@contextmanager
+def true_derivatives() -> Iterator[None]:
+    """Inside this block, `stop_gradient` hides nothing from the levels that are open now."""
+    token = proof_level.set(_innermost.get())
+    try:
+        yield
+    finally:
+        proof_level.reset(token)
 
 
 def inside_transform() -> bool:

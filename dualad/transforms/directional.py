@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from dualad.core.levels import proof_level
 from dualad.core.trees import Tree, map_leaves
 from dualad.core.values import Number, Value, frozen, is_complex, lift, shape_of
+from dualad.errors import LostDerivativeError, explain
 from dualad.frontend.boundary import deliver, require_callable
 from dualad.frontend.convert import as_inexact, as_number, holds_values
 from dualad.rules.elementwise import ELEMENTWISE
@@ -114,5 +116,19 @@ def stop_gradient(x: Any) -> Any:
     >>> print(grad(lambda x: x * stop_gradient(x))(3.0))
     3.0
     """
-    stop = ELEMENTWISE["stop_gradient"]
-    return map_leaves(lambda v: deliver(stop(as_number(v))) if holds_values(v) else v, x)
+    return map_leaves(lambda v: deliver(_stopped(as_number(v))) if holds_values(v) else v, x)
+
+
+def _stopped(x: Number) -> Number:
+    proof = proof_level.get()
+    if proof is None or not isinstance(x, Value):
+        return ELEMENTWISE["stop_gradient"](x)
+    if x._level.rank > proof.rank:
+        raise LostDerivativeError(
+            explain(
+                "A proof needs true derivatives, which stop_gradient hides inside a transform, a "
+                "batch or an explicit loop.",
+                "Leave it out, or write the function's value without it.",
+            )
+        )
+    return ELEMENTWISE["positive"](x)

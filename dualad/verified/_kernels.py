@@ -13,6 +13,7 @@ from dualad.batching.arguments import sort_arguments
 from dualad.batching.batch import Batched
 from dualad.batching.fingerprint import Snapshot
 from dualad.batching.traces import trace
+from dualad.core.levels import true_derivatives
 from dualad.core.values import Number, Shape, current
 from dualad.domains.arithmetic import Ends
 from dualad.domains.interval import ends_of, make_interval
@@ -37,7 +38,8 @@ class Flat:
     negated: bool = False
 
     def __call__(self, x: Any) -> Any:
-        result = self.function(x[0] if self.of_scalar else x)
+        with true_derivatives():
+            result = self.function(x[0] if self.of_scalar else x)
         if result is None or isinstance(result, dict):
             raise TypeError(f"the function must return numbers, not {result!r:.60}")
         y = as_inexact(result)
