@@ -28,7 +28,8 @@ typedef lanes real;
 /* A place out of bounds belongs to a row whose result is not used. */
 INLINE real gather(__global const scalar *table, int size, real place)
 {
-    union { VECTOR(int) all; int each[LANES]; } places = {clamp(TO_INT_LANES(place), 0, size - 1)};
+    VECTOR(int) first = 0, last = size - 1; // Oclgrind clamps only one lane between scalars.
+    union { VECTOR(int) all; int each[LANES]; } places = {clamp(TO_INT_LANES(place), first, last)};
     union { real all; scalar each[LANES]; } found;
     UNROLLED for (int i = 0; i < LANES; i++) found.each[i] = table[places.each[i]];
     return found.all;
