@@ -237,6 +237,9 @@ def test_loops_that_never_end(batch):
         batch(ad.grad(shrink))([0.5, 1.0, 0.9, 1.001])
     with pytest.raises(ad.DualadError, match=r"rows \[1\]"):
         batch(lambda x: ad.fori_loop(0, 50, lambda i, y: y + shrink(x), 0.0))([0.5, 1.0])
+    wide = np.repeat([[0.5], [1.0], [0.9]], 64, axis=1)  # its directions are spread over work-items
+    with pytest.raises(ad.DualadError, match=r"rows \[1\]"):
+        batch(ad.grad(lambda x: shrink(x[0]) * x.sum(), mode="forward"))(wide)
     with pytest.raises(ad.DualadError, match="max_rounds"):
         shrink(1.0)
 

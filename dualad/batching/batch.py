@@ -108,8 +108,15 @@ class Batched:
             if (key := (share.size, len(args))) not in self._spread:
                 axes = 0, 0, *[None] * len(args[1:])
                 self._spread[key] = Batched(share, axes, self._request, self._progress)
-            return spread(share, self._spread[key], *args, **kwargs)
-        leaves, tree = self._results(arguments)
+            return spread(share, self._spread[key]._numbered, *args, **kwargs)
+        return self._delivered(arguments, None)
+
+    def _numbered(self, numbers: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._delivered(sort_arguments(args, kwargs, self._in_axes), numbers)
+
+    def _delivered(self, arguments: Arguments, numbers: Any) -> Any:
+        """`numbers` has the rows' places in the user's batch, unless these are all of it."""
+        leaves, tree = self._results(arguments, numbers)
         return tree.build(
             x if type(x) is np.ndarray and x.flags.writeable else deliver(x) for x in leaves
         )
@@ -119,16 +126,16 @@ class Batched:
         alone = len(points) == 1 and points[0] is x and domain is None and not inside_transform()
         return share_for(self._function, x, self.device) if alone else None
 
-    def _results(self, arguments: Arguments) -> tuple[list[Number], Tree]:
+    def _results(self, arguments: Arguments, numbers: Any) -> tuple[list[Number], Tree]:
         if is_strict() and arguments.rows and not arguments.intervals:
-            return self._by_rows(arguments)
+            return self._by_rows(arguments, numbers)
         try:
             trace, arguments = self._traces.get(arguments)
         except TooManyPaths as error:
             if arguments.intervals:
                 raise
             self._warn_of_paths(error.line)
-            return self._by_rows(arguments, limited=error.too_deep)
+            return self._by_rows(arguments, numbers, error.too_deep)
         except NeedsNumbersError as error:
             if self._request != "auto" and self.device is not NUMPY:
                 raise DeviceError(str(error)) from error
@@ -137,11 +144,11 @@ class Batched:
                 self._warned,
                 f"batch is calling the function point by point, which is slow: {reason}",
             )
-            return self._by_rows(arguments)
-        return self._by_trace(trace, arguments, None), trace.tree
+            return self._by_rows(arguments, numbers)
+        return self._by_trace(trace, arguments, numbers), trace.tree
 
     def _by_rows(
-        self, arguments: Arguments, numbers: Any = None, limited: bool = False
+        self, arguments: Arguments, numbers: Any, limited: bool = False
     ) -> tuple[list[Number], Tree]:
         with Progress(self._progress, arguments.rows, numbers) as progress:
             return run_rows(self._function, arguments, progress, limited)
@@ -155,7 +162,6 @@ class Batched:
             )
 
     def _by_trace(self, trace: Trace, arguments: Arguments, numbers: Any) -> list[Number]:
-        """`numbers` has the rows' places in the user's batch, unless these are all of it."""
         with Progress(self._progress, arguments.rows, numbers) as progress:
             outputs = self._run(trace, arguments, progress)
         leaves = trace.leaves(outputs)

@@ -59,7 +59,7 @@ class Progress:
 
     def advance(self, count: int, status: Any = None) -> None:
         if status is not None and np.max(status, initial=0) >= STUCK:
-            self._report(self.row(self._done + np.flatnonzero(status >= STUCK)), count)
+            self._report(np.unique(self.row(self._done + np.flatnonzero(status >= STUCK))), count)
         self._done += count
         if self._bar is not None:
             self._bar.update(self._done - self._bar.n)

@@ -55,11 +55,12 @@ def is_forward(function: Any) -> bool:
     return is_forward and function.argnums == 0 and not function.has_aux
 
 
-def spread(share: Share, each: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
-    """What the batch of a Jacobian gives, from `each`, the batch of its `share`."""
+def spread(share: Share, each: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What the batch of a Jacobian gives, from `each(row numbers, ...)`, that of its `share`."""
     rows, n = len(x), x[0].size
     firsts = np.arange(0, n, share.size).astype(x.dtype if x.dtype == np.float32 else float)
-    values, slopes = each(np.repeat(x, len(firsts), axis=0), np.tile(firsts, rows), *args, **kwargs)
+    numbers = np.repeat(np.arange(rows), len(firsts))
+    values, slopes = each(numbers, x[numbers], np.tile(firsts, rows), *args, **kwargs)
 
     def jacobian(y: Any) -> Any:
         inputs_last = np.moveaxis(
