@@ -79,7 +79,10 @@ def test_progress(batch, setting, terminal, patience, shown, capsys, monkeypatch
         batch(f, progress="yes")
 
 
-def test_ctrl_c_leaves_the_library_usable(batch):
+def test_ctrl_c_leaves_the_library_usable(batch, request):
+    # A process that a shell starts in the background ignores the signal, and would run for hours.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     run = batch(lambda x: ad.fori_loop(0, 5000, lambda i, y: np.cos(y), x))
     endless = np.broadcast_to(1.0, 10**7)
     run(endless[:1])
