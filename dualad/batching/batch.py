@@ -24,9 +24,6 @@ from dualad.frontend.array import Array
 from dualad.frontend.boundary import deliver, require_callable
 from dualad.frontend.composing import numbers_of
 from dualad.frontend.convert import as_inexact
-from dualad.graph.engine import Done
-from dualad.graph.nodes import is_foreign
-from dualad.graph.paths import EXPLICIT_FORMS, TooManyPaths
 from dualad.opencl.devices import HOW_TO_GET_ONE, NUMPY, Device, choose, resolve
 from dualad.opencl.emitter import emit
 from dualad.opencl.shortcuts import starts_careful
@@ -35,6 +32,9 @@ from dualad.rules.chain import WHERE
 from dualad.rules.complexes import COMPLEX
 from dualad.rules.elementwise import m
 from dualad.rules.structure import is_boolean
+from dualad.tracing.engine import Done
+from dualad.tracing.nodes import is_foreign
+from dualad.tracing.paths import EXPLICIT_FORMS, TooManyPaths
 from dualad.transforms.strict import is_strict
 
 _warned: set[str] = set()

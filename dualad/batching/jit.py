@@ -21,7 +21,7 @@ from dualad.core.watching import WATCHING_ALL
 from dualad.errors import NeedsNumbersError, warn
 from dualad.frontend.boundary import require_callable
 from dualad.frontend.convert import as_array, holds_values
-from dualad.graph.paths import EXPLICIT_FORMS, TooManyPaths
+from dualad.tracing.paths import EXPLICIT_FORMS, TooManyPaths
 
 _ATOMS = frozenset({int, bool, str, type(None)})
 _FLOATING = frozenset({np.ndarray, np.memmap, np.float32, np.float64})

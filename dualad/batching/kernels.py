@@ -14,13 +14,13 @@ from dualad.core.values import FLOAT64, Number
 from dualad.domains.arithmetic import Ends
 from dualad.domains.interval import ends_of, make_interval
 from dualad.errors import DeviceError
-from dualad.graph.engine import Done
-from dualad.graph.nodes import Node
 from dualad.lowering.program import Program
 from dualad.opencl.devices import Device
 from dualad.opencl.signature import signature_of
 from dualad.opencl.target import target_for
 from dualad.rules.structure import unstretched
+from dualad.tracing.engine import Done
+from dualad.tracing.nodes import Node
 
 #: The numbers that all loops of a kernel may carry and read: they lie on its stack.
 _MOST_LOCALS = 4096

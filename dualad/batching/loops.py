@@ -17,11 +17,11 @@ from dualad.frontend.boundary import require_callable
 from dualad.frontend.convert import as_array, as_inexact, holds_values
 from dualad.frontend.lookups import is_symbolic
 from dualad.frontend.ufuncs import as_condition
-from dualad.graph.loops import recording, run_loop
-from dualad.graph.paths import Paths, TooManyPaths
 from dualad.rules.chain import WHERE
 from dualad.rules.complexes import COMPLEX, IMAG, REAL
 from dualad.rules.elementwise import m
+from dualad.tracing.loops import recording, run_loop
+from dualad.tracing.paths import Paths, TooManyPaths
 
 MOST_ROUNDS = 100_000
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dualad.batching.loops import never_ends
-from dualad.graph.paths import STUCK
+from dualad.tracing.paths import STUCK
 
 #: With progress="auto", the bar appears after this many seconds.
 _PATIENCE = 2.0

@@ -18,13 +18,13 @@ from dualad.errors import DeviceError
 from dualad.frontend.array import expose
 from dualad.frontend.boundary import call_traced, result_leaves
 from dualad.frontend.convert import as_array
-from dualad.graph.engine import Engine
-from dualad.graph.loops import recording
-from dualad.graph.nodes import POINT, SHARED, Graph, Recorder
-from dualad.graph.paths import Branch, Paths, Sample
 from dualad.lowering.lower import foreign_to_kernels, lower
 from dualad.lowering.program import Program
 from dualad.rules.complexes import COMPLEX, IMAG, REAL
+from dualad.tracing.engine import Engine
+from dualad.tracing.loops import recording
+from dualad.tracing.nodes import POINT, SHARED, Graph, Recorder
+from dualad.tracing.paths import Branch, Paths, Sample
 
 _TRACES_KEPT = 16
 #: Beyond this many operations, OpenCL compilers take minutes.

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dualad.core.values import Shape
-from dualad.graph.nodes import Node
 from dualad.lowering.indices import (
     Derived,
     Index,
@@ -41,6 +40,7 @@ from dualad.rules.structure import (
     TAKE,
     Positions,
 )
+from dualad.tracing.nodes import Node
 
 #: The primitives whose every element is one element of the operand
 VIEWS = frozenset({RESHAPE, PERMUTE, BROADCAST, SLICE, TAKE})

@@ -19,8 +19,6 @@ from typing import Any, NamedTuple
 
 from dualad.domains.arithmetic import Ends
 from dualad.domains.interval import Interval
-from dualad.graph.loops import LOOP
-from dualad.graph.nodes import CONSTANT, POINT, SHARED, Graph, Node
 from dualad.lowering.elements import VIEWS, Elements, Recipe, copy_of
 from dualad.lowering.indices import Index, Subscript, combine, flatten, innermost
 from dualad.lowering.program import Builder, Memory, Program, Repeat, Scalar
@@ -30,6 +28,8 @@ from dualad.rules.chain import Elementwise, Unlisted
 from dualad.rules.contractions import Extremum, Product
 from dualad.rules.lookups import GATHER, Gather
 from dualad.rules.structure import CONCATENATE, SCATTER, Concatenate, Linear, Positions
+from dualad.tracing.loops import LOOP
+from dualad.tracing.nodes import CONSTANT, POINT, SHARED, Graph, Node
 
 #: The longest axis to write out, tried in turn until the program is small enough
 _UNROLL = (32, 8, 3, 1)

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from dualad.core.values import Number, current
-from dualad.graph.nodes import CONSTANT, POINT, Graph, Node
 from dualad.rules.chain import WHERE
 from dualad.rules.elementwise import m
 from dualad.rules.structure import (
@@ -29,6 +28,7 @@ from dualad.rules.structure import (
     reshape,
     take,
 )
+from dualad.tracing.nodes import CONSTANT, POINT, Graph, Node
 
 _MOVES = frozenset({BROADCAST, CONCATENATE, PERMUTE, RESHAPE, SLICE, TAKE})
 

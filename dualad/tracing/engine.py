@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dualad.core.values import Number, promote, richest, shape_of
-from dualad.graph.nodes import CONSTANT, POINT, SHARED, Graph
 from dualad.rules.structure import broadcast, concatenate, is_boolean, slice_axis
+from dualad.tracing.nodes import CONSTANT, POINT, SHARED, Graph
 
 # A block's largest array should fit the cache, and all its live arrays a modest share of memory.
 _LARGEST_ARRAY = 1 << 17

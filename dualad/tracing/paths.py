@@ -23,9 +23,9 @@ from dualad.domains.interval import Interval
 from dualad.errors import TraceError, explain, needs_numbers, user_line
 from dualad.frontend.array import expose
 from dualad.frontend.convert import as_array
-from dualad.graph.nodes import CONSTANT, POINT, SHARED, Recorder, Symbol
 from dualad.rules.chain import WHERE
 from dualad.rules.elementwise import m
+from dualad.tracing.nodes import CONSTANT, POINT, SHARED, Recorder, Symbol
 
 #: A row's status is a sum of these.
 MISSED, STUCK = 1, 2

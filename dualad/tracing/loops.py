@@ -20,14 +20,14 @@ from dualad.core.levels import new_level
 from dualad.core.trees import LEAF
 from dualad.core.values import Number, Primitive, Shape, Value, bottom, dtype_of, lift
 from dualad.domains.interval import Interval
-from dualad.graph.engine import Engine
-from dualad.graph.nodes import CONSTANT, POINT, SHARED, Graph, Recorder, Symbol
-from dualad.graph.paths import Paths
 from dualad.modes.adjoint import Adjoint
 from dualad.modes.base import Mode
 from dualad.modes.dual import make_dual
 from dualad.rules.elementwise import m
 from dualad.rules.structure import RESHAPE, SLICE, broadcast, concatenate, full
+from dualad.tracing.engine import Engine
+from dualad.tracing.nodes import CONSTANT, POINT, SHARED, Graph, Recorder, Symbol
+from dualad.tracing.paths import Paths
 from dualad.transforms.layers import with_sensitivities
 
 #: The recorder of the innermost trace that is being made
