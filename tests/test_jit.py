@@ -137,6 +137,26 @@ def test_a_changed_closure_is_noticed():
     assert fast(1.0) == 2
 
 
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("lambda x: x * beam.load", "<lambda> uses the name 'load'"),
+        ("lambda x: x * generator.integers(2, 3)", "the module numpy.random"),
+        ("lambda x: x * pending.gi_running + 2 * x", "a generator, which does not pickle"),
+        ("lambda x: x * many[0]", "more than 50,000 objects"),
+    ],
+)
+def test_the_warning_names_what_cannot_be_compared(source, cause):
+    namespace = {
+        "beam": types.SimpleNamespace(load=2.0),
+        "generator": np.random.default_rng(0),
+        "pending": (i for i in range(3)),
+        "many": [2.0] * 60_000,
+    }
+    with pytest.warns(ad.DualadWarning, match=cause):
+        assert ad.jit(eval(source, namespace))(3.0) == 6
+
+
 def test_what_cannot_be_replayed_is_called_with_one_warning():
     generator = np.random.default_rng(0)
     noisy, many = ad.jit(lambda x: x + generator.uniform()), ad.jit(exploding)

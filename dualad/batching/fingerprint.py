@@ -46,7 +46,7 @@ _CONTENTS = operator.attrgetter("cell_contents")
 
 
 class _Unknowable(Exception):
-    pass
+    """Its text tells the user what stopped the walk."""
 
 
 class _Identity:
@@ -70,6 +70,15 @@ def fingerprint(root: Any) -> list[Any] | None:
         return _Walk().run(root)
     except _Unknowable:
         return None
+
+
+def obstacle(root: Any) -> str | None:
+    """Why `root` has no fingerprint, if it has none."""
+    try:
+        _Walk().run(root)
+    except _Unknowable as error:
+        return str(error)
+    return None
 
 
 class Snapshot:
@@ -125,7 +134,7 @@ def _names_in(code: types.CodeType) -> tuple[str, ...]:
 def _is_constant(module: Any) -> bool:
     name = str(module)
     if name in _VOLATILE_MODULES or name.startswith("numpy.random"):
-        raise _Unknowable
+        raise _Unknowable(f"it reaches the module {name}, or an object from it")
     return name.partition(".")[0] in _CONSTANT_PACKAGES and _is_installed(name)
 
 
@@ -168,7 +177,7 @@ class _Walk:
             while self._pending:
                 self._visit(self._pending.pop())
                 if len(self._tokens) > _MOST_OBJECTS:
-                    raise _Unknowable
+                    raise _Unknowable(f"it reaches more than {_MOST_OBJECTS:,} objects")
             # Of a user's module, follow the attributes that any of the code mentions.
             for module, done in self._modules:
                 fresh = [name for name in self._names if name not in done]
@@ -232,16 +241,19 @@ class _Walk:
     def _function_parts(self, function: types.FunctionType) -> Iterable[Any]:
         try:
             closure = tuple(cell.cell_contents for cell in function.__closure__ or ())
-        except ValueError:  # a variable that is not yet assigned
-            raise _Unknowable from None
+        except ValueError:
+            raise _Unknowable(f"{function.__name__} reads an unassigned variable") from None
         self.readers.append(functools.partial(_FUNCTION_PARTS, function))
         if closure:
             self.readers.append(functools.partial(map, _CONTENTS, function.__closure__ or ()))
         if _is_constant(function.__globals__.get("__name__")):
             return function.__code__, closure  # a decorator's closure holds the user's function
         names = _names_in(function.__code__)
-        if not _VOLATILE_NAMES.isdisjoint(names):
-            raise _Unknowable
+        if volatile := _VOLATILE_NAMES.intersection(names):
+            raise _Unknowable(
+                f"{function.__name__} uses the name {min(volatile)!r}; rename that if it is "
+                "your own variable or attribute"
+            )
         self._names.update(dict.fromkeys(names))
         self._follow(function.__globals__, names)
         imported = [
@@ -274,7 +286,7 @@ class _Walk:
         try:
             recipe = item.__reduce_ex__(4)
         except Exception:  # whatever cannot be pickled has state that we cannot see
-            raise _Unknowable from None
+            raise _Unknowable(f"it reaches a {kind.__name__}, which does not pickle") from None
         if isinstance(recipe, str):
             self._tokens.append(_Identity(item))
             return (getattr(item, "__dict__", None),)

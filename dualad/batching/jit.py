@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dualad.batching.arguments import Arguments, Role
-from dualad.batching.fingerprint import Snapshot, fingerprint
+from dualad.batching.fingerprint import Snapshot, fingerprint, obstacle
 from dualad.batching.replay import Replay
 from dualad.batching.traces import trace
 from dualad.core.levels import inside_transform
@@ -113,9 +113,10 @@ class Jitted:
         try:
             if len(form.replays) >= _MOST_PATHS:
                 raise TooManyPaths(form.line)
-            if fingerprint((self._function, others)) is None:
+            if why := obstacle((self._function, others)):
                 self._warn(
-                    "it reads something whose changes cannot be seen, such as a random generator"
+                    "it may read something whose changes cannot be seen, such as a random "
+                    f"generator, a file or the clock: {why}"
                 )
             else:
                 own = trace(self._function, Arguments(rows, roles, tree, real, False))
