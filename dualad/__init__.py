@@ -8,6 +8,7 @@ from dualad.batching.batch import batch
 from dualad.batching.jit import jit
 from dualad.batching.loops import fori_loop, while_loop
 from dualad.domains.interval import Interval
+from dualad.drawing.graph import graph
 from dualad.errors import (
     DeviceError,
     DualadError,
@@ -19,11 +20,14 @@ from dualad.errors import (
 from dualad.modes.adjoint import Adjoint
 from dualad.modes.dual import Dual
 from dualad.opencl.devices import devices
+from dualad.sparsity.jacobians import sparse_hessian, sparse_jacobian
 from dualad.transforms.checking import check_grad
+from dualad.transforms.checkpoint import checkpoint
 from dualad.transforms.custom import primitive
-from dualad.transforms.directional import derivative, hvp, jvp, stop_gradient, vjp
+from dualad.transforms.directional import hvp, jvp, stop_gradient, vjp
 from dualad.transforms.jacobians import grad, hessian, jacobian, value_and_grad, value_and_jacobian
 from dualad.transforms.strict import strict
+from dualad.transforms.taylor import derivative, taylor
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,18 +43,23 @@ __all__ = [
     "adapt",
     "batch",
     "check_grad",
+    "checkpoint",
     "derivative",
     "devices",
     "fori_loop",
     "grad",
+    "graph",
     "hessian",
     "hvp",
     "jacobian",
     "jit",
     "jvp",
     "primitive",
+    "sparse_hessian",
+    "sparse_jacobian",
     "stop_gradient",
     "strict",
+    "taylor",
     "value_and_grad",
     "value_and_jacobian",
     "verified",

@@ -40,6 +40,10 @@ class NeedsNumbersError(TraceError):
     """A solver or black box cannot be traced at all, so `batch` must call it point by point."""
 
 
+class TooLargeError(DualadError, MemoryError, ValueError):
+    """A dense result cannot fit in memory. NumPy raises either of the other two for that."""
+
+
 class DualadWarning(UserWarning):
     """The result is right, but was not computed the way the user may expect."""
 

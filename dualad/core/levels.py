@@ -8,7 +8,8 @@ one atomic counter and not from a nesting depth, so overlapping threads cannot c
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -22,13 +23,20 @@ _ranks = itertools.count(2 * _GAP, _GAP)
 class Level:
     """One layer of nesting. `directions` is the shape of the leading axes of its tangents."""
 
-    __slots__ = ("_by_hand", "alive", "directions", "rank")
+    __slots__ = ("_by_hand", "_reopened", "alive", "directions", "keeps", "meter", "outer", "rank")
 
     def __init__(self, rank: int, directions: tuple[int, ...] = ()) -> None:
         self.rank = rank
         self.directions = directions
         self.alive = True
+        #: The level of the transform that was running when this one began
+        self.outer: Level | None = None
+        #: If set, it is told the size of each result before a tangent is computed for it.
+        self.meter: Callable[[Level, int], None] | None = None
+        #: Whether its whole recording is needed, so that `checkpoint` must not drop any
+        self.keeps = False
         self._by_hand: dict[int, Level] = {}
+        self._reopened = 0
 
     @property
     def is_by_hand(self) -> bool:
@@ -56,12 +64,39 @@ class new_level:
         self._level = Level(next(_ranks), directions)
 
     def __enter__(self) -> Level:
+        self._level.outer = _innermost.get()
         self._token = _innermost.set(self._level)
         return self._level
 
     def __exit__(self, *_: object) -> None:
         self._level.alive = False
         _innermost.reset(self._token)
+
+
+#: The level of the transform that is running in this thread or task
+innermost = _innermost.get
+_reopening = threading.Lock()
+
+
+@contextmanager
+def reopened(level: Level) -> Iterator[None]:
+    """Inside this block, all is as it was while `level` was the innermost."""
+    with _reopening:
+        closed, each = [], level
+        while each.outer is not None:
+            if each._reopened or not each.alive:
+                closed.append(each)
+                each._reopened, each.alive = each._reopened + 1, True
+            each = each.outer
+    token = _innermost.set(level)
+    try:
+        yield
+    finally:
+        _innermost.reset(token)
+        with _reopening:
+            for each in closed:
+                each._reopened -= 1
+                each.alive = each._reopened > 0
 
 
 #: Inside the function of a proof, the level up to which every derivative must be the true one

@@ -72,18 +72,20 @@ def flatten(
     if not isinstance(nest, dict | tuple | list | None):
         return [nest], LEAF
     leaves: list[Any] = []
+    return leaves, _walk(nest, list_is_leaf, leaves)
 
-    def walk(item: Any) -> Tree:
-        if item is None:
-            return Tree(type(None))
-        if isinstance(item, dict):
-            return Tree(dict, tuple(item), tuple(map(walk, item.values())))
-        if isinstance(item, tuple) or (isinstance(item, list) and not list_is_leaf(item)):
-            return Tree(type(item), (), tuple(map(walk, item)))
-        leaves.append(item)
-        return LEAF
 
-    return leaves, walk(nest)
+def _walk(item: Any, list_is_leaf: Callable[[list[Any]], bool], leaves: list[Any]) -> Tree:
+    """Not a closure: one that calls itself is a cycle, and would keep the leaves' recordings."""
+    if item is None:
+        return Tree(type(None))
+    if isinstance(item, dict):
+        children = [_walk(child, list_is_leaf, leaves) for child in item.values()]
+        return Tree(dict, tuple(item), tuple(children))
+    if isinstance(item, tuple) or (isinstance(item, list) and not list_is_leaf(item)):
+        return Tree(type(item), (), tuple([_walk(child, list_is_leaf, leaves) for child in item]))
+    leaves.append(item)
+    return LEAF
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:

@@ -115,6 +115,11 @@ class Primitive:
     traceable = True
     #: If set, a function of the operands and the spec by which domains compute the result.
     composite: Callable[..., Number] | None = None
+    #: True if its derivative is the same map at all points nearby, so it maps series term by term.
+    is_piecewise_linear = False
+    #: If set, gives the next term of the result's Taylor series, from the list of each operand's
+    #: terms up to that one and the list of the result's before it. None stands for a zero.
+    next_term: Callable[..., Number] | None = None
     #: If set, a function of the plain operands and result: where the derivative is not smooth.
     kink: Callable[..., Any] | None = None
 
@@ -184,6 +189,15 @@ def is_complex(x: Number) -> bool:
 def bottom(x: Number) -> Number:
     """`x` without any derivative: a plain number, or a value of a domain."""
     return x._bottom() if isinstance(x, Value) else x
+
+
+def floats_under(x: Number) -> Any:
+    """The plain numbers under `x`; None for intervals and symbols, which have none."""
+    under = bottom(x)
+    if not isinstance(under, Value):
+        return under
+    outside = under._outside()
+    return None if isinstance(outside, Value) or is_complex(x) else np.asarray(outside, float)
 
 
 def lift(plain: Number, like: Number) -> Number:

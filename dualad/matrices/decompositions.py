@@ -86,10 +86,10 @@ class Decomposition(Primitive):
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: None
     ) -> Linearization:
-        return _Decomposed(self, args[0], result)
+        return Decomposed(self, args[0], result)
 
 
-class _Decomposed(NamedTuple):
+class Decomposed(NamedTuple):
     primitive: Decomposition
     a: Number
     result: Number

@@ -38,7 +38,7 @@ class System(Primitive):
         composite: Callable[..., Number] | None = None,
     ) -> None:
         super().__init__(name, evaluate)
-        self.times, self.transposed = times, transposed
+        self.times, self.transposed, self.next_term = times, transposed, self._next_term
         if composite is not None:
             self.composite = lambda *args: as_array(composite(*map(hold, args[:-1])))
 
@@ -54,10 +54,26 @@ class System(Primitive):
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: None
     ) -> Linearization:
-        return _Solved(self, list(map(frozen, args[:-1])), args[-1].shape, result, active)
+        return Solved(self, list(map(frozen, args[:-1])), args[-1].shape, result, active)
+
+    def residual(self, changes: Sequence[Any], x: Number) -> Number:
+        """What changes of the matrices take from the right side."""
+        return CHAIN(self.times(*map(hold, changes), hold(x)), -1)
+
+    def _next_term(self, operands: Sequence[Sequence[Number]], x: Sequence[Number]) -> Number:
+        *matrices, right = operands
+        k, total = len(x), right[-1]
+        for j in range(1, k + 1):
+            changes = [a[j] for a in matrices]
+            if x[k - j] is not None and any(a is not None for a in changes):
+                residual = self.residual(changes, x[k - j])
+                total = residual if total is None else ACCUMULATE(total, residual)
+        if total is None:
+            return None
+        return self.bind([*(a[0] for a in matrices), broadcast(total, x[0].shape)])
 
 
-class _Solved(NamedTuple):
+class Solved(NamedTuple):
     system: System
     matrices: list[Number]
     right_shape: Shape
@@ -65,7 +81,7 @@ class _Solved(NamedTuple):
     active: Sequence[bool]
 
     def _residual(self, *tangents: Any) -> Number:
-        return CHAIN(self.system.times(*map(hold, tangents), hold(self.x)), -1)
+        return self.system.residual(tangents, self.x)
 
     def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
         shapes = *(a.shape for a in self.matrices), self.right_shape

@@ -118,6 +118,8 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
         result: Number,
         operands: Sequence[Any],
     ) -> tuple[Mode, Linearization]:
+        if self._level.meter is not None:
+            self._level.meter(self._level, result.size)
         linear = whole = primitive.linearize(values, result, active, spec)
         if result.dtype.kind == "c":
             whole = RealOperands(linear, [not is_complex(x) for x in values])

@@ -8,12 +8,16 @@ order in which every cotangent is complete when it is used. The three forms:
     (key, parent, partial, parent or None, partial)   an operation on floats
     (key, None, parents, linearization, shape)        any other operation
     (key, None, (), leaf or None, shape)              an input
+
+A linearization's `pull` gives a cotangent for each parent. One that sweeps a recording of its own
+gives what that sweep `Reached` instead.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
 from typing import Any, TypeAlias
 
@@ -26,6 +30,8 @@ from dualad.rules.chain import ACCUMULATE, CHAIN
 from dualad.rules.structure import Piece, assemble
 
 Record: TypeAlias = tuple[Any, ...]
+#: Records and their cotangents, by key
+Reached: TypeAlias = dict[int, tuple[Record, Number]]
 
 next_key = itertools.count(0, -1).__next__
 
@@ -34,13 +40,36 @@ def shape_recorded(record: Record) -> Shape:
     return record[4] if record[1] is None else ()
 
 
-def sweep(
-    seeds: Iterable[tuple[Record, Number]], lead: Shape, horizon: int = 1
-) -> dict[int, tuple[Record, Number]]:
-    """Pull cotangents back from the `seeds`; return each input reached, by key, with its own.
+def parents_of(record: Record) -> Sequence[Record | None]:
+    """One for each operand: None for a constant."""
+    parents: Sequence[Record | None] = record[2] if record[1] is None else (record[1], record[3])
+    return parents
+
+
+def recorded(results: Iterable[Record | None], horizon: int = 1) -> list[Record]:
+    """All that `results` were computed from, in order. `horizon` is as in `sweep`."""
+    found, waiting = dict[int, Record](), list(results)
+    while waiting:
+        record = waiting.pop()
+        if record is not None and record[0] not in found:
+            found[record[0]] = record
+            if record[0] < horizon:
+                waiting += parents_of(record)
+    return [found[key] for key in sorted(found, reverse=True)]
+
+
+def largest(records: Iterable[Record]) -> int:
+    """The size of the largest result, or of an array that a checkpoint computes on its way."""
+    arrays = (record for record in records if record[1] is None)
+    return max((max(math.prod(r[4]), getattr(r[3], "largest", 0)) for r in arrays), default=1)
+
+
+def sweep(seeds: list[tuple[Record, Number]], lead: Shape, horizon: int = 1) -> Reached:
+    """Pull cotangents back from the `seeds`; return each input reached, with its own.
 
     Every cotangent has the axes `lead` in front of its value's. Whatever was recorded before the
-    key `horizon` was drawn counts as an input.
+    key `horizon` was drawn counts as an input. The list is emptied, so if nothing else holds the
+    results, each record is freed as soon as it has been used.
     """
     run = _Sweep(lead).run
     return unwatched(run, seeds, horizon) if WATCHING_BRANCHES else run(seeds, horizon)
@@ -74,18 +103,18 @@ class _Sweep:
         else:
             pieces.append(cotangent)
 
-    def _pull(self, parents: list[Record], parts: Iterable[Any]) -> None:
+    def _pull(self, parents: list[Record], parts: Iterable[Any] | Reached) -> None:
+        if type(parts) is dict:
+            parents, parts = [pair[0] for pair in parts.values()], [c for _, c in parts.values()]
         for i, part in enumerate(parts):
             if part is not None:
                 self._add(parents[i], part)
 
     @np.errstate(all="ignore")
-    def run(
-        self, seeds: Iterable[tuple[Record, Number]], horizon: int
-    ) -> dict[int, tuple[Record, Number]]:
+    def run(self, seeds: list[tuple[Record, Number]], horizon: int) -> Reached:
         heap, waiting, add, inputs = self._heap, self._waiting, self._add, {}
-        for record, seed in seeds:
-            add(record, seed)
+        while seeds:
+            add(*seeds.pop())
         while heap:
             record, cotangent, pieces = waiting.pop(heappop(heap))
             if pieces:

@@ -161,7 +161,11 @@ class Elementwise(Primitive):
                 operands = operands or self._lifted(args, result)
                 factor = current(partial(Maths(result), *operands, result))
                 factors[i] = frozen(factor) if any(factor is x for x in operands) else factor
-        return Scaled(factors, shapes, getattr(result, "shape", ()))
+        return Scaled(factors, shapes, getattr(result, "shape", ()), self, active)
+
+    def has_constant_partial(self, i: int, active: Sequence[bool]) -> bool:
+        read, reads_result = self._reads[i]
+        return not reads_result and not any(active[k] for k in read)
 
     def _deferred(
         self, i: int, args: Sequence[Number], result: Number, active: Sequence[bool]
@@ -232,13 +236,43 @@ class Scaled:
     which often exist anyway, and not their partials.
     """
 
-    __slots__ = ("_factors", "_shape", "_shapes")
+    __slots__ = ("_active", "_factors", "_rule", "_shape", "_shapes")
 
-    def __init__(self, factors: Sequence[Any], shapes: Sequence[Shape], shape: Shape) -> None:
+    def __init__(
+        self,
+        factors: Sequence[Any],
+        shapes: Sequence[Shape],
+        shape: Shape,
+        rule: Elementwise,
+        active: Sequence[bool],
+    ) -> None:
         self._factors, self._shapes, self._shape = factors, shapes, shape
+        self._rule, self._active = rule, active
 
     def factors(self) -> list[Number]:
         return [f() if type(f) is functools.partial else f for f in self._factors]
+
+    def is_zero(self, i: int) -> bool:
+        """Whether the rule itself says that operand `i` does not count."""
+        return self._factors[i] is None
+
+    def constant_factor(self, i: int) -> Number | None:
+        """The factor of operand `i`, if it is computed from inactive operands alone."""
+        factor = self._factors[i]
+        if factor is None or not self._rule.has_constant_partial(i, self._active):
+            return None
+        return factor() if type(factor) is functools.partial else factor
+
+    def constants(self) -> list[Number]:
+        """The factors that are at hand, and the inactive operands of the others."""
+        found = []
+        for factor in self._factors:
+            if type(factor) is functools.partial:
+                pairs = zip(factor.args[1:], self._active, strict=False)
+                found += [x for x, active in pairs if not active and x is not None]
+            elif factor is not None:
+                found.append(factor)
+        return found
 
     def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
         total, ndim = None, len(self._shape)

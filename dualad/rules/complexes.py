@@ -18,6 +18,8 @@ from dualad.rules.structure import align, broadcast, full, unbroadcast
 class Part(Primitive):
     """A map of one complex operand. `transpose` takes a cotangent back."""
 
+    is_piecewise_linear = True
+
     def __init__(self, name: str, transpose: Callable[[Number], Number]) -> None:
         super().__init__(name, getattr(np, name))
         self.transpose = transpose
@@ -42,16 +44,18 @@ class Part(Primitive):
 class Complex(Primitive):
     """`a + b i`. Unlike that sum, it keeps an infinity in one part out of the other."""
 
+    is_piecewise_linear = True
+
     def __call__(self, a: Number, b: Number) -> Number:
         return self.bind((a, b))
 
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: None
     ) -> Linearization:
-        return _Composed([shape_of(x) for x in args], shape_of(result), active)
+        return Composed([shape_of(x) for x in args], shape_of(result), active)
 
 
-class _Composed(NamedTuple):
+class Composed(NamedTuple):
     shapes: list[Shape]
     shape: Shape
     active: Sequence[bool]

@@ -34,6 +34,8 @@ from dualad.rules.structure import (
 class Extremum(Mapping):
     """Reduces axes to length 1 by the elementwise primitive `name`. Ties share the derivative."""
 
+    is_piecewise_linear = True
+
     def __init__(self, name: str, pairwise: str) -> None:
         super().__init__(name, reducer(getattr(np, pairwise)))
         self.pairwise = pairwise
@@ -115,17 +117,20 @@ class Product(Primitive):
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: None
     ) -> Linearization:
         a, b = (x if wanted else frozen(x) for x, wanted in zip(args, active, strict=True))
-        return _Multiplied(
+        return Multiplied(
             a if active[1] else None, b if active[0] else None, a.shape, b.shape, result.shape
         )
 
 
-class _Multiplied(NamedTuple):
+class Multiplied(NamedTuple):
     a: Number  # None unless b is active, and the other way round
     b: Number
     a_shape: Shape
     b_shape: Shape
     shape: Shape
+
+    def constants(self) -> list[Number]:
+        return [self.b] if self.a is None else [self.a] if self.b is None else []
 
     def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
         terms, ndim = [], len(self.shape)

@@ -53,6 +53,8 @@ def scan(combine: Callable[[Number, Number], Number], x: Number) -> Number:
 class _SelfSimilar(Primitive):
     """A linear map whose transpose is itself, with the spec that `transposed` gives."""
 
+    is_piecewise_linear = True
+
     def __init__(self, name: str, evaluate: Any, composite: Any, transposed: Any) -> None:
         super().__init__(name, evaluate)
         self.composite, self.transposed = composite, transposed
@@ -63,10 +65,10 @@ class _SelfSimilar(Primitive):
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: int
     ) -> Linearization:
-        return _Again(self, spec)
+        return Again(self, spec)
 
 
-class _Again(NamedTuple):
+class Again(NamedTuple):
     primitive: _SelfSimilar
     spec: int
 
@@ -119,6 +121,8 @@ FOURIER = _SelfSimilar(
 class Sort(Primitive):
     """Equal elements share their derivatives evenly, as in `max`."""
 
+    is_piecewise_linear = True
+
     def __init__(self) -> None:
         super().__init__("sort", np.sort)
         self.composite = _sorting_network
@@ -132,7 +136,7 @@ class Sort(Primitive):
     ) -> Linearization:
         x, y = bottom(args[0]), bottom(result)
         if not isinstance(x, Value):
-            return _Reordered(x, y)
+            return Reordered(x, y)
         given, placed = RESHAPE(x, x.shape[-1:], (1, x.shape[-1])), reshape(y, (*y.shape, 1))
         hits = m.multiply(m.step(given, placed, 1.0), m.step(placed, given, 1.0))
         return _Mixed(m.tie_share(hits, SUM(hits, x.shape[-1:], (1,))))
@@ -156,27 +160,27 @@ def _sorting_network(x: Number, spec: None) -> Number:
     return x
 
 
-class _Reordered:
+class Reordered:
     def __init__(self, x: np.ndarray[Any, Any], y: np.ndarray[Any, Any]) -> None:
         self._shape = x.shape
         every = np.arange(x.size).reshape(x.shape)
-        self._order = Positions(np.take_along_axis(every, np.argsort(x, kind="stable"), -1))
+        self.order = Positions(np.take_along_axis(every, np.argsort(x, kind="stable"), -1))
         first = np.ones(x.shape, bool)
         first[..., 1:] = y[..., 1:] != y[..., :-1]
-        self._ties = None if first.all() else Positions(np.cumsum(first).reshape(x.shape) - 1)
+        self.ties = None if first.all() else Positions(np.cumsum(first).reshape(x.shape) - 1)
 
     def _shared(self, derivative: Number) -> Number:
-        if self._ties is None:
+        if self.ties is None:
             return derivative
-        counts = np.bincount(self._ties.flat.ravel())
-        totals = SCATTER(derivative, self._shape, counts.shape, self._ties)
-        return TAKE(CHAIN(totals, lift(1 / counts, totals)), counts.shape, self._shape, self._ties)
+        counts = np.bincount(self.ties.flat.ravel())
+        totals = SCATTER(derivative, self._shape, counts.shape, self.ties)
+        return TAKE(CHAIN(totals, lift(1 / counts, totals)), counts.shape, self._shape, self.ties)
 
     def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
-        return self._shared(TAKE(tangents[0], self._shape, self._shape, self._order))
+        return self._shared(TAKE(tangents[0], self._shape, self._shape, self.order))
 
     def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
-        return [SCATTER(self._shared(cotangent), self._shape, self._shape, self._order)]
+        return [SCATTER(self._shared(cotangent), self._shape, self._shape, self.order)]
 
 
 class _Mixed(NamedTuple):

@@ -97,14 +97,15 @@ class Mapping(Primitive):
 class Linear(Mapping):
     transpose: Linear
     is_quiet = True
+    is_piecewise_linear = True
 
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: Move
     ) -> Linearization:
-        return _Moved(self, spec, args[0].shape == spec.old)
+        return Moved(self, spec, args[0].shape == spec.old)
 
 
-class _Moved:
+class Moved:
     __slots__ = ("move", "primitive", "whole")
 
     def __init__(self, primitive: Linear, move: Move, whole: bool) -> None:
@@ -131,7 +132,7 @@ class _Moved:
             if self.whole and in_place:
                 return [Piece(cotangent, old, where)]
             lengths = tuple(map(len, where))
-            sliced = _Moved(SLICE, Move(old, lengths, where), self.whole)
+            sliced = Moved(SLICE, Move(old, lengths, where), self.whole)
             return sliced.pull(RESHAPE(cotangent, new, lengths), lead)
         if primitive is PERMUTE:
             where = tuple(where.index(axis) for axis in range(len(where)))
@@ -235,6 +236,8 @@ for _a, _b in [
 class Concatenate(Primitive):
     """Joins its operands along the axis `spec`, which counts from the end."""
 
+    is_piecewise_linear = True
+
     def result_shape(self, shapes: Sequence[Shape], spec: int) -> Shape:
         return _with_length(shapes[0], spec, sum(shape[spec] for shape in shapes))
 
@@ -246,10 +249,10 @@ class Concatenate(Primitive):
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: int
     ) -> Linearization:
-        return _Joined([arg.shape for arg in args], result.shape, active, spec)
+        return Joined([arg.shape for arg in args], result.shape, active, spec)
 
 
-class _Joined(NamedTuple):
+class Joined(NamedTuple):
     shapes: list[Shape]
     shape: Shape
     active: Sequence[bool]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +18,7 @@ from dualad.frontend.convert import as_inexact
 from dualad.rules.elementwise import JUMPS
 from dualad.transforms.jacobians import jacobian
 from dualad.transforms.layers import depth, floats_of
+from dualad.transforms.taylor import taylor
 
 #: Each costs about 50 more calls of the function.
 _MOST_BRANCHES_CHECKED = 64
@@ -75,17 +76,19 @@ def with_derivatives(residual: Callable[[Any], Any], root: Any, solver: str, rea
 def advanced(rate: Callable[[Any, Any], Any], t: Any, y: Any, to: Any) -> Any:
     """The solution of `y' = rate(t, y)` at `to`, which differs from `t` in derivatives only.
 
-    Euler's method, extrapolated from 1 to k steps, is then exact to order k.
+    Its Taylor polynomial of degree k is then exact to order k. Each term follows from the last.
     """
-    span = as_inexact(to - t)
-    orders, change = depth(span), 0.0
-    for count in range(1, orders + 1):
-        moved = 0.0
-        for i in range(count):
-            moved = moved + span / count * rate(t + span * i / count, y + moved)
-        weight = (-1) ** (orders - count) * count**orders * math.comb(orders, count)
-        change = change + moved * (weight / math.factorial(orders))
-    return y + change if orders else y
+    span, terms = as_inexact(to - t), [y]
+
+    def after(time: Any, terms: list[Any]) -> Any:
+        return functools.reduce(lambda total, term: total * time + term, reversed(terms))
+
+    def slope(time: Any) -> Any:
+        return rate(t + time, after(time, terms))
+
+    for k in range(depth(span)):
+        terms.append((taylor(slope, 0.0, k)[k] if k else rate(t, y)) / (k + 1))
+    return after(expose(span), terms)
 
 
 class Continuous:

@@ -256,7 +256,7 @@ class _MatrixFunction(Primitive):
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         super().__init__(function.__name__, self._of_each)
-        self._function = function
+        self._function, self.next_term = function, self._next_term
         self.traceable = function is theirs.expm  # whether the others are real depends on `a`
 
     def _of_each(self, a: Any) -> Any:
@@ -269,6 +269,27 @@ class _MatrixFunction(Primitive):
         self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: None
     ) -> Linearization:
         return _Frechet(self, args[0])
+
+    def _next_term(self, operands: Sequence[Sequence[Number]], result: Sequence[Number]) -> Number:
+        """The function of the block Toeplitz matrix of a series' terms is that of its result's.
+
+        Its error is relative to its largest block, so t is scaled to make the wanted one large.
+        """
+        terms: list[Any] = [x if x is None else hold(x) for x in operands[0]]
+        a, k = terms[0], len(result)
+        if self._function is theirs.expm:
+            reach: Any = k
+        else:  # how far the matrix is from one at which the function is singular
+            reach = np.linalg.svdvals(constant(a))[..., -1:, None]
+        rate = 0.0
+        for j, term in enumerate(terms):
+            if j and term is not None:
+                size = np.max(np.sum(abs(constant(term)), -1, keepdims=True), -2, keepdims=True)
+                rate = np.maximum(rate, (size / reach) ** (1 / j))
+        scale, zero = 1 / np.where(rate > 0, rate, 1.0), np.zeros(a.shape, a.dtype)
+        row = [zero if x is None else x * scale**j for j, x in enumerate(terms)]
+        matrix = as_array(np.block([[zero] * i + row[: k + 1 - i] for i in range(k + 1)]))
+        return hold(self.bind((matrix,)))[..., : a.shape[-1], -a.shape[-1] :] / scale**k
 
 
 class _Frechet(NamedTuple):

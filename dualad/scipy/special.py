@@ -17,7 +17,7 @@ from dualad.rules.chain import CHAIN, Maths
 from dualad.scipy._twins import otherwise_from, twin
 from dualad.specials.bessel import SPHERICAL
 from dualad.specials.declaring import s
-from dualad.transforms.directional import derivative as _derivative
+from dualad.transforms.taylor import derivative as _derivative
 
 __all__ = [
     *("lambertw", "log_softmax", "logsumexp", "multigammaln", "polygamma", "softmax"),

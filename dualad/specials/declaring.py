@@ -16,7 +16,7 @@ from dualad.errors import no_rule
 from dualad.frontend.convert import as_inexact
 from dualad.frontend.ufuncs import register_ufunc
 from dualad.rules.chain import Maths, Partial, Unlisted
-from dualad.transforms.directional import derivative
+from dualad.transforms.taylor import derivative
 
 Orders: TypeAlias = tuple[int, ...]
 

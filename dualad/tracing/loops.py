@@ -22,7 +22,7 @@ from dualad.core.values import Number, Primitive, Shape, Value, bottom, dtype_of
 from dualad.domains.interval import Interval
 from dualad.modes.adjoint import Adjoint
 from dualad.modes.base import Mode
-from dualad.modes.dual import make_dual
+from dualad.modes.series import forward_like
 from dualad.rules.elementwise import m
 from dualad.rules.structure import RESHAPE, SLICE, broadcast, concatenate, full
 from dualad.tracing.engine import Engine
@@ -187,7 +187,7 @@ def _differentiated(args: Sequence[Number], body: Body, top: Mode) -> Number:
         with new_level(lead) as inner:
             inputs = [own.symbol(x) for x in inputs]
             inputs = [
-                make_dual(inner, x, own.symbol(changes[i])) if i in changes else x
+                forward_like(top, inner, x, own.symbol(changes[i])) if i in changes else x
                 for i, x in enumerate(inputs)
             ]
             results = replay(body.graph, inputs)
@@ -207,7 +207,7 @@ def _differentiated(args: Sequence[Number], body: Body, top: Mode) -> Number:
     tangent = _packed([changes[i] if i in changes else zeros(i) for i in range(count)], shapes, top)
     if isinstance(top, Adjoint):
         return with_sensitivities(level, value, tangent, [args[i]._record for i in active])
-    return make_dual(level, value, tangent)
+    return forward_like(top, level, value, tangent)
 
 
 def _reached(body: Body, active: Sequence[int]) -> list[int]:

@@ -190,6 +190,11 @@ class Recorder:
             self.symbol(arg, dtype.kind == "f" and i not in verbatim)._index
             for i, arg in enumerate(args)
         )
+        if primitive in (m.add, m.subtract) and not shape and not self.intervals:
+            known = [self.nodes[i].spec for i in operands if self.nodes[i].primitive is CONSTANT]
+            if len(known) == 2 and all(isinstance(x, np.floating) for x in known):
+                with np.errstate(all="ignore"):  # so that a rule's `v - 1 + 1` is `v` again
+                    return self.symbol(primitive.evaluate(*known))
         if self.intervals and primitive is m.power and operands[1] in self._from_plain:
             primitive = m.any_power  # outside a batch it would be a constant, perhaps a whole one
         return self.add(
@@ -241,6 +246,10 @@ class Symbol(Value, ArrayLike):
         if is_complex(plain):
             return pairs.paired(plain, self)
         return self._recorder.symbol(plain, as_real=True)
+
+    @property
+    def _encloses(self) -> bool:
+        return self._recorder.intervals
 
     def _can_gather(self, table: Number) -> bool:
         return not self._recorder.intervals and self._recorder.is_table(table)

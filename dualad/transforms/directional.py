@@ -1,12 +1,10 @@
-"""Derivatives along one direction: `jvp`, `vjp`, `hvp`, `derivative`; and `stop_gradient`."""
+"""Derivatives along one direction: `jvp`, `vjp`, `hvp`; and `stop_gradient`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from dualad.core.levels import proof_level
 from dualad.core.trees import Tree, map_leaves
@@ -15,7 +13,6 @@ from dualad.errors import LostDerivativeError, explain
 from dualad.frontend.boundary import deliver, require_callable
 from dualad.frontend.convert import as_inexact, as_number, holds_values
 from dualad.rules.elementwise import ELEMENTWISE
-from dualad.rules.structure import full
 from dualad.transforms.jacobians import grad
 from dualad.transforms.passes import forward, pose, reverse
 
@@ -82,32 +79,6 @@ def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
     """
     require_callable(f, "hvp")
     return _HessianProduct(grad(f, mode="reverse"))
-
-
-@dataclass(frozen=True)
-class _Derivative:
-    function: Callable[..., Any]
-    order: int
-
-    def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        inner = self.function if self.order <= 1 else _Derivative(self.function, self.order - 1)
-        problem = pose(lambda point: inner(point, *args, **kwargs), x, rest=args)
-        outcome, pushed = forward(problem, [full(1, shape_of(v), v) for v in problem.inputs])
-        return outcome.tree.build(map(deliver, pushed)) if self.order else outcome.value()
-
-
-def derivative(f: Callable[..., Any], order: int = 1) -> Callable[..., Any]:
-    """The `order`-th derivative of `f(x + t)` in `t`: elementwise when `f` is.
-
-    It nests forward mode, so the cost grows exponentially with `order`.
-
-    >>> derivative(lambda x: x**3, 2)([1, 2])
-    array([ 6., 12.])
-    """
-    require_callable(f, "derivative")
-    if isinstance(order, bool) or not isinstance(order, int | np.integer) or order < 0:
-        raise ValueError(f"order must be a whole number that is not negative, not {order!r}")
-    return _Derivative(f, int(order))
 
 
 def stop_gradient(x: Any) -> Any:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,126 +10,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dualad.core.trees import LEAF
-from dualad.core.values import Number, Shape, Value, dtype_of, is_complex, lift, shape_of
-from dualad.frontend.boundary import require_callable
-from dualad.frontend.composing import numbers_of
-from dualad.rules.complexes import COMPLEX
-from dualad.rules.elementwise import m
-from dualad.rules.structure import permute, reshape, slice_axis
-from dualad.transforms.passes import Outcome, Problem, forward, pose, reverse
+from dualad.core.values import Number, Value, dtype_of, shape_of
+from dualad.frontend.boundary import deliver, require_callable
+from dualad.transforms.capacity import require_room
+from dualad.transforms.dense import FEW, Parts, by_columns, by_rows, size_of
+from dualad.transforms.passes import Outcome, Problem, pose, reverse
 
 Argnums: TypeAlias = int | Sequence[int]
-#: `blocks[i][j]` is the derivative of output i with respect to input j.
-Blocks: TypeAlias = list[list[Number]]
 
 _MODES = ("auto", "forward", "reverse")
-#: Up to this many inputs, "auto" takes a Jacobian forward without first counting the outputs.
-_FEW_INPUTS = 8
-
-
-def _size(numbers: Sequence[Number]) -> int:
-    return sum([x.size if type(x) is not float else 1 for x in numbers])
-
-
-def _basis(numbers: Sequence[Number], turn: complex = 1) -> tuple[Shape, list[Number]]:
-    """The leading axes and the seeds that give each element of `numbers` a direction.
-
-    A `turn` other than 1 multiplies the seeds of complex numbers, and leaves the others none.
-    """
-    count = _size(numbers)
-    lead = () if count == 1 else (count,)
-    seeds, start = [], 0
-    for x in numbers:
-        size = _size([x])
-        seed = np.eye(count, size, -start).reshape(lead + shape_of(x))
-        seeds.append(lift(seed if turn == 1 else seed * (turn if is_complex(x) else 0), x))
-        start += size
-    return lead, seeds
-
-
-def _split(stacked: Number, lead: Shape, own: Shape, numbers: Sequence[Number]) -> list[Number]:
-    """Cut a derivative of shape `lead + own` into one of shape `x.shape + own` for each x."""
-    stacked = reshape(stacked, (math.prod(lead), *own))
-    if len(numbers) == 1:
-        return [reshape(stacked, shape_of(numbers[0]) + own)]
-    ends = list(itertools.accumulate((_size([x]) for x in numbers), initial=0))
-    return [
-        reshape(slice_axis(stacked, 0, slice(start, stop)), shape_of(x) + own)
-        for x, (start, stop) in zip(numbers, itertools.pairwise(ends), strict=True)
-    ]
-
-
-def _forward_blocks(problem: Problem, turn: complex = 1) -> tuple[Outcome, Blocks]:
-    lead, seeds = _basis(problem.inputs, turn)
-    outcome, tangents = forward(problem, seeds, lead)
-    blocks = []
-    for y, tangent in zip(outcome.outputs, tangents, strict=True):
-        row = _split(tangent, lead, shape_of(y), problem.inputs)
-        axes = [(len(shape_of(x)), len(shape_of(x) + shape_of(y))) for x in problem.inputs]
-        pairs = zip(row, axes, strict=True)
-        blocks.append([permute(b, [*range(k, n), *range(k)]) for b, (k, n) in pairs])
-    if turn == 1 and any(map(is_complex, problem.inputs)):
-        blocks = _combined(_from_axes, problem, outcome, blocks, _forward_blocks(problem, 1j)[1])
-    return outcome, blocks
-
-
-def _reverse_blocks(
-    problem: Problem, outcome: Outcome, pull: Callable[..., Any], turn: complex = 1
-) -> Blocks:
-    if outcome.tree is LEAF and type(outcome.outputs[0]) is float:  # the usual gradient
-        return [pull([1.0], ())]
-    lead, seeds = _basis(outcome.outputs, turn)
-    columns = [
-        _split(cotangent, lead, shape_of(x), outcome.outputs)
-        for x, cotangent in zip(problem.inputs, pull(seeds, lead), strict=True)
-    ]
-    blocks = [[column[i] for column in columns] for i in range(len(outcome.outputs))]
-    if turn == 1 and any(map(is_complex, outcome.outputs)):
-        imaginary = _reverse_blocks(problem, outcome, pull, -1j)
-        return _combined(_from_parts, problem, outcome, blocks, imaginary)
-    return blocks
-
-
-def _combined(
-    combine: Callable[..., Number],
-    problem: Problem,
-    outcome: Outcome,
-    first: Blocks,
-    second: Blocks,
-) -> Blocks:
-    return [
-        [combine(x, y, *pair) for x, *pair in zip(problem.inputs, *rows, strict=True)]
-        for y, *rows in zip(outcome.outputs, first, second, strict=True)
-    ]
-
-
-def _from_axes(x: Number, y: Number, along_real: Number, along_imaginary: Number) -> Number:
-    if not is_complex(x):
-        return along_real
-    if not is_complex(y):
-        return COMPLEX(along_real, m.negative(along_imaginary))
-    return _analytic(along_real, m.multiply(along_imaginary, -1j))
-
-
-def _from_parts(x: Number, y: Number, of_real: Number, of_imaginary: Number) -> Number:
-    if not is_complex(y):
-        return of_real
-    if not is_complex(x):
-        return COMPLEX(of_real, of_imaginary)
-    return _analytic(of_real, m.multiply(of_imaginary, 1j))
-
-
-def _analytic(slope: Number, again: Number) -> Number:
-    """A complex derivative, if two ways to it agree, as Cauchy and Riemann require."""
-    a, b = (np.asarray(numbers_of(x), complex) for x in (slope, again))
-    tolerance = np.sqrt(np.finfo(dtype_of(slope)).eps) * np.nanmax(abs(a) + abs(b), initial=0)
-    with np.errstate(invalid="ignore"):
-        if np.any(abs(a - b) > tolerance):
-            raise ValueError(
-                "this function from complex to complex numbers is not analytic, so it has no "
-                "complex derivative: return its real and imaginary parts, or use jvp or vjp"
-            )
-    return slope
 
 
 def require_scalar(outcome: Outcome) -> None:
@@ -151,6 +38,12 @@ def _like_input(block: Number, x: Number) -> Number:
     if isinstance(block, Value) or dtype_of(x) != np.float32 or dtype_of(block).kind != "f":
         return block
     return np.asarray(block, np.float32)
+
+
+def _delivered(jacobian: Number) -> Any:
+    """As `deliver`, without a second copy of a large result: it stems from our seeds alone."""
+    is_large = type(jacobian) is np.ndarray and jacobian.size > 1 << 16
+    return np.require(jacobian, requirements=("C", "W")) if is_large else deliver(jacobian)
 
 
 @dataclass(frozen=True, repr=False)
@@ -180,16 +73,19 @@ class Jacobian:
         return f"{self._name}({getattr(self.function, '__name__', None) or self.function!r})"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        problem = self._pose(args, kwargs)
-        outcome, blocks = self._differentiate(problem)
+        problem = self.posed(args, kwargs)
+        outcome, parts = self._differentiate(problem)
+        finish = (
+            _delivered if len(parts) == len(problem.inputs) == 1 and not self.scalar else deliver
+        )
         derivative = outcome.tree.build(
-            problem.shaped(map(_like_input, row, problem.inputs)) for row in blocks
+            problem.shaped(map(_like_input, row, problem.inputs), finish) for row in parts
         )
         if self.with_value:
             return (outcome.value(), outcome.aux) if self.has_aux else outcome.value(), derivative
         return (derivative, outcome.aux) if self.has_aux else derivative
 
-    def _pose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
+    def posed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
         several = isinstance(self.argnums, tuple | list)
         numbers: Any = self.argnums if several else [self.argnums]
         if self.argnums == 0 and type(self.argnums) is int and args and args[0] is not None:
@@ -217,18 +113,18 @@ class Jacobian:
             raise TypeError("expected a number or an array of numbers, got None")
         return pose(function, point, self.has_aux, (*args, *kwargs.values()))
 
-    def _differentiate(self, problem: Problem) -> tuple[Outcome, Blocks]:
-        auto, inputs = self.mode == "auto", _size(problem.inputs)
-        if self.mode == "reverse" or (auto and inputs > (1 if self.scalar else _FEW_INPUTS)):
+    def _differentiate(self, problem: Problem) -> tuple[Outcome, Parts]:
+        auto, inputs = self.mode == "auto", size_of(problem.inputs)
+        if isinstance(self.function, Jacobian) and self.function.argnums == self.argnums:
+            require_room(inputs, inputs)  # a Hessian: do not wait for its first block
+        if self.mode == "reverse" or (auto and inputs > (1 if self.scalar else FEW)):
             outcome, pull = reverse(problem)
             if self.scalar:
                 require_scalar(outcome)
-            if not auto or _size(outcome.outputs) <= inputs:
-                return outcome, _reverse_blocks(problem, outcome, pull)
-        outcome, blocks = _forward_blocks(problem)
-        if self.scalar:
-            require_scalar(outcome)
-        return outcome, blocks
+            if not auto or size_of(outcome.outputs) <= inputs:
+                return outcome, by_rows(problem, outcome, pull)
+            del pull  # forward mode needs no recording
+        return by_columns(problem, require_scalar if self.scalar else lambda _: None)
 
 
 def grad(

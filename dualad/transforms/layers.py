@@ -20,7 +20,7 @@ from dualad.errors import needs_numbers, no_rule
 from dualad.frontend.convert import as_inexact
 from dualad.modes.adjoint import Adjoint, make_result
 from dualad.modes.base import Mode
-from dualad.modes.dual import make_dual
+from dualad.modes.series import Series, forward_like
 from dualad.modes.tape import Record, next_key, shape_recorded, sweep
 from dualad.rules.contractions import CHAIN_MATMUL
 from dualad.rules.structure import concatenate, flat, permute, reshape, slice_axis
@@ -40,20 +40,24 @@ def floats_of(x: Any, solver: str) -> Any:
 
 def depth(x: Number) -> int:
     """The highest order to which `x` can be differentiated by the transforms that are running."""
-    return len(x._levels()) if isinstance(x, Mode) else 0
+    if not isinstance(x, Mode):
+        return 0
+    return (x._level.directions[0] if type(x) is Series else 1) + depth(x._value)
 
 
 class _Forward:
-    def __init__(self, level: Level) -> None:
-        self.level, self.width = level, math.prod(level.directions)
+    """Its directions are those of a `Dual`, or the terms of a `Series`."""
+
+    def __init__(self, like: Mode) -> None:
+        self._like, self.level = like, like._level
+        self.width = math.prod(self.level.directions)
 
     def derivatives(self, x: Any, horizon: int) -> Number:
         return flat(x._tangent)
 
     def traced(self, value: Number, derivatives: Number) -> Number:
-        return make_dual(
-            self.level, value, reshape(derivatives, self.level.directions + value.shape)
-        )
+        tangent = reshape(derivatives, self.level.directions + value.shape)
+        return forward_like(self._like, self.level, value, tangent)
 
 
 class _Reverse:
@@ -89,12 +93,20 @@ def with_sensitivities(
     """`value` in reverse mode, from its derivatives in the elements of `records`."""
     shapes = list(map(shape_recorded, records))
     rows = permute(reshape(derivatives, (sum(map(math.prod, shapes)), value.size)), (1, 0))
-    return make_result(level, value, records, _Sensitivities(rows, shapes)) if records else value
+    linear = _Sensitivities(rows, shapes, value.shape)
+    return make_result(level, value, records, linear) if records else value
 
 
 class _Sensitivities(NamedTuple):
     rows: Number
     shapes: list[Shape]
+    shape: Shape
+
+    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
+        joined = concatenate(
+            [reshape(t, (math.prod(lead), t.size // math.prod(lead))) for t in tangents], -1
+        )
+        return reshape(CHAIN_MATMUL(joined, permute(self.rows, (1, 0))), lead + self.shape)
 
     def pull(self, cotangent: Number, lead: Shape) -> Sequence[Number]:
         joined = CHAIN_MATMUL(reshape(cotangent, (math.prod(lead), self.rows.shape[0])), self.rows)
@@ -132,8 +144,8 @@ class Layers:
         """`x` without the levels above `rank`, which are noted for the next run."""
         while isinstance(x, Mode) and x._level.rank > rank:
             x._level.require_alive()
-            kind = _Reverse if isinstance(x, Adjoint) else _Forward
-            self._found.setdefault(x._level, kind(x._level))
+            layer = _Reverse(x._level) if isinstance(x, Adjoint) else _Forward(x)
+            self._found.setdefault(x._level, layer)
             x = x._value
         return x
 

@@ -1,4 +1,4 @@
-"""One pass of each mode over a function. Every transform is built from these two."""
+"""One pass of each mode over a function. Every transform is built from these."""
 
 from __future__ import annotations
 
@@ -23,9 +23,10 @@ from dualad.frontend.array import expose
 from dualad.frontend.boundary import call_traced, deliver, result_leaves
 from dualad.frontend.convert import as_inexact, as_number, holds_values
 from dualad.frontend.labels import labelled_like
-from dualad.modes.adjoint import make_input
+from dualad.modes.adjoint import Adjoint, make_input
 from dualad.modes.dual import make_dual
-from dualad.modes.tape import sweep
+from dualad.modes.series import make_series
+from dualad.modes.tape import Record, sweep
 from dualad.rules.structure import full
 
 
@@ -109,44 +110,76 @@ def _peel(leaf: Any, level: Level) -> Any:
 
 
 def forward(
-    problem: Problem, tangents: Sequence[Number], lead: Shape = ()
+    problem: Problem,
+    tangents: Sequence[Number],
+    lead: Shape = (),
+    meter: Callable[[Level, int], None] | None = None,
 ) -> tuple[Outcome, list[Number]]:
     """The outputs and their tangents. Tangents have the axes `lead` in front of their own."""
     domain = richest([*problem.inputs, *tangents])
     problem, tangents = _promoted(problem, domain), [promote(t, domain) for t in tangents]
     with new_level(lead) as level:
+        level.meter = meter
         duals = [make_dual(level, x, t) for x, t in zip(problem.inputs, tangents, strict=True)]
         outcome, ours = _run(problem, level, duals)
     if (domain := _richer(outcome.outputs, problem)) is not None:
-        return forward(_promoted(problem, domain), tangents, lead)
+        return forward(_promoted(problem, domain), tangents, lead, meter)
     return outcome, [
         full(0, lead + shape_of(y), y) if dual is None else dual._tangent
         for y, dual in zip(outcome.outputs, ours, strict=True)
     ]
 
 
-def reverse(problem: Problem) -> tuple[Outcome, Callable[[Sequence[Number], Shape], list[Number]]]:
-    """The outputs, and a function from their cotangents and `lead` to those of the inputs."""
-    with new_level() as level:
-        inputs = [make_input(level, x) for x in problem.inputs]
-        outcome, ours = _run(problem, level, inputs)
+def expanded(problem: Problem, order: int, step: float = 1) -> tuple[Outcome, list[list[Number]]]:
+    """The outputs and the terms of their series in t, as each input moves by `step * t`."""
+    with new_level((order,)) as level:
+        lines = [make_series(level, [x, full(step, shape_of(x), x)]) for x in problem.inputs]
+        outcome, ours = _run(problem, level, lines)
+        pairs = zip(outcome.outputs, ours, strict=True)
+        series = [(make_series(level, [y]) if s is None else s)._coefficients() for y, s in pairs]
     if (domain := _richer(outcome.outputs, problem)) is not None:
-        return reverse(_promoted(problem, domain))
-    domain = richest(inputs)
-    records = [y if y is None else y._record for y in ours]
+        return expanded(_promoted(problem, domain), order, step)
+    return outcome, series
 
-    def pull(cotangents: Sequence[Number], lead: Shape) -> list[Number]:
-        if (richer := _richer(cotangents, problem)) is not None:
-            return reverse(_promoted(problem, richer))[1](cotangents, lead)
-        pairs = zip(records, cotangents, strict=True)
-        seeds = [(r, promote(c, domain)) for r, c in pairs if r is not None]
+
+class Pullback:
+    """A recording, as a function from the outputs' cotangents and `lead` to those of the inputs."""
+
+    def __init__(self, problem: Problem, inputs: list[Adjoint], outputs: list[Any]) -> None:
+        self._problem, self.inputs = problem, inputs
+        #: The record of each output; None for a constant
+        self.records: list[Record | None] = [y if y is None else y._record for y in outputs]
+
+    def __call__(
+        self, cotangents: Sequence[Number], lead: Shape, last: bool = False
+    ) -> list[Number]:
+        """The `last` sweep frees the recording as it goes."""
+        if (richer := _richer(cotangents, self._problem)) is not None:
+            return reverse(_promoted(self._problem, richer))[1](cotangents, lead, last=True)
+        domain = richest(self.inputs)
+        seeds = [
+            (record, promote(cotangent, domain))
+            for record, cotangent in zip(self.records, cotangents, strict=True)
+            if record is not None
+        ]
+        if last:
+            self.records = []
         reached = sweep(seeds, lead)
         return [
             reached[x._record[0]][1] if x._record[0] in reached else full(0, lead + x.shape, x)
-            for x in inputs
+            for x in self.inputs
         ]
 
-    return outcome, pull
+
+def reverse(problem: Problem, keep: bool = False) -> tuple[Outcome, Pullback]:
+    """The outputs and their recording. To `keep` it whole, `checkpoint` is turned off."""
+    with new_level() as level:
+        level.keeps = keep
+        inputs = [make_input(level, x) for x in problem.inputs]
+        outcome, ours = _run(problem, level, inputs)
+    if (domain := _richer(outcome.outputs, problem)) is not None:
+        return reverse(_promoted(problem, domain), keep)
+    return outcome, Pullback(problem, inputs, ours)
 
 
 def transpose(

@@ -7,23 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.values import Number, Value, bottom, is_complex
+from dualad.core.values import floats_under
 from dualad.core.watching import Step, watchers, watching
 from dualad.errors import NonSmoothError, explain
 from dualad.rules.chain import Scaled
 
 
-def _floats(x: Number) -> Any:
-    """The plain numbers under `x`; None for intervals and symbols, which have none."""
-    under = bottom(x)
-    if not isinstance(under, Value):
-        return under
-    outside = under._outside()
-    return None if isinstance(outside, Value) or is_complex(x) else np.asarray(outside, float)
-
-
 def _trouble(step: Step) -> tuple[str, Any] | None:
-    primitive, numbers = step.primitive, [_floats(x) for x in (*step.args, step.result)]
+    primitive, numbers = step.primitive, [floats_under(x) for x in (*step.args, step.result)]
     if any(x is None for x in numbers):
         return None
     if primitive.differentiable and np.any(nan := np.isnan(numbers[-1])):
@@ -31,7 +22,7 @@ def _trouble(step: Step) -> tuple[str, Any] | None:
     if primitive.kink is not None and np.any(kink := primitive.kink(*numbers)):
         return "a kink or a tie", kink
     for factor in step.linear.factors() if isinstance(step.linear, Scaled) else ():
-        if factor is not None and np.any(infinite := ~np.isfinite(_floats(factor))):
+        if factor is not None and np.any(infinite := ~np.isfinite(floats_under(factor))):
             return "a slope that is not finite", infinite
     return None
 

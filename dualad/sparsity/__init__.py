@@ -1,0 +1,1 @@
+"""Sparse Jacobians and Hessians. Start at `jacobians.py`."""
