@@ -1,11 +1,14 @@
-"""Tables that read well in a terminal and in a notebook, and calls with aligned arguments."""
+"""Tables that read well in a terminal and in a notebook, and arrays whose columns line up."""
 
 from __future__ import annotations
 
 import html
+import math
 import textwrap
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 _LINE = 88
 
@@ -47,10 +50,30 @@ def paragraph(text: str) -> str:
     return f"<p>{html.escape(text)}</p>"
 
 
+def indented(head: str, text: str) -> str:
+    """`head + text`, with the later lines of `text` moved as far as the first."""
+    return head + textwrap.indent(text, " " * len(head)).lstrip()
+
+
 def call_text(name: str, *arguments: str) -> str:
-    """`name(a, b)`, or with `b` under `a` where one line will not do. Columns stay aligned."""
+    """`name(a, b)`, or with `b` under `a` where one line will not do."""
     line = f"{name}({', '.join(arguments)})"
     if "\n" not in line and len(line) <= _LINE:
         return line
-    margin = " " * (len(name) + 1)
-    return f"{name}({textwrap.indent(f',{chr(10)}'.join(arguments), margin).lstrip()})"
+    return indented(f"{name}(", ",\n".join(arguments) + ")")
+
+
+def array_text(shape: tuple[int, ...], element: Callable[[int], str]) -> str:
+    """An array as NumPy lays it out. `element` gives the text at a flat position."""
+    positions, widths = np.arange(math.prod(shape)).reshape(shape), [0]
+
+    def laid_out(width: int) -> str:
+        def cell(position: Any) -> str:
+            widths.append(len(text := element(position)))
+            return text.rjust(width)
+
+        return np.array2string(positions, separator=", ", formatter={"int": cell})
+
+    text = laid_out(0)
+    has_columns = "\n" in text and 3 * max(widths) <= _LINE
+    return laid_out(max(widths)) if has_columns else text

@@ -11,6 +11,7 @@ import numpy as np
 
 from dualad.core.fpu import default_environment
 from dualad.core.levels import Level
+from dualad.core.printing import array_text, call_text, indented
 from dualad.core.values import (
     FLOAT64,
     Number,
@@ -220,10 +221,7 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
         def element(i: Any) -> str:
             return text(float(lo.flat[i]), float(hi.flat[i]))
 
-        if not self.shape:
-            return element(0)
-        numbers = np.arange(self.size).reshape(self.shape)
-        return np.array2string(numbers, separator=", ", formatter={"int": element})
+        return array_text(self.shape, element) if self.shape else element(0)
 
     def __format__(self, spec: str) -> str:
         if self._dtype == _BOOL:
@@ -241,11 +239,12 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
 
     def __repr__(self) -> str:
         if self._dtype == _BOOL or np.any(self.is_empty):
-            return (
-                f"<Interval {self}>" if self.shape or self._dtype == _BOOL else "Interval.empty()"
-            )
+            is_empty_set = not self.shape and self._dtype != _BOOL
+            return "Interval.empty()" if is_empty_set else indented("<Interval ", f"{self}>")
         lo = self._texts(lambda lo, _: literals.end_text(lo, False))
-        return f"Interval({lo}, {self._texts(lambda _, hi: literals.end_text(hi, True))})"
+        hi = self._texts(lambda _, hi: literals.end_text(hi, True))
+        is_cut = self.size > np.get_printoptions()["threshold"]
+        return call_text("Interval", lo, hi, *[f"shape={self.shape}"] * is_cut)
 
 
 def make_interval(ends: Ends, is_condition: bool = False) -> Interval:

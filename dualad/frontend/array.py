@@ -297,6 +297,11 @@ class Array(Handle, ArrayLike):
                 return lambda *_, **__: _raise(no_rule(f"ndarray.{name}"))
         raise AttributeError(f"a traced array has no attribute {name!r}")
 
+    def __dir__(self) -> list[str]:
+        """With those attributes, so that a notebook completes them."""
+        own = (name for name in dir(type(self._cell.value)) if not name.startswith("_"))
+        return sorted({*super().__dir__(), *own})
+
     def __copy__(self) -> Array:
         return Array(self._read())
 

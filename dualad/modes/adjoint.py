@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dualad.core.levels import Level, level_by_hand
+from dualad.core.printing import call_text
 from dualad.core.values import (
     FLOAT64,
     Linearization,
@@ -148,7 +149,7 @@ class Adjoint(Mode):
         )
 
     def __repr__(self) -> str:
-        return f"Adjoint({self._value!r})"
+        return call_text("Adjoint", repr(self._value))
 
 
 def _make(level: Level, value: Number, record: Record) -> Adjoint:

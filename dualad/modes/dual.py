@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dualad.core.levels import Level, level_by_hand
+from dualad.core.printing import call_text
 from dualad.core.values import (
     Linearization,
     Number,
@@ -107,7 +108,7 @@ class Dual(Mode):
         return Dual, (self.value, self.tangent)
 
     def __repr__(self) -> str:
-        return f"Dual({self._value!r}, {self._tangent!r})"
+        return call_text("Dual", repr(self._value), repr(self._tangent))
 
 
 def make_dual(level: Level, value: Number, tangent: Number) -> Dual:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualad.core.fpu import default_environment
+from dualad.core.printing import Table, indented, paragraph
 from dualad.errors import DeviceError
 from dualad.opencl import platforms
 
@@ -64,7 +65,25 @@ class Device:
         return choose, (self.kind if self is NUMPY else f"{self.platform}: {self.name}",)
 
     def __repr__(self) -> str:
-        return f"<{self.kind} device {self.name!r} of {self.platform!r}>"
+        precision = "" if self.float64 else ", float32 only"
+        return f"<{self.kind} device {self.name!r} of {self.platform!r}{precision}>"
+
+
+class _Devices(list[Device]):
+    """A list that prints one device a line, and that a notebook shows as a table."""
+
+    def __repr__(self) -> str:
+        return indented("[", ",\n".join(map(repr, self)) + "]")
+
+    def _repr_html_(self) -> str:
+        if not self:
+            return paragraph(f"No OpenCL device works. {HOW_TO_GET_ONE}")
+        rows = [
+            [str(i), d.kind, d.name, d.platform, "yes" if d.float64 else "no"]
+            for i, d in enumerate(self)
+        ]
+        header = ["", "kind", "name", "platform", "float64"]
+        return Table("OpenCL devices, best first", header, "><<<<", rows).html()
 
 
 NUMPY = Device("NumPy engine", "NumPy", "numpy", True, None)
@@ -105,7 +124,7 @@ def discover() -> tuple[list[Device], list[str]]:
 
 def devices() -> list[Device]:
     """The OpenCL devices that pass a build-and-run self-test, best first."""
-    return [device for device in discover()[0] if not device._failure()]
+    return _Devices(device for device in discover()[0] if not device._failure())
 
 
 def resolve(request: str | Device) -> str | Device:

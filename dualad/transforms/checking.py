@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dualad.core.printing import Table
 from dualad.core.trees import flatten
 from dualad.frontend.array import hold
 from dualad.frontend.boundary import require_callable
@@ -40,16 +41,22 @@ class Report:
     def __bool__(self) -> bool:
         return self.ok
 
-    def __repr__(self) -> str:
+    def _table(self) -> Table:
         wrong, count = int(np.sum(self._excess > 1)), self._excess.size
         verdict = f"FAILED, {wrong} of {count} differ" if wrong else f"ok, all {count} agree"
-        header = "".join(f"{h:>20}" for h in (*self._names, "forward", "reverse", "numeric"))
-        lines = [f"check_grad: {verdict}. The farthest apart:", header]
+        rows = []
         for place in np.argsort(-self._excess, axis=None, kind="stable")[:_ROWS_SHOWN]:
-            values = (x.flat[place] for x in (self.forward, self.reverse, self.numeric))
-            indices = np.unravel_index(place, self._excess.shape)
-            lines.append("".join([*(f"{i:20}" for i in indices), *(f"{v:20.10g}" for v in values)]))
-        return "\n".join(lines)
+            values = (f"{x.flat[place]:.10g}" for x in (self.forward, self.reverse, self.numeric))
+            indices = map(str, np.unravel_index(place, self._excess.shape))
+            rows.append([*indices, *values, "no" if self._excess.flat[place] > 1 else "yes"])
+        header = [*self._names, "forward", "reverse", "numeric", "agree"]
+        return Table(f"check_grad: {verdict}. The farthest apart:", header, ">>>>><", rows)
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
 
 
 def _slope(f: Callable[[float], Floats], size: float) -> tuple[Floats, Floats]:
