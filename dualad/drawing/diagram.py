@@ -56,7 +56,7 @@ def _box(node: Node, kind: Kind) -> Box:
 
     def text(x: Number) -> str:
         if node.position is None:
-            return wording.array_text(x, operation.size)
+            return wording.glimpse_text(x, operation.size)
         return wording.element_text(x, node.position)
 
     formula = {"input": lambda _: "", "operation": wording.formula, "output": wording.source}[kind]
@@ -76,11 +76,10 @@ def _factor_text(factor: Number, operation: Operation) -> str:
     if factor is not None and is_boolean(factor):
         factor = WHERE(factor, 1.0, 0.0)
     if math.prod(shape_of(factor)) > 1:
-        return wording.array_text(glimpse(broadcast(factor, operation.shape)), operation.size)
+        return wording.glimpse_text(glimpse(broadcast(factor, operation.shape)), operation.size)
     return wording.element_text(factor, 0)
 
 
-@np.errstate(all="ignore")
 def _edges(node: Node) -> Iterator[tuple[Node, str]]:
     """Each node that `node` reads, as often as it does, with the partial derivative."""
     operation = node.operation
@@ -101,7 +100,7 @@ def _edges(node: Node) -> Iterator[tuple[Node, str]]:
                 yield item, ""
             elif gradients is not None and _is_all_of(item, operation.operands[k]):
                 gradient = gradients[k] if gradients[k] is None else glimpse(gradients[k])
-                yield item, wording.array_text(gradient, item.operation.size)
+                yield item, wording.glimpse_text(gradient, item.operation.size)
             else:
                 yield item, "" if factors is None else _factor_text(factors[k], operation)
 
@@ -119,6 +118,7 @@ def _cut(nodes: list[Node], most: int) -> tuple[list[Node], list[Node], list[Nod
     return nodes[:kept], nodes[kept:-kept], nodes[-kept:]
 
 
+@np.errstate(all="ignore")  # the rules' arithmetic must not warn
 def make_diagram(nodes: Nodes, captions: Captions, room: int) -> Diagram:
     """At most `room` operations are shown, and half as many inputs and outputs."""
     boxes: list[Box] = []

@@ -23,7 +23,7 @@ from dualad.drawing.nodes import make_nodes
 from dualad.drawing.recording import Run, glimpse
 from dualad.drawing.svg import make_svg
 from dualad.drawing.traces import make_traces
-from dualad.drawing.wording import array_text, counted, listed
+from dualad.drawing.wording import counted, glimpse_text, listed
 from dualad.errors import DualadError
 from dualad.frontend.boundary import require_callable
 from dualad.transforms.directional import _seeds
@@ -56,7 +56,7 @@ class Graph:
         inputs = [leaf for name, tree in pairs for leaf in names.leaf_names(name, tree)]
         seeds, moved = _direction(tangents, problem.tree, problem.inputs, inputs, "a tangent")
         run = Run(problem, seeds)
-        result, prefix = names.free_name("y f out", arguments), names.free_name("v w u", arguments)
+        result, prefix = names.free_name("y out", arguments), names.free_name("v w u", arguments)
         outputs = list(names.leaf_names(result, run.tree))
         seeds, weighed = _direction(cotangent, run.tree, run.values, outputs, "the cotangent")
         recording = run.finish(seeds)
@@ -120,7 +120,7 @@ def _direction(
     sizes = [math.prod(shape_of(x)) for x in numbers]
     if given is not None:
         seeds = _seeds(given, tree, numbers, what)
-        texts = map(array_text, map(glimpse, seeds), sizes)
+        texts = map(glimpse_text, map(glimpse, seeds), sizes)
         return seeds, listed([f"{name}: {text}" for name, text in zip(leaves, texts, strict=True)])
     first = next((i for i, size in enumerate(sizes) if size), None)
     if first is None:

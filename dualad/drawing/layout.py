@@ -38,11 +38,11 @@ def lay_out(
     direction: str,
     inputs: int,
 ) -> Layout:
-    """A link has its two ends and the size of its label. The first `inputs` boxes line up."""
+    """A link has two ends and the size of its label. The first `inputs` boxes line up in order."""
     import pygraphviz
 
     crowd = max(Counter(target for _, target, _ in links).values(), default=0)
-    gap = min(0.35 * max(crowd - 1, 1), 1.5)  # edges that fan in need room for their labels
+    gap = min(0.35 + 0.6 * max(crowd - 2, 0), 1.6)  # edges that fan in need room for their labels
     lines = [
         f"rankdir={direction}; nodesep=0.25; ranksep={gap:.2f}; nslimit=8; mclimit=2;",
         'node [shape=box, fixedsize=true, label=""]; edge [arrowsize=0.7];',
@@ -50,7 +50,7 @@ def lay_out(
             f"{i} [width={w / _INCH:.3f}, height={h / _INCH:.3f}];"
             for i, (w, h) in enumerate(sizes)
         ),
-        f"{{rank=source; {' '.join(map(str, range(inputs)))}}}",
+        f"{{rank=source; edge [style=invis]; {' -> '.join(map(str, range(inputs)))}}}",
     ]
     for i, (source, target, size) in enumerate(links):
         label = ""
@@ -68,8 +68,8 @@ def lay_out(
         x, y = map(float, text.removeprefix("e,").split(","))
         return x, height - y
 
-    routes = []
-    for edge in sorted(placed.get("edges", []), key=lambda edge: int(edge["id"])):
+    routes, visible = [], (edge for edge in placed.get("edges", []) if edge.get("id"))
+    for edge in sorted(visible, key=lambda edge: int(edge["id"])):
         tip, *curve = map(point, edge["pos"].split())
         routes.append(Route(curve, tip, point(edge["lp"]) if "lp" in edge else None))
     centres = [point(box["pos"]) for box in placed["objects"] if "pos" in box]

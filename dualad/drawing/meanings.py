@@ -54,6 +54,11 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
     return sp.Piecewise((a, condition), (b, True))
 
 
+def _power(a: Any, b: Any) -> Any:
+    """SymPy would work out every digit of a factor of `a` to a huge power."""
+    return sp.Pow(a, b, evaluate=not (b.is_Rational and abs(b) > _SIMPLE))
+
+
 def _trunc(x: Any) -> Any:
     return _where(x < 0, sp.ceiling(x), sp.floor(x))
 
@@ -64,8 +69,12 @@ def _rint(x: Any) -> Any:
 
 
 def _extremum(kind: Any) -> Callable[..., Any]:
-    """SymPy's own search for arguments that are redundant takes very long."""
-    return lambda *args: kind(*args, evaluate=all(x.is_number for x in args))
+    def extremum(*args: Any) -> Any:
+        # SymPy's own search for arguments that are redundant takes very long.
+        bounds = [x for x in args if x is not kind.identity]
+        return kind(*bounds, evaluate=all(x.is_number for x in bounds))
+
+    return extremum
 
 
 def _ordered(relation: Any) -> Callable[[Any, Any], Any]:
@@ -87,7 +96,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["subtract", "gap"], operator.sub),
     **dict.fromkeys(["multiply", "chain"], operator.mul),
     **dict.fromkeys(["divide", "ratio"], operator.truediv),
-    **dict.fromkeys(["power", "pown", "any_power"], operator.pow),
+    **dict.fromkeys(["power", "pown", "any_power"], _power),
     **dict.fromkeys(["positive", "stop_gradient", "astype(float32)"], lambda x: x),
     **dict.fromkeys(["reciprocal", "log_slope"], lambda x: 1 / x),
     **dict.fromkeys(["maximum", "fmax"], maximum),
@@ -95,6 +104,8 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "negative": operator.neg,
     "square": lambda x: x**2,
     "cbrt": lambda x: sp.real_root(x, 3),
+    # SymPy would ask whether the argument is zero, which takes it long in a network's layers.
+    "tanh": lambda x: sp.tanh(x, evaluate=not x.has(sp.tanh)),
     "hypot": lambda a, b: sp.sqrt(a**2 + b**2),
     "ldexp": lambda x, n: x * 2**n,
     "exp2": lambda x: 2**x,

@@ -33,8 +33,8 @@ def function_name(f: Any) -> str:
     if isinstance(f, functools.partial):
         return function_name(f.func)
     if (inner := _inside(f)) is not None:
-        transform = getattr(f, "_name", None)
-        return f"{transform}({function_name(inner)})" if transform else function_name(inner)
+        transform = getattr(f, "_name", None) or type(f).__name__.strip("_").lower()
+        return f"{transform}({function_name(inner)})"
     name = str(getattr(f, "__name__", "f"))
     return "f" if name == "<lambda>" else printable(name)
 

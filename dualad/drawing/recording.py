@@ -80,10 +80,25 @@ class Operation:
         return self.on_tape.pull(cotangent, lead)
 
 
+class _Withheld:
+    """Stands where other modes have a tangent. `checkpoint` passes it by; a solver would use it."""
+
+    @property
+    def shape(self) -> NoReturn:
+        raise DualadError(
+            explain(
+                "graph cannot look inside a solver such as solve_ivp, odeint or quad.",
+                "Put the call in a function g and make that one node: "
+                "dualad.primitive(g, jvp=lambda x, v: dualad.jvp(g, x, v)).",
+            )
+        )
+
+
 class Noted(Mode):
     """What a function sees while `graph` runs it."""
 
     __slots__ = ("_operation", "_pushed", "_record")
+    _tangent = _Withheld()
 
     def __init__(
         self, level: Level, value: Number, pushed: Number, record: Record, operation: Operation
@@ -123,17 +138,6 @@ class Noted(Mode):
     def _promoted(self, domain: Value) -> Noted:
         value, pushed = promote(self._value, domain), promote(self._pushed, domain)
         return Noted(self._level, value, pushed, self._record, self._operation)
-
-    @property
-    def _tangent(self) -> NoReturn:
-        """Only a solver that carries derivatives by itself asks for this."""
-        raise DualadError(
-            explain(
-                "graph cannot look inside a solver such as solve_ivp, odeint or quad.",
-                "Put the call in a function g and make that one node: "
-                "dualad.primitive(g, jvp=lambda x, v: dualad.jvp(g, x, v)).",
-            )
-        )
 
     def __repr__(self) -> str:
         return f"<traced {self._value!r}>"

@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 import numbers
 import re
-import time
 from collections.abc import Sequence
+from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -29,9 +29,10 @@ from dualad.core.values import (
     shape_of,
 )
 from dualad.domains.interval import Interval
+from dualad.drawing.limits import MOST_ELEMENTS, Limits, too_large
 from dualad.drawing.meanings import as_real, exact, maximum, meaning_of, minimum
 from dualad.drawing.names import element_name
-from dualad.errors import DualadError, explain
+from dualad.errors import DualadError, LostDerivativeError, explain
 from dualad.frontend.array import expose
 from dualad.frontend.boundary import call_traced, result_leaves
 from dualad.frontend.convert import as_inexact
@@ -42,8 +43,6 @@ from dualad.rules.elementwise import m
 from dualad.rules.structure import CONCATENATE, SUM, Linear
 from dualad.transforms.passes import Problem
 
-# SymPy prints, compares and differentiates an expression as a tree, by recursion.
-_MOST_ELEMENTS, _LARGEST_TREE, _DEEPEST_TREE, _MOST_SECONDS = 50_000, 20_000, 80, 10
 #: The primitives whose `composite` is exact and does not iterate
 _COMPOSED = frozenset(
     {"part", "total", "spread", "norm", "cumsum", "sort", "det", "solve", "cholesky"}
@@ -51,48 +50,14 @@ _COMPOSED = frozenset(
 )
 
 
-def _too_large(reason: str) -> DualadError:
-    return DualadError(
-        f"The expression is too large for to_sympy: {reason}. Take fewer steps or smaller arrays, "
-        "or read .table(), which names each shared part once."
-    )
-
-
-def _no_meaning(what: str) -> DualadError:
+def _no_meaning(what: str, trace: TracebackType | None = None) -> DualadError:
     return DualadError(
         explain(
             f"to_sympy has no expression for {what}.",
             "Write that step with other functions, or read .table() or .to_dot().",
+            trace,
         )
     )
-
-
-class _Limits:
-    """Stops a run before its expressions swell beyond use."""
-
-    def __init__(self) -> None:
-        self._deadline = time.monotonic() + _MOST_SECONDS
-        self._measures: dict[Any, tuple[int, int]] = {}
-
-    def _measure(self, x: Any) -> tuple[int, int]:
-        """The size and the depth of `x` as a tree, in time that follows its new parts only."""
-        if not x.args:  # a fraction counts by its length, which a loop can swell too
-            return 1 + (x.p.bit_length() + x.q.bit_length() if x.is_Rational else 0) // 64 * 128, 1
-        if x not in self._measures:
-            sizes, depths = zip(*map(self._measure, x.args), strict=True)
-            self._measures[x] = 1 + sum(sizes), 1 + max(depths)
-        return self._measures[x]
-
-    def checked(self, x: Any) -> Any:
-        x = sp.sympify(x)
-        size, depth = self._measure(x)
-        if size > _LARGEST_TREE:
-            raise _too_large(f"written out, it swells beyond {_LARGEST_TREE:,} parts")
-        if depth > _DEEPEST_TREE:
-            raise _too_large(f"it is nested more than {_DEEPEST_TREE} deep")
-        if time.monotonic() > self._deadline:
-            raise _too_large(f"SymPy has not finished it in {_MOST_SECONDS} seconds")
-        return x
 
 
 def _each(function: Any, *arrays: Any) -> Any:
@@ -112,7 +77,7 @@ def _reduced(function: Any, array: Any, axes: Sequence[int]) -> Any:
 class Written(Value, ArrayLike):
     __slots__ = ("_expressions", "_level", "_limits", "_numbers")
 
-    def __init__(self, level: Level, limits: _Limits, expressions: Any, numbers: Number) -> None:
+    def __init__(self, level: Level, limits: Limits, expressions: Any, numbers: Number) -> None:
         self._level, self._limits, self._numbers = level, limits, numbers
         self._expressions = _each(limits.checked, expressions)
 
@@ -127,8 +92,8 @@ class Written(Value, ArrayLike):
     def _written(self, x: Number) -> Written:
         if isinstance(x, Written):
             return x
-        if math.prod(shape_of(x)) > _MOST_ELEMENTS:
-            raise _too_large(f"it has a constant of shape {shape_of(x)}")
+        if math.prod(shape_of(x)) > MOST_ELEMENTS:
+            raise too_large(f"it has a constant of shape {shape_of(x)}")
         plain = bottom(x)
         if isinstance(plain, Interval):
             if not np.all(plain.lo == plain.hi):
@@ -234,23 +199,26 @@ def _packed(expressions: Any) -> Any:
 @np.errstate(all="ignore")  # the first run has warned
 def expression(problem: Problem, names: Sequence[str], values: Sequence[Number], work: int) -> Any:
     """`names` are the inputs'. A first run computed `work` elements, and gave `values`."""
-    if work > _MOST_ELEMENTS:
-        raise _too_large(f"the function computes {work:,} numbers")
-    limits, taken = _Limits(), set[str]()
-    with new_level() as level:
+    if work > MOST_ELEMENTS:
+        raise too_large(f"the function computes {work:,} numbers")
+    taken = set[str]()
+    with Limits() as limits, new_level() as level:
         inputs = [
             Written(level, limits, _symbols(name, shape_of(x), taken), x)
             for name, x in zip(names, problem.inputs, strict=True)
         ]
         try:
             result = call_traced(problem.function, problem.shaped(inputs, expose))
-        except RecursionError:
-            raise _too_large("it is nested too deeply for SymPy") from None
+        except LostDerivativeError as error:  # the first run passed, so the symbols are at fault
+            named = re.match(r"dualad has no rule for (\S+?)\.?\s", str(error))
+            what = named[1] if named else "a step that needs plain numbers"
+            raise _no_meaning(what, error.__traceback__) from None
         leaves, tree = result_leaves(result, level, as_inexact)
         outputs = list(map(inputs[0]._written, leaves))
+        packed = [_packed(y._expressions) for y in outputs]
     if len(outputs) != len(values) or not all(map(_agree, (y._numbers for y in outputs), values)):
         raise DualadError(
             "to_sympy called the function again, and it gave another result. Seed its random "
             "numbers inside it, and call to_sympy before changing anything that it reads."
         )
-    return tree.build(_packed(y._expressions) for y in outputs)
+    return tree.build(packed)

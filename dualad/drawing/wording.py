@@ -64,7 +64,7 @@ def element_text(x: Number, position: int) -> str:
     return number_text(element(x, position) if shape_of(x) else x)
 
 
-def array_text(x: Number, size: int) -> str:
+def glimpse_text(x: Number, size: int) -> str:
     """The first elements of an array of `size`, of which `x` is a glimpse."""
     if size == 1 or not shape_of(x):
         return element_text(x, 0)
@@ -86,7 +86,7 @@ def _item(item: Node | Constant) -> str:
     if isinstance(item, Node):
         return item.name
     size = math.prod(item.shape)
-    return f"<array {item.shape}>" if size > GLIMPSE else array_text(item.value, size)
+    return f"<array {item.shape}>" if size > GLIMPSE else glimpse_text(item.value, size)
 
 
 def _items(bundle: Bundle) -> str:
