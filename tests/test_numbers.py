@@ -165,3 +165,11 @@ def test_bad_parts():
         Dual([1.0, 2.0], [1.0, 2.0, 3.0])
     with pytest.raises(TypeError, match="text"):
         Adjoint("1.0")
+
+
+@pytest.mark.parametrize("value", [1.0, np.ones(2)], ids=["scalar", "array"])
+@pytest.mark.parametrize("name", ["value", "grad", "tangent", "lo", "data"])
+def test_assigning_to_an_attribute_is_refused(value, name):
+    for number in (ad.Adjoint(value), ad.Dual(value, 1), ad.Interval(value)):
+        with pytest.raises(AttributeError):
+            setattr(number, name, value)

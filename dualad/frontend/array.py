@@ -48,19 +48,24 @@ from dualad.rules.lookups import GATHER
 from dualad.rules.structure import broadcast, is_boolean, reshape, take
 
 _new = object.__new__
+_UNSEEN = -1, None
 
 
 class Array(Handle, ArrayLike):
+    # With a __dict__, `w.value = ...` would hide the value's own attribute and change nothing.
+    __slots__ = ("__weakref__", "_cell", "_origin", "_place", "_rows", "_seen", "_shape")
     # For a view: how it was made, where it lies in the cell, and (version, value) last read
-    _origin: tuple[Array, Rearrangement] | None = None
-    _place: tuple[Shadow, Layout] | None = None
-    _seen: tuple[int, Number] = (-1, None)
+    _origin: tuple[Array, Rearrangement] | None
+    _place: tuple[Shadow, Layout] | None
+    _seen: tuple[int, Number]
     #: The views `self[i]` that were made, since loops ask for the same ones again and again
-    _rows: dict[int, tuple[BasicIndex, tuple[int, Number]]] | None = None
+    _rows: dict[int, tuple[BasicIndex, tuple[int, Number]]] | None
 
     def __init__(self, value: Number) -> None:
         self._cell = Cell(value)
         self._shape: Shape = value.shape
+        self._origin = self._place = self._rows = None
+        self._seen = _UNSEEN
 
     @property
     def shape(self) -> Shape:
@@ -121,6 +126,8 @@ class Array(Handle, ArrayLike):
     def _alias(self, call: Rearrangement, shape: Shape) -> Array:
         view = _new(Array)
         view._cell, view._shape, view._origin = self._cell, shape, (self, call)
+        view._place = view._rows = None
+        view._seen = _UNSEEN
         return view
 
     def _view(self, call: Rearrangement) -> Array:
@@ -345,6 +352,8 @@ class Flat:
 class Scalar(Array):
     """A scalar that can be indexed, as in `x.sum(axis=-1)[..., None]`. `+=` rebinds it."""
 
+    __slots__ = ()
+
     def _view(self, call: Rearrangement) -> Array:
         return Array(as_array(rearrange(self._read(), call)))
 
@@ -366,6 +375,22 @@ def _in_place(name: str) -> Callable[[Array, Any], Any]:
 
 for _symbol, _name in ARITHMETIC.items():
     setattr(Array, f"__i{_symbol}__", _in_place(_name))
+
+
+def _fixed(name: str) -> property:
+    """An attribute that users of other libraries assign to."""
+
+    def refuse(self: Array, _: Any) -> None:
+        raise AttributeError(
+            f"`.{name}` cannot be assigned. Make a new number, as in "
+            "w = Adjoint(w.value - rate * w.grad). To clear a gradient, call w.zero_grad()."
+        )
+
+    return property(lambda self: self.__getattr__(name), refuse)
+
+
+for _name in ("value", "grad", "tangent"):
+    setattr(Array, _name, _fixed(_name))
 
 
 def _raise(error: Exception) -> None:

@@ -78,6 +78,8 @@ def _plain_key(key: Any) -> Any:
 
 
 class Labelled(Handle, ArrayLike):
+    __slots__ = ("_array", "_map")  # so that `frame.column = ...` is refused, not ignored
+
     def __init__(self, number: Number, outline: Any) -> None:
         self._array, self._map = Array(number), _map_like(outline)
 
