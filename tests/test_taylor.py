@@ -199,7 +199,7 @@ def test_an_eigenvalue():
     assert_terms(got, series(lambda t: (1 - mp.sqrt(1 + 4 * t * t)) / 2, 0.1, 15))
 
 
-@pytest.mark.parametrize("name", "gamma gammaln psi erfinv dawsn logit j0 y1 i0e ellipk".split())
+@pytest.mark.parametrize("name", "gamma gammaln psi erfinv dawsn logit j0 i1 i0e ellipk".split())
 def test_special_functions(name):
     f = getattr(sp, name)
     got = ad.taylor(lambda x: f(x + x * x), 0.3, 8)
@@ -286,6 +286,13 @@ def test_the_remainder_encloses_the_error(f, x, step, order):
     terms = [*ad.taylor(f, centre, order - 1), ad.taylor(f, centre | end, order)[order]]
     model = sum(term * (end - centre) ** k for k, term in enumerate(terms))
     assert not (model & f(end)).is_empty
+
+
+@pytest.mark.parametrize("f", [np.sinc, sp.exprel, lambda x: x**3, lambda x: np.hypot(x, 1)])
+def test_a_smooth_function_has_bounded_remainders_around_zero(f, batch):
+    box = ad.Interval([-0.01], [0.01])
+    for bounds in (ad.taylor(f, box[0], 2), batch(lambda x: ad.taylor(f, x, 2))(box)[0]):
+        assert np.all(bounds.contains(ad.taylor(f, 0.005, 2)) & (bounds.width < 0.2))
 
 
 def test_bounds_against_arb():

@@ -62,6 +62,7 @@ COMPOSED: dict[str, Callable[..., Number]] = {
     "arctan_slope": lambda m, x: 1 / (1 + m.square(x)),
     "one_minus_square": _one_minus_square,
     "ratio": _ratio,
+    "neglected": lambda m, size: m.within(m.exact(inf) + m.exact(-inf), -size, size),
     "cosine_of": lambda m, a, b: _ratio(m, a, m.hypot(a, b)),
     "any_power": _any_power,
     "closed_power": lambda m, a, b: m.where(m.logical_and(a == 0, b == 0), 1.0, m.power(a, b)),

@@ -252,6 +252,8 @@ real_rule(
 real_rule("tie_share", None, None, formula=lambda m, hit, count: hit / count, differentiable=False)
 # The size by which to choose a pivot. Over an interval it is one number, so the choice is decided.
 rule("magnitude", None, formula=lambda m, x: m.absolute(x), differentiable=False)
+# A term of at most this size that is left out: 0 at a point, but an interval holds all it can be
+rule("neglected", None, formula=lambda m, size: 0 * size, differentiable=False)
 # x, of which intervals drop what is known to be impossible
 real_rule("within", 1, None, None, formula=lambda m, x, low, high: x)
 # a ** b with 0 ** 0 = 1, which intervals leave undefined but the slope of x ** 1 needs

@@ -44,9 +44,7 @@ def _formula(kind: str, order: int, m: Maths, x: Number) -> Number:
     far = numerator(m, large, 0) / large
     for k in range(1, order + 1):
         far = (numerator(m, large, k) - k * far) / large
-    zero = m.magnitude(m.exact(0))
-    # The tail's factor is within exp(reach): 0 at a point, but an interval holds all it can be.
-    series = (2 * m.step(zero, zero, 0.5) - 1) * 3**reach
+    series = m.neglected(m.exact(3.0**reach))  # the tail's factor is within exp(reach)
     for j in reversed(range(_terms(x, reach))):
         k = order + j + 1
         series = series * small / (j + 1) + m.exact(_AT_ZERO[kind][k % 4]) / k
