@@ -1,6 +1,7 @@
 """`checkpoint`, and the memory of the reverse sweep."""
 
 import functools
+import math
 import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -168,6 +169,17 @@ def test_it_runs_twice_in_reverse_and_otherwise_once():
     ad.grad(f)(X)
     assert len(calls) == 4
     assert pickle.loads(pickle.dumps(ad.checkpoint(np.sin)))(0.0) == 0
+
+
+def test_as_a_method_and_under_adapt():
+    class Model:
+        rate = 3
+
+        @ad.checkpoint
+        def step(self, x):
+            return math.sin(self.rate * x[0]) * x[1]
+
+    assert_close(ad.grad(ad.adapt(Model().step))([0, 2]), [6, 0])
 
 
 def test_inputs_made_inside():

@@ -1,5 +1,6 @@
 """Sparse Jacobians and Hessians: their values, their patterns, their cost, and SciPy's solvers."""
 
+import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -25,7 +26,7 @@ rng = np.random.default_rng(7)
 
 def directions(sparse):
     """How many tangents and cotangents the last call took."""
-    plan = sparse._plans[0]
+    plan = sparse.plans[0]
     return [sum(len(b.colours) for b in side.blocks) for side in (plan.by_columns, plan.by_rows)]
 
 
@@ -127,7 +128,7 @@ def test_an_entry_that_is_zero_at_first_is_kept(f):
     sparse, x = ad.sparse_jacobian(f), rng.uniform(0.5, 1, 6)
     first, later = sparse(np.zeros(6)), sparse(x)
     assert first.nnz == later.nnz == 10
-    assert len(sparse._plans) == 1
+    assert len(sparse.plans) == 1
     assert_close(later.toarray(), differences(f, x), 1e-9)
 
 
@@ -221,6 +222,16 @@ def test_solvers_and_rules_inside():
 
     x = rng.uniform(0.5, 1, 6)
     assert_close(ad.sparse_jacobian(f)(x).toarray(), differences(f, x), 1e-8)
+
+
+def test_under_adapt():
+    def f(x):
+        y = np.zeros(3)
+        y[1:] = x[:2] * math.exp(x[2])
+        return y
+
+    for sparse in (ad.sparse_jacobian(ad.adapt(f)), ad.adapt(ad.sparse_jacobian(f))):
+        assert_close(sparse([1, 2, 0]).toarray(), [[0, 0, 0], [1, 0, 1], [0, 1, 2]])
 
 
 def test_scipy_takes_the_results():

@@ -35,7 +35,7 @@ from dualad.core.levels import inside_transform
 from dualad.core.trees import flatten
 from dualad.core.values import Handle, Value
 from dualad.errors import DualadError, explain
-from dualad.frontend.boundary import call_traced, require_callable
+from dualad.frontend.boundary import call_traced, name_of, require_callable
 from dualad.frontend.convert import holds_values
 from dualad.transforms.custom import Custom
 
@@ -109,7 +109,8 @@ class _Translator:
         translate, package = self.translate, _package_of(value)
         if isinstance(value, types.MethodType):
             owner = translate(value.__self__)
-            if self._is_users(_package_of(value.__func__)):
+            decorated = dataclasses.is_dataclass(value.__func__)  # by `checkpoint` or `adapt`
+            if decorated or self._is_users(_package_of(value.__func__)):
                 return types.MethodType(translate(value.__func__), owner)
             return value if owner is value.__self__ else getattr(owner, value.__name__)
         if isinstance(value, functools.partial):
@@ -217,7 +218,7 @@ class Adapted:
         return self if instance is None else types.MethodType(self, instance)
 
     def __repr__(self) -> str:
-        return f"adapt({getattr(self.function, '__name__', None) or self.function!r})"
+        return f"adapt({name_of(self.function)})"
 
 
 def adapt(f: Callable[..., Any]) -> Callable[..., Any]:

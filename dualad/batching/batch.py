@@ -21,7 +21,7 @@ from dualad.core.values import Number, Value, bottom, is_complex, promote, riche
 from dualad.domains.interval import Interval
 from dualad.errors import DeviceError, LostDerivativeError, NeedsNumbersError, explain, warn
 from dualad.frontend.array import Array
-from dualad.frontend.boundary import deliver, require_callable
+from dualad.frontend.boundary import deliver, name_of, require_callable
 from dualad.frontend.composing import numbers_of
 from dualad.frontend.convert import as_inexact
 from dualad.opencl.devices import HOW_TO_GET_ONE, NUMPY, Device, choose, resolve
@@ -68,7 +68,7 @@ class Batched:
         return Batched, (self._function, self._in_axes, self._request, self._progress)
 
     def __repr__(self) -> str:
-        return f"batch({getattr(self._function, '__name__', None) or self._function!r})"
+        return f"batch({name_of(self._function)})"
 
     @property
     def _is_auto(self) -> bool:

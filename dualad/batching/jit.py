@@ -19,7 +19,7 @@ from dualad.core.trees import LEAF, Tree, flatten
 from dualad.core.values import FLOAT64
 from dualad.core.watching import WATCHING_ALL
 from dualad.errors import NeedsNumbersError, warn
-from dualad.frontend.boundary import require_callable
+from dualad.frontend.boundary import name_of, require_callable
 from dualad.frontend.convert import as_array, holds_values
 from dualad.tracing.paths import EXPLICIT_FORMS, TooManyPaths
 
@@ -61,7 +61,7 @@ class Jitted:
         return Jitted, (self._function,)
 
     def __repr__(self) -> str:
-        return f"jit({getattr(self._function, '__name__', None) or self._function!r})"
+        return f"jit({name_of(self._function)})"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves: Any = args

@@ -26,7 +26,7 @@ from dualad.drawing.traces import make_traces
 from dualad.drawing.wording import counted, glimpse_text, listed
 from dualad.errors import DualadError
 from dualad.frontend.boundary import require_callable
-from dualad.transforms.directional import _seeds
+from dualad.transforms.directional import checked_seeds
 from dualad.transforms.passes import Problem, pose
 
 #: The most operations that a picture and a table show
@@ -119,7 +119,7 @@ def _direction(
     """The seeds of a sweep, and words for them. By default they pick the first element."""
     sizes = [math.prod(shape_of(x)) for x in numbers]
     if given is not None:
-        seeds = _seeds(given, tree, numbers, what)
+        seeds = checked_seeds(given, tree, numbers, what)
         texts = map(glimpse_text, map(glimpse, seeds), sizes)
         return seeds, listed([f"{name}: {text}" for name, text in zip(leaves, texts, strict=True)])
     first = next((i for i, size in enumerate(sizes) if size), None)

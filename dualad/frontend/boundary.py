@@ -29,6 +29,11 @@ def require_callable(function: Any, transform: str) -> None:
         raise TypeError(f"{transform} takes a function, got {type(function).__name__}")
 
 
+def name_of(function: Any) -> str:
+    """For the repr of a transformed function."""
+    return str(getattr(function, "__name__", None) or repr(function))
+
+
 def call_traced(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Call the user's function, and say what it means if NumPy chokes on our numbers."""
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,9 @@ from dualad.frontend.views import Shadow, new_shadow
 from dualad.rules.structure import concatenate, element, flat, reshape, stack, take
 
 Positions: TypeAlias = np.ndarray[Any, Any]
+
+#: Among so many values, a mask for each is quicker than a sort.
+_FEW = 4
 
 
 class Cell:
@@ -132,16 +136,27 @@ class _Patches:
         if not positions.size:
             return take(self._values[0], positions)
         owners, places = self._owners[positions.ravel()], self._places[positions.ravel()]
-        order = np.argsort(owners, kind="stable")
         parts, start = [], 0
-        for group in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
-            part = self._values[owners[group[0]]]
-            if 2 * group.size < math.prod(shape_of(part)):
-                part, places[group] = take(part, places[group]), np.arange(group.size)
-            places[group] += start
+        for owner, group, count in self._groups(owners):
+            part = self._values[owner]
+            if 2 * count < math.prod(shape_of(part)):
+                part, places[group] = take(part, places[group]), np.arange(count)
+            if start:
+                places[group] += start
             parts.append(part)
             start += math.prod(shape_of(part))
         joined = parts[0] if len(parts) == 1 else concatenate(list(map(flat, parts)), -1)
         if start == places.size and np.array_equal(places, np.arange(start)):
             return reshape(joined, positions.shape)
         return take(joined, places.reshape(positions.shape))
+
+    def _groups(self, owners: Positions) -> Iterator[tuple[int, Positions, int]]:
+        """Each value that shows, an index of its places in `owners`, and their number."""
+        if len(self._values) <= _FEW:
+            for owner in range(len(self._values)):
+                if count := int(np.count_nonzero(mask := owners == owner)):
+                    yield owner, mask, count
+            return
+        order = np.argsort(owners, kind="stable")
+        for group in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+            yield owners[group[0]], group, group.size

@@ -43,13 +43,16 @@ class _Gradient:
     total: Number = None
 
 
-class _Picked:
-    """The pull of reading one element."""
+class Picked:
+    """The linearization of reading one element."""
 
     __slots__ = ("position", "shape")
 
     def __init__(self, shape: Shape, position: int) -> None:
         self.shape, self.position = shape, position
+
+    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
+        return tangents[0].reshape(*lead, -1)[..., self.position]
 
     def pull(self, cotangent: Number, lead: Shape) -> Sequence[Piece]:
         return (Piece(cotangent, self.shape, self.position),)
@@ -121,7 +124,7 @@ class Adjoint(Mode):
         value = self._value
         if type(value) is not np.ndarray or value.dtype != FLOAT64 or not self._level.alive:
             return None
-        record = next_key(), None, (self._record,), _Picked(value.shape, position), ()
+        record = next_key(), None, (self._record,), Picked(value.shape, position), ()
         return _make(self._level, value.item(position), record)
 
     def _chain(self, result: Number, linear: Linearization, operands: Sequence[Any]) -> Adjoint:

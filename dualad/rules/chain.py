@@ -280,6 +280,9 @@ class Scaled:
             if factor is not None:
                 if lead and len(shape) != ndim:
                     tangent = align(tangent, shape, ndim)
+                if type(factor) is int and type(total) is type(tangent) is np.ndarray:
+                    total = total + tangent if factor == 1 else total - tangent
+                    continue
                 term = scale(tangent, factor)
                 total = term if total is None else ACCUMULATE.bind((total, term))
         return None if total is None else broadcast(total, lead + self._shape)

@@ -14,18 +14,21 @@ import numpy as np
 
 from dualad.sparsity.links import Indices, Pattern
 
+#: The longest row for which colours that repeat are looked for
+_STENCIL = 32
+
 
 class Block(NamedTuple):
-    """The directions of one pass, and what to read from its flat result."""
+    """Some directions, and what to read from their results, which lie one after the other."""
 
-    colours: Indices
+    colours: range
     #: Where in the Jacobian's data the numbers at `places` belong
     entries: Indices | slice
     places: Indices
 
 
 class Colouring(NamedTuple):
-    #: Of each column, or each row; -1 if it needs no direction
+    #: Of each column, or each row; -1 if it must get no direction
     colours: Indices
     blocks: list[Block]
 
@@ -42,6 +45,20 @@ def _greedy(starts: Indices, members: Indices, count: int) -> Indices:
             used[member] |= bit
         colours.append(bit.bit_length() - 1 if own else -1)
     return np.array(colours, np.int32)
+
+
+def _periodic(rows: Indices, columns: Indices, longest: int, count: int) -> Indices | None:
+    """Colours that repeat, if the shortest period that would do is about the least possible.
+
+    For a band or a stencil this needs no loop over columns, and fewer colours than `_greedy`.
+    """
+    if longest > _STENCIL:
+        return None
+    apart = np.zeros(count, bool)  # the distances between columns of one row
+    for shift in range(1, longest):
+        apart[(columns[shift:] - columns[:-shift])[rows[shift:] == rows[:-shift]]] = True
+    periods = (p for p in range(longest, longest + longest // 3 + 1) if not apart[p::p].any())
+    return next((np.arange(count, dtype=np.int32) % period for period in periods), None)
 
 
 def _longest_forward(pattern: Pattern, lengths: Indices) -> int:
@@ -65,32 +82,36 @@ def _blocks(
 ) -> Iterator[Block]:
     """`colours` and `places` are those of the `entries`; a direction's result has `size` places."""
     count = int(colours.max(initial=-1)) + 1
-    if 0 < count <= width and entries.size == total:
-        yield Block(np.arange(count), slice(None), colours.astype(np.intp) * size + places)
+    if 0 < count <= max(width, 4 * entries.size // max(size, 1)):  # the results are mostly entries
+        every = slice(None) if entries.size == total else entries
+        yield Block(range(count), every, colours.astype(np.intp) * size + places)
         return
     order = np.argsort(colours // width, kind="stable")
     ends = np.cumsum(np.bincount(colours // width))
     for first, own in zip(range(0, count, width), np.split(order, ends), strict=False):
         flat = (colours[own] - first).astype(np.intp) * size + places[own]
-        yield Block(np.arange(first, min(first + width, count)), entries[own], flat)
+        yield Block(range(first, min(first + width, count)), entries[own], flat)
 
 
 def coloured(pattern: Pattern, width: int) -> tuple[Colouring, Colouring]:
-    """For forward and for reverse mode, with at most `width` directions in a pass."""
+    """For forward and for reverse mode. A block of more than `width` directions wastes little."""
     lengths = np.diff(pattern.indptr)
-    is_long = lengths > _longest_forward(pattern, lengths)
+    longest = _longest_forward(pattern, lengths)
     rows, columns = np.repeat(np.arange(lengths.size), lengths), pattern.indices
+    is_long = (lengths > longest)[rows]
 
-    def of(entries: Indices, own: Indices, others: Indices, shape: Any) -> Colouring:
+    def of(entries: Indices, own: Indices, others: Indices, shape: Any, period: int) -> Colouring:
+        if not entries.size:
+            return Colouring(entries, [])
         own, others = own[entries], others[entries]
-        lists = type(pattern)((np.ones(entries.size, bool), (own, others)), shape)
-        colours = (
-            _greedy(lists.indptr, lists.indices, shape[1]) if entries.size else np.zeros(0, int)
-        )
+        colours = _periodic(others, own, period, shape[0]) if period else None
+        if colours is None:
+            lists = type(pattern)((np.ones(entries.size, bool), (own, others)), shape)
+            colours = _greedy(lists.indptr, lists.indices, shape[1])
         blocks = _blocks(colours[own], entries, others, shape[1], width, pattern.nnz)
         return Colouring(colours, list(blocks))
 
     return (
-        of(np.flatnonzero(~is_long[rows]), columns, rows, pattern.shape[::-1]),
-        of(np.flatnonzero(is_long[rows]), rows, columns, pattern.shape),
+        of(np.flatnonzero(~is_long), columns, rows, pattern.shape[::-1], longest),
+        of(np.flatnonzero(is_long), rows, columns, pattern.shape, 0),
     )

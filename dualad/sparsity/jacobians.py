@@ -11,13 +11,14 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad.core.values import Number, Value, bottom, dtype_of, is_complex, shape_of
+from dualad.core.values import Number, Shape, Value, bottom, dtype_of, is_complex, shape_of
 from dualad.errors import LostDerivativeError, explain
-from dualad.frontend.boundary import require_callable
+from dualad.frontend.boundary import name_of, require_callable
 from dualad.sparsity.colouring import Colouring, coloured
 from dualad.sparsity.links import Indices
 from dualad.sparsity.pattern import Structure, pattern_of, structure_of
@@ -28,8 +29,8 @@ from dualad.transforms.passes import reverse
 
 #: The structures that a function remembers: one for each way through its branches
 _REMEMBERED = 4
-#: The most elements in one tangent, so that it stays in the cache, and in all that are alive
-_WIDEST, _ALIVE = 1 << 16, 1 << 25
+#: The most elements in a typical tangent, so that it stays in the cache, and in all that are alive
+_WIDEST, _ALIVE = 1 << 15, 1 << 25
 
 
 class _Plan(NamedTuple):
@@ -37,6 +38,8 @@ class _Plan(NamedTuple):
     last_uses: list[list[int]]
     indices: Indices
     starts: Indices
+    #: The directions in one pass
+    width: int
     by_columns: Colouring
     by_rows: Colouring
 
@@ -44,48 +47,58 @@ class _Plan(NamedTuple):
 def _planned(program: Program, structure: Structure) -> _Plan:
     last_uses = program.last_uses()
     pattern = pattern_of(structure, program.inputs, last_uses)
-    largest = max([1, *map(math.prod, program.shapes)])
-    width = max(1, min(_WIDEST // largest, _ALIVE // max(program.most_alive(last_uses), 1)))
+    typical = 1 + sum(map(math.prod, program.shapes)) // (1 + len(program.shapes))
+    width = max(1, min(_WIDEST // typical, _ALIVE // max(program.most_alive(last_uses), 1)))
     # SuperLU takes only 32-bit indices.
     kind = np.int32 if max(pattern.nnz, *pattern.shape) < 2**31 else np.int64
     indices, starts = pattern.indices.astype(kind), pattern.indptr.astype(kind)
-    return _Plan(structure, last_uses, indices, starts, *coloured(pattern, width))
+    return _Plan(structure, last_uses, indices, starts, width, *coloured(pattern, width))
 
 
-def _seeds(chosen: Any, numbers: Sequence[Number], turn: complex) -> list[Number]:
-    """`chosen` has a row for each direction, and a column for each element of the `numbers`."""
-    ends = itertools.pairwise(itertools.accumulate((size_of([x]) for x in numbers), initial=0))
-    seeds = [
-        chosen[:, start:stop].astype(dtype_of(x)).reshape(len(chosen), *shape_of(x))
-        for x, (start, stop) in zip(numbers, ends, strict=True)
-    ]
-    return seeds if turn == 1 else [seed * (turn if is_complex(seed) else 0) for seed in seeds]
+def _spans(numbers: Sequence[Number]) -> list[slice]:
+    ends = itertools.accumulate((size_of([x]) for x in numbers), initial=0)
+    return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
 
-def _fill(
-    data: Any,
-    colouring: Colouring,
-    run: Callable[[list[Number], int], Sequence[Number]],
-    seeded: Sequence[Number],
-    read: Sequence[Number],
-    turn: complex,
-    combine: Callable[[Number, Number, Number, Number], Number],
-) -> None:
-    """Put into `data` what `run` gives for the numbers `read`, from seeds for those `seeded`."""
-    for colours, entries, places in colouring.blocks:
-        chosen, width = colouring.colours == colours[:, None], len(colours)
-        results = run(_seeds(chosen, seeded, 1), width)
-        if is_complex(seeded[0]):
-            turned = run(_seeds(chosen, seeded, turn), width)
-            results = [
-                a if a is None else combine(seeded[0], x, a, b)
-                for x, a, b in zip(read, results, turned, strict=True)
-            ]
-        flat = [
-            np.zeros((width, np.size(x))) if a is None else np.reshape(a, (width, np.size(x)))
-            for x, a in zip(read, results, strict=True)
+class _Mode(NamedTuple):
+    """`run` gives the derivatives of the numbers `read`, from seeds for those `seeded`."""
+
+    run: Callable[[list[Number], Shape], Sequence[Number | None]]
+    seeded: Sequence[Number]
+    read: Sequence[Number]
+    #: A complex number needs this second seed; `combine` joins the two results.
+    turn: complex
+    combine: Callable[[Number, Number, Number, Number], Number]
+
+    def along(self, chosen: Any) -> Sequence[Number | None]:
+        """`chosen` has a row for each direction, and a column for each seeded element."""
+        lead = chosen.shape[:1]
+        seeds = [
+            chosen[:, span].astype(dtype_of(x)).reshape(lead + shape_of(x))
+            for x, span in zip(self.seeded, _spans(self.seeded), strict=True)
         ]
-        data[entries] = (flat[0] if len(flat) == 1 else np.concatenate(flat, 1)).take(places)
+        results = self.run(seeds, lead)
+        if not is_complex(seeds[0]):
+            return results
+        turned = self.run([seed * self.turn for seed in seeds], lead)
+        return [
+            a if a is None else self.combine(seeds[0], x, a, b)
+            for x, a, b in zip(self.read, results, turned, strict=True)
+        ]
+
+    def fill(self, data: Any, colouring: Colouring, width: int) -> None:
+        for colours, entries, places in colouring.blocks:
+            compressed = np.empty((len(colours), size_of(self.read)), data.dtype)
+            for first in range(0, len(colours), width):
+                own = np.array(colours[first : first + width], np.int32)[:, None]
+                results = self.along(colouring.colours == own)
+                for span, result in zip(_spans(self.read), results, strict=True):
+                    rows = compressed[first : first + width, span]
+                    rows[...] = 0 if result is None else np.reshape(result, rows.shape)
+            if type(entries) is slice:
+                compressed.take(places, out=data, mode="clip")  # "raise" would go through a copy
+            else:
+                data[entries] = compressed.take(places)
 
 
 def _require_floats(numbers: Sequence[Number], name: str) -> None:
@@ -104,44 +117,53 @@ def _require_floats(numbers: Sequence[Number], name: str) -> None:
         raise TypeError(f"{name} takes real or complex numbers on each side, but not a mixture")
 
 
+@dataclass(frozen=True, repr=False)
 class _Sparse:
-    def __init__(self, name: str, f: Callable[..., Any], argnums: Argnums) -> None:
-        require_callable(f, name)
-        self._name, self._function, self._argnums = name, f, argnums
-        inner = grad(f, argnums, mode="reverse") if name == "sparse_hessian" else f
-        self._dense = Jacobian(inner, argnums, "reverse", False, scalar=False, with_value=False)
-        self._plans: list[_Plan] = []
+    function: Callable[..., Any]
+    name: str
+    argnums: Argnums
+    #: The latest first
+    plans: list[_Plan] = field(default_factory=list, compare=False)
+
+    def __post_init__(self) -> None:
+        require_callable(self.function, self.name)
+        self._dense()  # which checks `argnums`
 
     def __repr__(self) -> str:
-        return f"{self._name}({getattr(self._function, '__name__', None) or self._function!r})"
+        return f"{self.name}({name_of(self.function)})"
 
     def __reduce__(self) -> Any:
-        return _Sparse, (self._name, self._function, self._argnums)
+        return _Sparse, (self.function, self.name, self.argnums)
+
+    def _dense(self) -> Jacobian:
+        f, argnums = self.function, self.argnums
+        f = grad(f, argnums, mode="reverse") if self.name == "sparse_hessian" else f
+        return Jacobian(f, argnums, "reverse", has_aux=False, scalar=False, with_value=False)
 
     def _plan(self, program: Program, structure: Structure) -> _Plan:
-        plans = self._plans
+        plans = list(self.plans)
         plan = next((p for p in plans if p.structure == structure), None)
         plan = plan or _planned(program, structure)
-        self._plans = [plan, *(p for p in plans if p is not plan)][:_REMEMBERED]
+        self.plans[:] = [plan, *(p for p in plans if p is not plan)][:_REMEMBERED]
         return plan
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
             from scipy.sparse import csr_array
         except ImportError as error:
-            raise ImportError(f"{self._name} returns SciPy's arrays: pip install scipy") from error
-        problem = self._dense.posed(args, kwargs)
-        _require_floats(xs := problem.inputs, self._name)
+            raise ImportError(f"{self.name} returns SciPy's arrays: pip install scipy") from error
+        problem = self._dense().posed(args, kwargs)
+        _require_floats(xs := problem.inputs, self.name)
         outcome, pull = reverse(problem, keep=True)
-        _require_floats(ys := outcome.outputs, self._name)
+        _require_floats(ys := outcome.outputs, self.name)
         program = Program(pull)
         plan = self._plan(program, structure_of(program, [size_of([y]) for y in ys]))
         real = np.finfo(np.result_type(np.float16, *map(dtype_of, xs))).dtype
         is_real = not any(map(is_complex, [*xs, *ys]))
         data = np.empty(plan.indices.size, real if is_real else np.result_type(real, 1j))
         push = functools.partial(program.push, last_uses=plan.last_uses)
-        _fill(data, plan.by_columns, push, xs, ys, 1j, from_axes)
-        _fill(data, plan.by_rows, lambda seeds, width: pull(seeds, (width,)), ys, xs, -1j, _parts)
+        _Mode(push, xs, ys, 1j, from_axes).fill(data, plan.by_columns, plan.width)
+        _Mode(pull, ys, xs, -1j, _parts).fill(data, plan.by_rows, plan.width)
         arrays = data, plan.indices.copy(), plan.starts.copy()
         return csr_array(arrays, (size_of(ys), size_of(xs)))
 
@@ -160,7 +182,7 @@ def sparse_jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[...
     array([[2., 1., 0.],
            [0., 3., 2.]])
     """
-    return _Sparse("sparse_jacobian", f, argnums)
+    return _Sparse(f, "sparse_jacobian", argnums)
 
 
 def sparse_hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
@@ -169,4 +191,4 @@ def sparse_hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[...,
     >>> sparse_hessian(lambda x: np.sum(x**3))(np.ones(100_000)).nnz
     100000
     """
-    return _Sparse("sparse_hessian", f, argnums)
+    return _Sparse(f, "sparse_hessian", argnums)

@@ -20,6 +20,7 @@ from dualad.core.values import Shape
 from dualad.errors import TooLargeError, explain
 from dualad.matrices.decompositions import Decomposed
 from dualad.matrices.systems import Solved
+from dualad.modes.adjoint import Picked
 from dualad.rules.chain import Scaled
 from dualad.rules.complexes import Composed, Part, RealOperands
 from dualad.rules.contractions import Multiplied, Weighted
@@ -35,7 +36,6 @@ from dualad.rules.structure import (
     Moved,
     Positions,
 )
-from dualad.sparsity.program import Picked
 from dualad.transforms.capacity import fits
 
 Pattern: TypeAlias = Any

@@ -21,13 +21,6 @@ class Step(NamedTuple):
     operands: tuple[int | None, ...]
 
 
-class Picked(NamedTuple):
-    position: int
-
-    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
-        return tangents[0].reshape(*lead, -1)[:, self.position]
-
-
 class Program:
     """Values are numbered: the inputs first, then the result of each step."""
 
@@ -40,7 +33,6 @@ class Program:
             if record[0] not in numbers:
                 operands = tuple([x if x is None else numbers[x[0]] for x in parents_of(record)])
                 linear = record[3] if record[1] is None else (record[2], record[4])
-                linear = Picked(linear.position) if hasattr(linear, "position") else linear
                 numbers[record[0]] = len(self.shapes)
                 self.steps.append(Step(linear, operands))
                 self.shapes.append(shape_recorded(record))
@@ -65,10 +57,10 @@ class Program:
 
     @np.errstate(all="ignore")
     def push(
-        self, seeds: Sequence[Number], width: int, last_uses: Sequence[Sequence[int]]
+        self, seeds: Sequence[Number], lead: Shape, last_uses: Sequence[Sequence[int]]
     ) -> list[Number | None]:
-        """The outputs' tangents, which like the seeds have a first axis of length `width`."""
-        tangents, lead = list(seeds), (width,)
+        """The outputs' tangents, which like the seeds have the axes `lead` in front."""
+        tangents = list(seeds)
         for (linear, operands), dropped in zip(self.steps, last_uses, strict=True):
             given = [i if i is None else tangents[i] for i in operands]
             if type(linear) is tuple:

@@ -7,6 +7,7 @@ all that, which remembers the call. So traced values that it reads from closures
 from __future__ import annotations
 
 import math
+import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from dualad.core.levels import innermost, reopened
 from dualad.core.trees import Tree, flatten
 from dualad.core.values import Number, Shape, bottom, current, frozen
 from dualad.frontend.array import Array, Scalar
-from dualad.frontend.boundary import require_callable
+from dualad.frontend.boundary import name_of, require_callable
 from dualad.modes.adjoint import Adjoint, make_result
 from dualad.modes.dual import Dual
 from dualad.modes.series import Series, forward_like
@@ -145,9 +146,15 @@ def _replaceable(leaves: Sequence[Any], given: Sequence[Any]) -> set[int]:
     return set({id(x): i for i, x in enumerate(leaves) if id(x) not in views}.values())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _Checkpoint:
     function: Callable[..., Any]
+
+    def __repr__(self) -> str:
+        return f"checkpoint({name_of(self.function)})"
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given, tree = _leaves((args, kwargs))

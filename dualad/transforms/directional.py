@@ -17,7 +17,7 @@ from dualad.transforms.jacobians import grad
 from dualad.transforms.passes import forward, pose, reverse
 
 
-def _seeds(nest: Any, tree: Tree, numbers: Sequence[Number], what: str) -> list[Number]:
+def checked_seeds(nest: Any, tree: Tree, numbers: Sequence[Number], what: str) -> list[Number]:
     """The leaves of `nest`, checked against the `numbers` whose directions they are."""
     seeds = []
     for leaf, x in zip(tree.leaves_of(nest, what), numbers, strict=True):
@@ -41,7 +41,9 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp takes tuples of primals and tangents, as in jvp(f, (x,), (v,))")
     problem = pose(lambda args: f(*args), tuple(primals))
-    outcome, pushed = forward(problem, _seeds(tangents, problem.tree, problem.inputs, "a tangent"))
+    outcome, pushed = forward(
+        problem, checked_seeds(tangents, problem.tree, problem.inputs, "a tangent")
+    )
     return outcome.value(), outcome.tree.build(map(deliver, pushed))
 
 
@@ -57,7 +59,7 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     outcome, pull = reverse(problem)
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
-        seeds = _seeds(cotangent, outcome.tree, outcome.outputs, "the cotangent")
+        seeds = checked_seeds(cotangent, outcome.tree, outcome.outputs, "the cotangent")
         return tuple(problem.shaped(pull(seeds, ())))
 
     return outcome.value(), pullback

@@ -11,7 +11,7 @@ import numpy as np
 
 from dualad.core.trees import LEAF
 from dualad.core.values import Number, Value, dtype_of, shape_of
-from dualad.frontend.boundary import deliver, require_callable
+from dualad.frontend.boundary import deliver, name_of, require_callable
 from dualad.transforms.capacity import require_room
 from dualad.transforms.dense import FEW, Parts, by_columns, by_rows, size_of
 from dualad.transforms.passes import Outcome, Problem, pose, reverse
@@ -70,7 +70,7 @@ class Jacobian:
         return "value_and_" * self.with_value + ("grad" if self.scalar else "jacobian")
 
     def __repr__(self) -> str:
-        return f"{self._name}({getattr(self.function, '__name__', None) or self.function!r})"
+        return f"{self._name}({name_of(self.function)})"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         problem = self.posed(args, kwargs)
