@@ -140,7 +140,7 @@ def test_a_changed_closure_is_noticed():
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("lambda x: x * beam.load", "<lambda> uses the name 'load'"),
+        ("lambda x: x * beam.load()", "<lambda> uses the name 'load'"),
         ("lambda x: x * generator.integers(2, 3)", "the module numpy.random"),
         ("lambda x: x * pending.gi_running + 2 * x", "a generator, which does not pickle"),
         ("lambda x: x * many[0]", "more than 50,000 objects"),
@@ -148,7 +148,7 @@ def test_a_changed_closure_is_noticed():
 )
 def test_the_warning_names_what_cannot_be_compared(source, cause):
     namespace = {
-        "beam": types.SimpleNamespace(load=2.0),
+        "beam": types.SimpleNamespace(load=lambda: 2.0),
         "generator": np.random.default_rng(0),
         "pending": (i for i in range(3)),
         "many": [2.0] * 60_000,

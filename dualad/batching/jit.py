@@ -5,7 +5,7 @@ Each path through its branches is a trace of its own, whose status says whether 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ import numpy as np
 from dualad.batching.arguments import Arguments, Role
 from dualad.batching.fingerprint import Snapshot, fingerprint, obstacle
 from dualad.batching.replay import Replay
-from dualad.batching.traces import trace
+from dualad.batching.traces import Trace, trace
 from dualad.core.levels import inside_transform
-from dualad.core.trees import LEAF, Tree, flatten
+from dualad.core.trees import Tree, flatten
 from dualad.core.values import FLOAT64
 from dualad.core.watching import WATCHING_ALL
 from dualad.errors import NeedsNumbersError, warn
@@ -32,20 +32,19 @@ class _Form:
     """The replays for one form of arguments, for as long as nothing else changes."""
 
     def __init__(self) -> None:
+        #: The one that served last comes first.
         self.replays: list[Replay] = []
-        self.snapshot: Snapshot | None = None
+        self.snapshot = Snapshot(None)
         #: Set once no more is traced, and the function itself takes whatever is left
         self.is_closed = False
         #: The user's line at the last branch that was traced
         self.line = ""
 
     def holds(self, function: Any, others: list[Any]) -> bool:
-        assert self.snapshot is not None
-        return (
-            fingerprint((function, others)) == self.snapshot.tokens
-            if others
-            else self.snapshot.holds()
-        )
+        """Without a fingerprint it is closed and has no replays, so nothing can go stale."""
+        if others:
+            return fingerprint((function, others)) == self.snapshot.tokens
+        return self.snapshot.tokens is None or self.snapshot.holds()
 
 
 class Jitted:
@@ -64,12 +63,13 @@ class Jitted:
         return f"jit({name_of(self._function)})"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        leaves: Any = args
-        key: list[Any] = [None]
+        leaves: Sequence[Any] = args
+        tree = None  # the usual call, with floats and arrays alone, needs none
         if kwargs or not all([type(x) is np.ndarray or type(x) is float for x in args]):  # noqa: C419
-            leaves, key[0] = flatten((args, kwargs))
+            leaves, tree = flatten((args, kwargs))
             leaves = [as_array(x) if _is_real_list(x) else x for x in leaves]
         points, others = [], []
+        key: list[Any] = [tree]
         for x in leaves:
             if type(x) is float or (type(x) in _FLOATING and x.dtype.kind == "f"):
                 points.append(x)
@@ -91,50 +91,57 @@ class Jitted:
                     form.replays = [replay, *replays[:i], *replays[i + 1 :]]
                 return result[0]
         if not form.is_closed:
-            tree = key[0] or Tree(tuple, (), (Tree(tuple, (), (LEAF,) * len(args)), Tree(dict)))
-            replay = self._extend(form, leaves, points, others, tree)
+            tree = tree or flatten((args, kwargs))[1]
+            new = self._extend(form, _one_row(leaves, points, tree), others)
             self._forms = dict([*self._forms.items()][-_MOST_FORMS:]) | {signature: form}
-            if replay and (result := replay(points)) is not None:
+            if new and (result := new(points)) is not None:
                 return result[0]
         return self._function(*args, **kwargs)
 
-    def _extend(
-        self, form: _Form, leaves: Any, points: list[Any], others: list[Any], tree: Tree
-    ) -> Any:
-        """Trace the path that this point takes, if that can be of use."""
-        roles = [Role.POINT if any(x is p for p in points) else Role.STATIC for x in leaves]
-        rows = [
-            np.asarray(x)[None] if r is Role.POINT else x
-            for x, r in zip(leaves, roles, strict=True)
-        ]
-        single = all(type(x) is float or x.dtype == np.float32 for x in points)
-        single = single and any(type(x) is not float for x in points)
-        real, replay = np.dtype(np.float32) if single else FLOAT64, None
+    def _extend(self, form: _Form, arguments: Arguments, others: list[Any]) -> Replay | None:
+        """Add the path that this point takes to `form`, or else close it."""
+        read = self._function, others
+        own = None if obstacle(read) else self._trace(form, arguments)
+        # Taken afterwards, so that what the function itself logs or memoises is no change.
+        form.snapshot = Snapshot(read)
+        if form.snapshot.tokens is None:
+            form.replays, own = [], None
+            self._warn(
+                "it may read something whose changes cannot be seen, such as a random "
+                f"generator, a file or the clock: {obstacle(read)}"
+            )
+        if own is None or own.captures or own.graph.intervals:
+            form.is_closed = True
+            return None
+        replay = Replay(own, guarded=bool(form.replays))
+        form.replays, form.line = [replay, *form.replays], own.last_line
+        return replay
+
+    def _trace(self, form: _Form, arguments: Arguments) -> Trace | None:
         try:
             if len(form.replays) >= _MOST_PATHS:
                 raise TooManyPaths(form.line)
-            if why := obstacle((self._function, others)):
-                self._warn(
-                    "it may read something whose changes cannot be seen, such as a random "
-                    f"generator, a file or the clock: {why}"
-                )
-            else:
-                own = trace(self._function, Arguments(rows, roles, tree, real, False))
-                if not own.captures and not own.graph.intervals:
-                    replay, form.line = Replay(own, guarded=bool(form.replays)), own.last_line
+            return trace(self._function, arguments)
         except TooManyPaths as error:
             self._warn(f"this branch gives too many paths:{error.line}\n{EXPLICIT_FORMS}")
         except NeedsNumbersError as error:
             self._warn(str(error).partition("\n")[0])
-        form.replays = [replay, *form.replays] if replay else form.replays
-        form.is_closed = replay is None
-        form.snapshot = Snapshot((self._function, others))
-        return replay
+        return None
 
     def _warn(self, reason: str) -> None:
         if not self._warned:
             self._warned = True
             warn(f"jit is calling the function itself, which is no faster: {reason}")
+
+
+def _one_row(leaves: Sequence[Any], points: list[Any], tree: Tree) -> Arguments:
+    """The arguments of a batch that has just this point."""
+    roles = [Role.POINT if any(x is point for point in points) else Role.STATIC for x in leaves]
+    pairs = zip(leaves, roles, strict=True)
+    rows = [np.asarray(x)[None] if role is Role.POINT else x for x, role in pairs]
+    # As in NumPy, Python's floats take the precision of the arrays beside them.
+    single = {x.dtype for x in points if type(x) is not float} == {np.dtype(np.float32)}
+    return Arguments(rows, roles, tree, np.dtype(np.float32) if single else FLOAT64, False)
 
 
 def _is_real_list(x: Any) -> bool:
