@@ -69,6 +69,11 @@ def points(x: Floats) -> Ends:
     return Ends(np.minimum(x, LARGEST), np.maximum(x, -LARGEST), np.isnan(x))
 
 
+def given_ends(lo: Floats, hi: Floats) -> Ends:
+    """Intervals that no function has computed, so that none is rough."""
+    return Ends(lo, hi, np.broadcast_to(False, lo.shape))
+
+
 @operation
 def add(a: Ends, b: Ends) -> Ends:
     return Ends(rounding.add(a.lo, b.lo)[0], rounding.add(a.hi, b.hi)[1])

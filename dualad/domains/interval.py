@@ -23,7 +23,7 @@ from dualad.core.values import (
     is_complex,
 )
 from dualad.domains import literals, pairs, rounding
-from dualad.domains.arithmetic import Ends, apply, points
+from dualad.domains.arithmetic import Ends, apply, given_ends, points
 from dualad.domains.composed import cannot_enclose, formula_for
 from dualad.domains.elementary import PI
 from dualad.domains.interval_arrays import combine
@@ -60,7 +60,7 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     def __new__(cls, lo: Any, hi: Any = None) -> Any:
         if not holds_values((lo, hi)):
             low, high = literals.read_ends(lo, lo if hi is None else hi)
-            return expose(make_interval(Ends(low, high, np.broadcast_to(False, low.shape))))
+            return expose(make_interval(given_ends(low, high)))
         least = _given(lo)
         if hi is None:
             return expose(make_interval(least))
@@ -243,8 +243,9 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
             return "Interval.empty()" if is_empty_set else indented("<Interval ", f"{self}>")
         lo = self._texts(lambda lo, _: literals.end_text(lo, False))
         hi = self._texts(lambda _, hi: literals.end_text(hi, True))
-        is_cut = self.size > np.get_printoptions()["threshold"]
-        return call_text("Interval", lo, hi, *[f"shape={self.shape}"] * is_cut)
+        if self.size > np.get_printoptions()["threshold"]:  # the texts leave elements out
+            return call_text("Interval", lo, hi, f"shape={self.shape}")
+        return call_text("Interval", lo, hi)
 
 
 def make_interval(ends: Ends, is_condition: bool = False) -> Interval:

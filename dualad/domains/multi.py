@@ -7,6 +7,7 @@ would raise or turn complex.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -97,18 +98,18 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _elementwise(mp: Any, primitive: Elementwise) -> Callable[..., Any] | None:
+    """`primitive` on single `mpf`s; None if it needs its formula, or cannot be had."""
     own = _FUNCTIONS.get(primitive.name, primitive.in_mpmath)
-    theirs = (
-        None
-        if isinstance(primitive, Unlisted)
-        else getattr(mp, primitive.name.replace("arc", "a"), None)
-    )
-    if own is None and (theirs is None or primitive.formula is not None):
-        return None
+    if own is not None:
+        compute: Any = functools.partial(own, mp)
+    else:
+        compute = getattr(mp, primitive.name.replace("arc", "a"), None)
+        if compute is None or isinstance(primitive, Unlisted) or primitive.formula is not None:
+            return None
 
     def function(*args: Any) -> Any:
         try:
-            result = own(mp, *args) if own else theirs(*args)  # type: ignore[misc]
+            result = compute(*args)
         except (ZeroDivisionError, ValueError):  # a pole, where floats know the answer
             with np.errstate(all="ignore"):
                 return mp.mpf(float(primitive.evaluate(*(np.float64(float(x)) for x in args))))
@@ -198,5 +199,6 @@ class Multi(Value, ArrayLike):
         return repr(self._numbers[()])
 
 
+# A constant such as mpmath.pi has `func`, and `+` rounds it to the present precision.
 WRAPPERS["_mpf_"] = lambda x: Multi(x.context, +x if hasattr(x, "func") else x)
 WRAPPERS["_mpc_"] = lambda z: pairs.Pair(Multi(z.context, z.real), Multi(z.context, z.imag))

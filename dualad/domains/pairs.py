@@ -101,8 +101,10 @@ def _product(times: Primitive, a: Number, b: Number) -> Pair:
     def of(x: Number, y: Number) -> Number:
         return times.bind((x, y))
 
-    if not is_complex(a) or not is_complex(b):
-        return Pair(*(of(a, p(b)) if is_complex(b) else of(p(a), b) for p in (REAL, IMAG)))
+    if not is_complex(b):
+        return Pair(of(REAL(a), b), of(IMAG(a), b))
+    if not is_complex(a):
+        return Pair(of(a, REAL(b)), of(a, IMAG(b)))
     return Pair(of(a._re, b._re) - of(a._im, b._im), of(a._re, b._im) + of(a._im, b._re))
 
 

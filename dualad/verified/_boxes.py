@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dualad.core.values import current
-from dualad.domains.arithmetic import Ends
+from dualad.domains.arithmetic import given_ends
 from dualad.domains.interval import Interval, make_interval
 from dualad.frontend.array import expose
 from dualad.frontend.convert import holds_values
@@ -44,10 +44,6 @@ class Boxes(NamedTuple):
     def meet(self, other: Any) -> Boxes:
         return Boxes(np.maximum(self.lo, other.lo), np.minimum(self.hi, other.hi))
 
-    def unless(self, rows: Any, other: Boxes) -> Boxes:
-        """With the marked rows taken from `other`."""
-        return Boxes(*(np.where(rows[:, None], b, a) for a, b in zip(self, other, strict=True)))
-
     def widened(self, by: Any = 0.0) -> Boxes:
         """At least a double wider on every side."""
         largest = np.finfo(float).max
@@ -58,7 +54,7 @@ class Boxes(NamedTuple):
         return np.all((other.lo <= self.lo) & (self.hi <= other.hi), axis=-1)
 
     def interval(self) -> Any:
-        return expose(make_interval(Ends(self.lo, self.hi, np.broadcast_to(False, self.lo.shape))))
+        return expose(make_interval(given_ends(self.lo, self.hi)))
 
 
 def joined(parts: Sequence[Boxes]) -> Boxes:

@@ -1,8 +1,10 @@
-"""The batched functions that a proof runs, kept from one proof to the next."""
+"""The batched functions that a proof runs, kept from one proof to the next.
+
+A `Model` holds the `Kernel`s of one `Flat` function. They take and give the bare ends of boxes.
+"""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,12 +17,10 @@ from dualad.batching.fingerprint import Snapshot
 from dualad.batching.traces import trace
 from dualad.core.levels import true_derivatives
 from dualad.core.values import Number, Shape, current
-from dualad.domains.arithmetic import Ends
+from dualad.domains.arithmetic import Ends, given_ends
 from dualad.domains.interval import ends_of, make_interval
 from dualad.frontend.array import hold
 from dualad.frontend.convert import as_inexact
-from dualad.rules.chain import WHERE
-from dualad.rules.elementwise import m
 from dualad.transforms.jacobians import grad, value_and_grad, value_and_jacobian
 from dualad.verified._boxes import Boxes
 from dualad.verified._propagation import narrowed
@@ -59,52 +59,13 @@ class Kernel:
     def __call__(self, *arguments: Any) -> list[Ends]:
         """An argument is a pair of ends, or one array of points."""
         pairs = ((x, x) if isinstance(x, np.ndarray) else x[:2] for x in arguments)
-        given = (make_interval(Ends(lo, hi, np.broadcast_to(False, lo.shape))) for lo, hi in pairs)
+        given = (make_interval(given_ends(lo, hi)) for lo, hi in pairs)
         return [ends_of(current(y)) for y in self._batched(*given)]
 
 
 def is_smooth(y: Ends) -> Any:
     """For each row, whether its function was proved defined and continuous."""
     return ~y.rough.reshape(len(y.lo), -1)[:, 0]
-
-
-def _gauss_seidel(x: Any, c: Any, y: Any, slopes: Any, inverse: Any) -> tuple[Any]:
-    """Hansen and Sengupta's operator: it holds every root in `x`."""
-    matrix, rest = inverse @ slopes, -(inverse @ y)
-    offsets, found = x - c, []
-    for i in range(len(x)):
-        others = np.delete(matrix[i], i) @ np.delete(offsets, i) if len(x) > 1 else 0.0
-        step = WHERE(matrix[i, i] > 0, (rest[i] - others) / matrix[i, i], offsets[i])
-        found.append(WHERE(matrix[i, i] > 0, c[i] + step, x[i]))
-        offsets[i] = m.within(offsets[i], step, step)
-    return (np.stack(found),)
-
-
-@functools.lru_cache(maxsize=8)
-def _newton_kernel(device: Any) -> Kernel:
-    return Kernel(_gauss_seidel, device)
-
-
-def newton(
-    boxes: Boxes, centres: Any, y: Ends, slopes: Ends, usable: Any, device: Any
-) -> tuple[Boxes, Any]:
-    """A part of each box that holds all its roots, and whether it is proved to hold just one.
-
-    `y` is the function at the `centres`, and `slopes` holds its Jacobian on the `usable` boxes.
-    """
-    middle = slopes.lo / 2 + slopes.hi / 2
-    usable = usable & np.isfinite(middle).all(axis=(1, 2)) & np.isfinite(y.lo + y.hi).all(axis=1)
-    rows, found = np.flatnonzero(usable), Boxes(boxes.lo.copy(), boxes.hi.copy())
-    rows = rows[np.linalg.slogdet(middle[rows])[0] != 0]
-    inverse = np.linalg.inv(middle[rows])
-    finite = np.isfinite(inverse).all(axis=(1, 2))
-    rows, inverse, proved = rows[finite], inverse[finite], np.zeros(boxes.size, bool)
-    if len(rows):
-        own, pairs = boxes.at(rows), ((x.lo[rows], x.hi[rows]) for x in (y, slopes))
-        (image,) = _newton_kernel(device)(own, centres[rows], *pairs, inverse)
-        proved[rows] = np.all((own.lo < image.lo) & (image.hi < own.hi), axis=1)
-        found.lo[rows], found.hi[rows] = own.meet(image)
-    return found, proved
 
 
 class Model:

@@ -19,7 +19,8 @@ from dualad.errors import warn
 from dualad.frontend.boundary import require_callable
 from dualad.verified._boxes import Boxes, Floats, can_split, joined, merit_of, read_box, split
 from dualad.verified._descent import Incumbent, trials
-from dualad.verified._kernels import Flat, Model, is_smooth, model_of, newton
+from dualad.verified._kernels import Flat, Model, is_smooth, model_of
+from dualad.verified._newton import newton
 from dualad.verified._results import Minimum
 from dualad.verified._running import FEWEST_AT_ONCE, MOST_BOXES, Limits
 
@@ -42,18 +43,27 @@ def _joined(*parts: _Ranked) -> _Ranked:
     return _Ranked(joined([p.boxes for p in parts]), np.concatenate([p.low for p in parts]))
 
 
-class _Descent:
+class _State(NamedTuple):
+    waiting: _Ranked
+    #: The boxes whose bound is within the tolerance, or that cannot be split
+    settled: _Ranked
+    best: Incumbent
+
+
+class _BranchAndBound:
+    """The `Search` for a minimum."""
+
     def __init__(self, model: Model, domain: Boxes, tol: float, device: Any) -> None:
         self._model, self._domain, self._tol, self._device = model, domain, tol, device
         self._generator, self._patience = np.random.default_rng(0), _PATIENCE
         # After a round in which Newton's method did little, it rests for ever more rounds.
         self._rest = self._next_rest = 0
         whole, centre = _Ranked(domain, np.array([-np.inf])), domain.mid[0]
-        self.state = whole, whole.at(slice(0)), Incumbent(math.inf, centre, centre * np.nan)
+        self.state = _State(whole, whole.at(slice(0)), Incumbent(math.inf, centre, centre * np.nan))
 
     @property
     def waiting(self) -> int:
-        return self.state[0].boxes.size
+        return self.state.waiting.boxes.size
 
     def is_close(self, low: Any, high: float) -> Any:
         least = np.where(low > 0, low, max(-high, 0))  # of the minimum's size
@@ -72,7 +82,7 @@ class _Descent:
         settled, own = _joined(settled, own.at(done)), own.at(~done)
         room = most_boxes - waiting.boxes.size - settled.boxes.size
         halves, parents = split(own.boxes, merit[~done], room, FEWEST_AT_ONCE - waiting.boxes.size)
-        self.state = _joined(waiting, _Ranked(halves, own.low[parents])), settled, better
+        self.state = _State(_joined(waiting, _Ranked(halves, own.low[parents])), settled, better)
         return count, 0 < own.boxes.size >= room
 
     def _bound(self, own: _Ranked, best: Incumbent) -> tuple[_Ranked, Floats, Incumbent]:
@@ -131,15 +141,15 @@ def _search(function: Flat, domain: Boxes, tol: float, device: Any, limits: Limi
         raise ValueError(
             f"minimize needs a function that returns a scalar, not shape {model.shape}"
         )
-    descent = _Descent(model, domain, tol, device)
-    stopped = limits.run(descent)
-    waiting, settled, best = descent.state
+    search = _BranchAndBound(model, domain, tol, device)
+    stopped = limits.run(search)
+    waiting, settled, best = search.state
     left = _joined(waiting, settled)
     if not left.boxes.size:
         raise ValueError("the function is defined nowhere in the box")
     low = float(np.min(left.low))
     with np.errstate(all="ignore"):
-        success = bool(descent.is_close(low, best.value))
+        success = bool(search.is_close(low, best.value))
     stuck = "no box can be split further: there may be a jump or a pole, or tol is too small"
     message = "the minimum is enclosed to the tolerance" if success else stopped or stuck
     x = best.x if best.value < math.inf else best.x * np.nan

@@ -91,14 +91,13 @@ def narrowed(graph: Graph, x: Number, allowed: Number) -> Number:
     values: list[Number] = []
     varies: list[bool] = []
     for primitive, args, spec, _, _ in graph.nodes:
-        leaf = x._constant(spec) if primitive is CONSTANT and spec.dtype.kind == "f" else spec
-        values.append(
-            primitive.bind([values[i] for i in args], spec)
-            if args
-            else x
-            if primitive is POINT
-            else leaf
-        )
+        if args:
+            values.append(primitive.bind([values[i] for i in args], spec))
+        elif primitive is POINT:
+            values.append(x)
+        else:
+            is_real = primitive is CONSTANT and spec.dtype.kind == "f"
+            values.append(x._constant(spec) if is_real else spec)
         varies.append(primitive is POINT or any(varies[i] for i in args))
     (output,) = graph.outputs
     values[output] = m.within(values[output], allowed, allowed)
@@ -108,9 +107,8 @@ def narrowed(graph: Graph, x: Number, allowed: Number) -> Number:
         if node.primitive is POINT:
             return values[index]
         if index in needed and needed[index].any() and node.dtype.kind == "f":
-            for k, bound, mask in _solved(
-                node, values[index], needed[index], [values[i] for i in node.args]
-            ):
+            operands = [values[i] for i in node.args]
+            for k, bound, mask in _solved(node, values[index], needed[index], operands):
                 i = node.args[k]
                 if varies[i] and graph.nodes[i].dtype.kind == "f":
                     values[i] = WHERE(mask, m.within(values[i], bound, bound), values[i])

@@ -27,12 +27,10 @@ def _plot(domain: Any, groups: dict[str, Any], ax: Any) -> Any:
     except ImportError as error:
         raise ImportError("plot needs Matplotlib: pip install matplotlib") from error
 
-    ax = (
-        ax
-        or pyplot.subplots(figsize=None if len(domain) == 2 else (6.4, 1.6), layout="constrained")[
-            1
-        ]
-    )
+    if ax is None:
+        _, ax = pyplot.subplots(
+            figsize=None if len(domain) == 2 else (6.4, 1.6), layout="constrained"
+        )
     for i, (label, boxes) in enumerate(groups.items()):
         lo, hi = boxes.lo, boxes.hi
         if len(domain) == 1:

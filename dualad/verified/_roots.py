@@ -15,7 +15,8 @@ import numpy as np
 from dualad.core.fpu import default_environment
 from dualad.frontend.boundary import require_callable
 from dualad.verified._boxes import Boxes, Floats, can_split, joined, merit_of, read_box, split
-from dualad.verified._kernels import Flat, Model, is_smooth, model_of, newton
+from dualad.verified._kernels import Flat, Model, is_smooth, model_of
+from dualad.verified._newton import newton
 from dualad.verified._results import Roots
 from dualad.verified._running import FEWEST_AT_ONCE, MOST_BOXES, Limits
 
@@ -47,17 +48,25 @@ class _Outcome(NamedTuple):
     merit: Floats
 
 
+class _State(NamedTuple):
+    waiting: Boxes
+    #: The undecided boxes that are too small to split
+    small: Boxes
+    proofs: _Proofs
+
+
 class _Hunt:
+    """The `Search` for all roots."""
+
     def __init__(self, model: Model, domain: Boxes, tol: float, device: Any) -> None:
         self._model, self._domain, self._tol, self._device = model, domain, tol, device
         none = domain.at(slice(0))
-        #: The boxes that wait, those that are too small to split, and the proofs
-        self.state = domain, none, _Proofs(none, none)
+        self.state = _State(domain, none, _Proofs(none, none))
         self.is_defined = False
 
     @property
     def waiting(self) -> int:
-        return self.state[0].size
+        return self.state.waiting.size
 
     def _scale(self, boxes: Boxes) -> Any:
         return np.maximum(abs(boxes.mid), np.clip(2 * self._domain.rad, 1e-200, 1))
@@ -106,7 +115,7 @@ class _Hunt:
         rest = ~done & wide.any(axis=1)
         room = most_boxes - waiting.size - small.size - proofs.cores.size - again.size
         halves, _ = split(boxes.at(rest), (merit * wide)[rest], room, FEWEST_AT_ONCE - waiting.size)
-        self.state = joined([waiting, again, halves]), small, proofs
+        self.state = _State(joined([waiting, again, halves]), small, proofs)
         return own.size, bool(0 < np.sum(rest) >= room)
 
     def finish(self, is_stopped: bool) -> tuple[Boxes, Boxes]:
