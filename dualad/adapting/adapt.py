@@ -21,13 +21,7 @@ import numpy as np
 from dualad.adapting.libraries import library_twin
 from dualad.adapting.namespace import Globals
 from dualad.adapting.objects import Objects
-from dualad.adapting.twins import (
-    Constant,
-    Instance,
-    Twin,
-    original,
-    translated,
-)
+from dualad.adapting.twins import Constant, Instance, Twin, original, translated
 from dualad.batching.batch import Batched
 from dualad.batching.jit import Jitted
 from dualad.batching.traces import ADAPT
@@ -87,6 +81,7 @@ class _Translator:
         self._home = home
         self._globals: dict[int, Globals] = {}
         self._objects = Objects(self.translate, lambda kind: self._is_users(_package_of(kind)))
+        #: By id, each value and its stand-in. Holding the value keeps its id from being reused.
         self._known: dict[int, tuple[Any, Any]] = {}
 
     def translate(self, value: Any) -> Any:
@@ -96,7 +91,8 @@ class _Translator:
         if kind is np.ndarray:
             return value.view(Constant) if value.ndim and value.dtype.kind in "biufc" else value
         if id(value) in self._known:
-            return self._known[id(value)][1]
+            _, twin = self._known[id(value)]
+            return twin
         twin = self._stand_in(value)
         if twin is not value and kind is not types.MethodType:  # each look-up makes a new method
             self._known[id(value)] = value, twin
@@ -126,9 +122,9 @@ class _Translator:
             if isinstance(value.__globals__, Globals):
                 return value
             return _Function(value, functools.partial(self._call, value), translate)
-        return (self._objects.constructor if isinstance(value, type) else self._objects.instance)(
-            value
-        )
+        if isinstance(value, type):
+            return self._objects.constructor(value)
+        return self._objects.instance(value)
 
     def _call(self, function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         code, real = function.__code__, function.__globals__
@@ -170,6 +166,8 @@ class _Translator:
 
 
 class _Function(Twin):
+    """The stand-in for a function of the user's."""
+
     __slots__ = ()
 
     def __reduce__(self) -> Any:

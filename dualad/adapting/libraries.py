@@ -17,6 +17,7 @@ from dualad.core.values import Handle, current, is_complex
 from dualad.frontend.array import Array, hold
 from dualad.frontend.composing import together
 from dualad.frontend.convert import as_number, holds_values
+from dualad.frontend.labels import has_labels
 from dualad.frontend.protocol import ArrayLike
 from dualad.frontend.registry import FUNCTIONS, UFUNCS
 
@@ -39,6 +40,7 @@ def _packed(x: Any) -> Any:
 
 
 def _kept(result: Any, leaves: list[Any]) -> Any:
+    """A library's result, able to take traced values unless it aliases one of the `leaves`."""
     if isinstance(result, tuple | list) and all(type(x) is np.ndarray for x in result):
         parts = [_kept(x, leaves) for x in result]
         return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
@@ -76,7 +78,11 @@ def _by_scipy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _either(theirs: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: (ours if holds_values(args) else theirs)(*args, **kwargs)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        function = ours if holds_values(args) else theirs
+        return function(*args, **kwargs)
+
+    return either
 
 
 def _scalar(x: Any) -> Any:
@@ -84,9 +90,14 @@ def _scalar(x: Any) -> Any:
 
 
 def _of_scalars(name: str, as_complex: bool = False) -> Callable[..., Any]:
-    return lambda *args: UFUNCS[name](
-        *(_scalar(x) + 0j if as_complex else _scalar(x) for x in args)
-    )
+    def function(*args: Any) -> Any:
+        return UFUNCS[name](*(_scalar(x) + 0j if as_complex else _scalar(x) for x in args))
+
+    return function
+
+
+def _cast(kind: type, x: Any) -> Any:
+    return np.astype(x, kind)
 
 
 def _log(x: Any, base: Any = None) -> Any:
@@ -104,7 +115,7 @@ def _is_instance(x: Any, kind: Any) -> bool:
     kinds = tuple(map(original, flatten(kind)[0]))
     if isinstance(original(x), kinds):
         return True
-    if not isinstance(x, ArrayLike) or hasattr(type(x), "iloc"):
+    if not isinstance(x, ArrayLike) or has_labels(x):
         return False
     return isinstance(np.empty(0) if type(x) is Array else x.dtype.type(0), kinds)
 
@@ -134,10 +145,7 @@ _SCALAR_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     float: _to_float,
     int: lambda x: math.trunc(_scalar(x)),
     complex: lambda real, imag=0.0: _scalar(real) + 1j * _scalar(imag),
-    **{
-        kind: functools.partial(lambda kind, x: np.astype(x, kind), kind)
-        for kind in (np.float64, np.float32, np.complex128)
-    },
+    **{kind: functools.partial(_cast, kind) for kind in (np.float64, np.float32, np.complex128)},
 }
 _CALLS = {theirs: _either(theirs, ours) for theirs, ours in _SCALAR_FUNCTIONS.items()}
 _CALLS[math.fsum] = lambda terms: _either(math.fsum, sum)(list(terms))

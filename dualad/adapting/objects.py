@@ -20,6 +20,8 @@ def _members(kind: type) -> dict[str, Any]:
 
 
 class Objects:
+    """Makes the stand-ins for classes and instances, and keeps the subclass made for each class."""
+
     def __init__(self, translate: Callable[[Any], Any], is_users: Callable[[type], bool]) -> None:
         self._translate, self._is_users = translate, is_users
         self._classes: dict[type, type | None] = {}

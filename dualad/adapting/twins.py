@@ -1,4 +1,8 @@
-"""What every stand-in that adapted code sees has in common: it knows its original."""
+"""The kinds of stand-in that adapted code sees. `original` undoes each.
+
+A `Twin` stands for a function, class or module, an `Instance` for an object of the user's, and a
+`Constant` for a plain array.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """What users touch: operators, arrays with views and writes, and NumPy's functions.
 
-Importing this package fills the tables in `registry.py`.
+Start at `protocol.py`, where NumPy's calls arrive, and `array.py`. The modules imported here hold
+our versions of NumPy's functions; importing them fills the tables in `registry.py`.
 """
 
 from dualad.frontend import (  # noqa: F401
@@ -8,7 +9,6 @@ from dualad.frontend import (  # noqa: F401
     einsum,
     fourier,
     grids,
-    labels,
     padding,
     polynomials,
     products,

@@ -2,16 +2,17 @@
 
 An array is a `Cell`; a view is a parent array and the NumPy call that made it. A write replaces
 the cell's value, and every view notices by the cell's version. So aliasing has NumPy's meaning,
-while modes and domains see only immutable values.
+while modes and domains see only immutable values. `expose` and `hold` put a handle on a value.
 """
 
 from __future__ import annotations
 
 import copy
+import functools
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -29,10 +30,11 @@ from dualad.core.values import (
 )
 from dualad.errors import no_rule
 from dualad.frontend.cell import Cell
-from dualad.frontend.convert import as_array, as_number, as_operands
+from dualad.frontend.convert import as_array, as_operands
+from dualad.frontend.indices import constant_key
 from dualad.frontend.lookups import is_symbolic, symbolic_places, written
 from dualad.frontend.protocol import ARITHMETIC, ArrayLike
-from dualad.frontend.registry import FUNCTIONS, UFUNCS, read_only
+from dualad.frontend.registry import UFUNCS, read_only
 from dualad.frontend.views import (
     BasicIndex,
     Layout,
@@ -48,24 +50,30 @@ from dualad.rules.lookups import GATHER
 from dualad.rules.structure import broadcast, is_boolean, reshape, take
 
 _new = object.__new__
-_UNSEEN = -1, None
+#: A version that no cell has
+_NEVER = -1
 
 
 class Array(Handle, ArrayLike):
     # With a __dict__, `w.value = ...` would hide the value's own attribute and change nothing.
-    __slots__ = ("__weakref__", "_cell", "_origin", "_place", "_rows", "_seen", "_shape")
-    # For a view: how it was made, where it lies in the cell, and (version, value) last read
+    __slots__ = (
+        "__weakref__", "_cell", "_origin", "_place", "_rows", "_seen", "_seen_at", "_shape",
+    )  # fmt: skip
+    #: For a view, its parent and the call that made it from that
     _origin: tuple[Array, Rearrangement] | None
+    #: Where it lies in the cell; `_located` works that out when it is first needed.
     _place: tuple[Shadow, Layout] | None
-    _seen: tuple[int, Number]
-    #: The views `self[i]` that were made, since loops ask for the same ones again and again
-    _rows: dict[int, tuple[BasicIndex, tuple[int, Number]]] | None
+    #: For a view, the value last read and the cell's version at that time
+    _seen: Number
+    _seen_at: int
+    #: For each `self[i]` that was made, its index, `_seen` and `_seen_at`: loops ask for it again.
+    _rows: dict[int, tuple[BasicIndex, Number, int]] | None
 
     def __init__(self, value: Number) -> None:
         self._cell = Cell(value)
         self._shape: Shape = value.shape
-        self._origin = self._place = self._rows = None
-        self._seen = _UNSEEN
+        self._origin = self._place = self._rows = self._seen = None
+        self._seen_at = _NEVER
 
     @property
     def shape(self) -> Shape:
@@ -84,62 +92,73 @@ class Array(Handle, ArrayLike):
         if self._origin is None:
             return cell.read() if cell.is_pending else cell.value
         version = cell.version
-        if self._seen[0] == version:
-            return self._seen[1]
-        if cell.is_pending and 2 * self.size <= cell.positions.size:
-            self._seen = version, cell.read_part(self._positions())
-            return self._seen[1]
-        parent, call = self._origin
-        if parent._origin is None and type(call) is BasicIndex:
-            self._seen = version, call.of(cell.read())
-            return self._seen[1]
+        if self._seen_at != version:
+            parent, call = self._origin
+            if cell.is_pending and 2 * self.size <= cell.positions.size:
+                self._seen = cell.read_part(self._positions())  # the writes stay unmerged
+            elif parent._origin is None and type(call) is BasicIndex:
+                self._seen = call.of(cell.read())
+            else:
+                self._refresh(version)
+            self._seen_at = version
+        return self._seen
+
+    def _refresh(self, version: int) -> None:
+        """Make again each stale view on the way here. A loop, since the chain may be long."""
         stale, array = [], self
-        while array._origin is not None and array._seen[0] != version:
-            stale.append((array, array._origin[1]))
-            array = array._origin[0]
-        value = cell.read() if array._origin is None else array._seen[1]
+        while array._origin is not None and array._seen_at != version:
+            parent, call = array._origin
+            stale.append((array, call))
+            array = parent
+        value = self._cell.read() if array._origin is None else array._seen
         for view, call in reversed(stale):
             value = rearrange(value, call)
-            view._seen = version, value
-        return value
+            view._seen, view._seen_at = value, version
 
     def _located(self) -> tuple[Shadow, Layout]:
+        """This array as a view of the cell's shadow, and the layout of that."""
         if self._place is None:
             calls, array, root = [], self, self._cell.shadow
             while array._place is None and array._origin is not None:
-                calls.append(array._origin[1])
-                array = array._origin[0]
-            shadow = root if array._place is None else array._place[0]
+                array, call = array._origin
+                calls.append(call)
+            shadow = root if array._place is None else array._shadow
             for call in reversed(calls):
                 shadow = call(shadow)
             self._place = shadow, layout_in(root, shadow) or Layout(0, self._shape, shadow.strides)
         return self._place
 
+    @property
+    def _shadow(self) -> Shadow:
+        shadow, _ = self._located()
+        return shadow
+
     def _positions(self) -> np.ndarray[Any, Any]:
         """For each element, its flat position in the cell. It costs no time in their number."""
         if not self.size:
             return np.empty(self._shape, np.intp)
-        every, (offset, shape, strides) = self._cell.positions, self._located()[1]
+        _, (offset, shape, strides) = self._located()
+        every = self._cell.positions
         step = every.itemsize
         return np.ndarray(shape, every.dtype, every, offset * step, [s * step for s in strides])
 
     def _alias(self, call: Rearrangement, shape: Shape) -> Array:
         view = _new(Array)
         view._cell, view._shape, view._origin = self._cell, shape, (self, call)
-        view._place = view._rows = None
-        view._seen = _UNSEEN
+        view._place = view._rows = view._seen = None
+        view._seen_at = _NEVER
         return view
 
     def _view(self, call: Rearrangement) -> Array:
         """`call(self)`: a view if NumPy would return one, else a copy."""
-        cell, shadow = self._cell, call(self._located()[0])
+        cell, shadow = self._cell, call(self._shadow)
         layout = layout_in(cell.shadow, shadow)
         if layout is None:
             return Array(as_array(rearrange(self._read(), call)))
         view = self._alias(call, layout.shape)
         view._place = shadow, layout
         if self._origin is None and not cell.is_pending:
-            view._seen = cell.version, arrange(cell.value, cell.shadow, layout)
+            view._seen, view._seen_at = arrange(cell.value, cell.shadow, layout), cell.version
         return view
 
     def _position(self, key: tuple[Any, ...]) -> int | None:
@@ -149,7 +168,7 @@ class Array(Handle, ArrayLike):
         for i in key:
             if type(i) is not int and not isinstance(i, np.integer):
                 return None
-        position, _, strides = (self._place or self._located())[1]
+        _, (position, _, strides) = self._place or self._located()
         for i, length, stride in zip(key, self._shape, strides, strict=True):
             if not -length <= i < length:
                 return None
@@ -159,13 +178,12 @@ class Array(Handle, ArrayLike):
     def _row(self, i: int) -> Array:
         if self._rows is None:
             self._rows = {}
-        index, seen = self._rows.get(i) or (BasicIndex((i,), self._shape), self._seen)
+        index, seen, seen_at = self._rows.get(i) or (BasicIndex((i,), self._shape), None, _NEVER)
         view, cell = self._alias(index, index.shape), self._cell
-        if i in self._rows and seen[0] == cell.version:
-            view._seen = seen
+        if seen_at == cell.version:
+            view._seen, view._seen_at = seen, seen_at
         elif not cell.is_pending:
-            view._read()
-            self._rows[i] = index, view._seen
+            self._rows[i] = index, view._read(), cell.version
         return view
 
     def __getitem__(self, key: Any) -> Any:
@@ -189,15 +207,13 @@ class Array(Handle, ArrayLike):
         return hold(self._cell.read_part(np.asarray(self._positions()[parts])))
 
     def __setitem__(self, key: Any, item: Any) -> None:
-        value = self._admit(item)
-        position = self._position(key if type(key) is tuple else (key,))
+        value, parts = self._admit(item), key if type(key) is tuple else (key,)
+        position = self._position(parts)
         if position is not None and not shape_of(value):
             self._cell.write_element(position, value)
         elif _is_mask(key, self._shape) and not shape_of(value):
             self._store(WHERE(key, value, self))
-        elif (
-            places := symbolic_places(key if type(key) is tuple else (key,), self._shape)
-        ) is not None:
+        elif (places := symbolic_places(parts, self._shape)) is not None:
             self._store(written(self._read(), places, _fit(value, shape_of(places))))
         else:
             positions = np.asarray(self._positions()[constant_key(key)])
@@ -211,13 +227,15 @@ class Array(Handle, ArrayLike):
         """Overwrite all elements."""
         value = _fit(self._admit(item), self._shape)
         self._cell.write(self._positions() if self._origin else None, value)
-        if self._origin and type(self._origin[1]) is BasicIndex and not self._origin[0]._origin:
-            self._seen = self._cell.version, frozen(value)
+        if self._origin is not None:
+            parent, call = self._origin
+            if parent._origin is None and type(call) is BasicIndex:  # no element shows twice
+                self._seen, self._seen_at = frozen(value), self._cell.version
         return self
 
     def _admit(self, item: Any) -> Number:
         """`item` as a number that may be written into this array."""
-        if self._origin is not None and not self._located()[0].flags.writeable:
+        if self._origin is not None and not self._shadow.flags.writeable:
             raise ValueError("assignment destination is read-only")
         held = self._cell.value
         value = as_operands((item, held))[0]
@@ -301,7 +319,7 @@ class Array(Handle, ArrayLike):
             if not isinstance(value, Value) and hasattr(value, name):
                 return getattr(read_only(value), name)
             if callable(getattr(np.ndarray, name, None)):
-                return lambda *_, **__: _raise(no_rule(f"ndarray.{name}"))
+                return functools.partial(_refuse_method, name)
         raise AttributeError(f"a traced array has no attribute {name!r}")
 
     def __dir__(self) -> list[str]:
@@ -393,8 +411,8 @@ for _name in ("value", "grad", "tangent"):
     setattr(Array, _name, _fixed(_name))
 
 
-def _raise(error: Exception) -> None:
-    raise error
+def _refuse_method(name: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise no_rule(f"ndarray.{name}")
 
 
 def _fit(value: Number, shape: Shape) -> Number:
@@ -407,26 +425,6 @@ def _fit(value: Number, shape: Shape) -> Number:
 
 def _is_mask(key: Any, shape: Shape) -> bool:
     return isinstance(key, ArrayLike | np.ndarray) and key.shape == shape and is_boolean(key)
-
-
-def constant_key(key: Any) -> tuple[Any, ...]:
-    """An index as a tuple that later writes by the user cannot change."""
-    parts = []
-    for part in key if isinstance(key, tuple) else (key,):
-        if isinstance(part, list | tuple | range | np.ndarray | ArrayLike):
-            part = constant_index(part)
-            part = int(part) if part.ndim == 0 and part.dtype.kind in "iu" else part
-        parts.append(part)
-    return tuple(parts)
-
-
-def constant_index(index: Any) -> np.ndarray[Any, Any]:
-    number = as_number(index)
-    if isinstance(number, Value):
-        if number._bottom() is not number:
-            raise IndexError("a real number cannot be an index; use math.floor(x) or round(x)")
-        number = number._plain()
-    return np.array(number, np.intp if np.size(number) == 0 and not is_boolean(number) else None)
 
 
 def expose(x: Number) -> Any:
@@ -442,17 +440,3 @@ def hold(x: Any) -> Any:
     if isinstance(x, Value):
         return Array(x) if x.shape else x
     return Array(x) if type(x) is np.ndarray and x.ndim and x.dtype.kind in "fc" else x
-
-
-def implements(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Register our version of NumPy's `functions`. It takes what users pass, returns a number."""
-
-    def register(ours: Callable[..., Any]) -> Callable[..., Any]:
-        def exposed(*args: Any, **kwargs: Any) -> Any:
-            return hold(ours(*args, **kwargs))
-
-        exposed.__wrapped__ = ours  # type: ignore[attr-defined]
-        FUNCTIONS.update(dict.fromkeys(functions, exposed))
-        return ours
-
-    return register

@@ -10,10 +10,11 @@ import numpy as np
 from dualad.core.trees import map_leaves
 from dualad.core.values import Number, dtype_of, promote, richest
 from dualad.errors import no_rule
-from dualad.frontend.array import Array, hold, implements
+from dualad.frontend.array import Array, hold
 from dualad.frontend.composing import numbers_of
 from dualad.frontend.convert import as_array, as_number
 from dualad.frontend.protocol import ArrayLike
+from dualad.frontend.registering import implements
 from dualad.frontend.registry import FUNCTIONS
 from dualad.rules.structure import reshape
 

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualad.core.values import Number
-from dualad.frontend.array import Array, implements
+from dualad.frontend.array import Array
 from dualad.frontend.composing import together
 from dualad.frontend.convert import as_array
+from dualad.frontend.registering import implements
 from dualad.frontend.views import by_positions
 from dualad.rules.contractions import MATMUL
 from dualad.rules.elementwise import m
@@ -89,9 +90,10 @@ def einsum(*operands: Any, optimize: Any = False) -> Any:
     """`optimize` cannot change the result; the pair with the smallest product always goes first."""
     text, given = _as_text(operands)
     values = [as_array(x) for x in together(*given)]
+    # NumPy checks the subscripts.
     np.einsum(text, *(np.empty([min(n, 1) for n in x.shape]) for x in values), optimize=optimize)
     if len(given) == 1 and isinstance(given[0], Array):
-        shadow = given[0]._located()[0]
+        shadow = given[0]._shadow
         if np.may_share_memory(np.einsum(text, shadow), shadow):  # NumPy gives a view
             return given[0]._view(lambda x: np.einsum(text, x))
     inputs, arrow, output = text.partition("->")

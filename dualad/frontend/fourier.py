@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from dualad.core.values import Number, is_complex, lift
-from dualad.frontend.array import implements
 from dualad.frontend.composing import along
 from dualad.frontend.convert import as_inexact
+from dualad.frontend.registering import implements
 from dualad.rules.complexes import CONJUGATE, REAL
 from dualad.rules.elementwise import m
 from dualad.rules.sequences import FOURIER
@@ -32,7 +32,7 @@ def _complex(x: Number, n: int | None, sign: int) -> tuple[Number, int]:
 
 def _from_real(x: Number, n: int | None, sign: int) -> tuple[Number, int]:
     if is_complex(x):
-        raise TypeError("this transform takes real numbers")
+        raise TypeError("np.fft.rfft and its kin take real numbers; use np.fft.fft")
     spectrum, n = _complex(x, n, sign)
     return slice_axis(spectrum, -1, slice(n // 2 + 1)), n
 
@@ -74,7 +74,7 @@ def _many_axes(last: Any, others: Any, usual: Any) -> Callable[..., Number]:
         axes = range(-(x.ndim if s is None else len(s)), 0) if axes is None else axes
         lengths = [None] * len(axes) if s is None else s
         if len(lengths) != len(axes):
-            raise ValueError("s and axes have different lengths")
+            raise ValueError("a Fourier transform needs one length in `s` for each of `axes`")
         steps = [
             (last if i == len(axes) - 1 else others, x.shape[axis] if n == -1 else n, axis)
             for i, (n, axis) in enumerate(zip(lengths, axes, strict=True))

@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from dualad.frontend.array import hold, implements
+from dualad.frontend.array import hold
 from dualad.frontend.composing import constant, part, together
 from dualad.frontend.convert import as_array
+from dualad.frontend.registering import implements
 from dualad.rules.chain import Maths
+
+#: A longer convolution is summed tap by tap, in memory that does not grow with the taps.
+_MOST_TERMS = 1 << 22
 
 
 @implements(np.linspace)
@@ -90,7 +94,7 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
     if len(f) <= edge_order:
         raise ValueError(f"np.gradient needs at least {edge_order + 1} elements along an axis")
     if spacing.ndim and spacing.shape != f.shape[:1]:
-        raise ValueError("coordinates must be flat, and as long as their axis")
+        raise ValueError("np.gradient needs flat coordinates, as long as their axis")
     steps = np.diff(spacing) if spacing.ndim else np.broadcast_to(spacing, (len(f) - 1,))
     steps = steps.reshape(-1, *[1] * (f.ndim - 1))
     slopes = np.diff(f, axis=0) / steps
@@ -145,10 +149,12 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = None) -
 
 
 def _sliding(flip: Callable[[Any], Any], default: str, late: bool) -> Callable[..., Any]:
+    """`late`: where `v` is the longer array, the mode "same" rounds its start up."""
+
     def slide(a: Any, v: Any, mode: str = default) -> Any:
         a, v = map(np.atleast_1d, together(a, v))
         if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
-            raise ValueError("both arrays must be flat and not empty")
+            raise ValueError("np.convolve and np.correlate take flat arrays that are not empty")
         short, long = sorted((a, flip(v)), key=len)
         k, n = len(short), len(long)
         middle = k // 2 if late and len(v) > len(a) else (k - 1) // 2
@@ -165,7 +171,5 @@ def _sliding(flip: Callable[[Any], Any], default: str, late: bool) -> Callable[.
     return slide
 
 
-#: A longer convolution is summed tap by tap, in memory that does not grow with the taps.
-_MOST_TERMS = 1 << 22
 implements(np.convolve)(_sliding(lambda v: v, "full", late=False))
 implements(np.correlate)(_sliding(lambda v: np.conj(v[::-1]), "valid", late=True))

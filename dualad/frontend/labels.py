@@ -21,7 +21,7 @@ from dualad.errors import no_rule
 from dualad.frontend.array import Array, hold
 from dualad.frontend.convert import as_array
 from dualad.frontend.protocol import COMPARISONS, METHODS, ArrayLike
-from dualad.frontend.registry import ALIGNERS, FUNCTIONS, UFUNCS
+from dualad.frontend.registry import FUNCTIONS, UFUNCS
 from dualad.rules.chain import WHERE
 from dualad.rules.structure import is_boolean, take
 
@@ -32,8 +32,13 @@ _REARRANGING = frozenset(
 _REDUCING = frozenset("sum prod mean var std min max".split())
 
 
+def has_labels(x: Any) -> bool:
+    """Whether `x` is a Series, a DataFrame or a `Labelled`, without importing pandas."""
+    return hasattr(type(x), "iloc")
+
+
 def is_pandas(x: Any) -> bool:
-    return hasattr(type(x), "iloc") and not isinstance(x, Labelled)
+    return has_labels(x) and not isinstance(x, Labelled)
 
 
 def _map_like(outline: Any) -> Any:
@@ -49,7 +54,7 @@ def _is_traced(number: Value) -> bool:
 
 def labelled_like(original: Any, x: Any) -> Any:
     """`x` with the labels of `original`, if that has any and the shapes agree."""
-    if not hasattr(type(original), "iloc") or np.shape(x) != original.shape:
+    if not has_labels(original) or np.shape(x) != original.shape:
         return x
     outline, number = original._map if isinstance(original, Labelled) else original, as_array(x)
     if isinstance(number, Value):  # outside all transforms, an `Interval` stays what it is
@@ -103,7 +108,7 @@ class Labelled(Handle, ArrayLike):
         return Labelled(number, positions) if found.ndim else number
 
     def _write(self, positions: Any, item: Any) -> None:
-        if hasattr(type(item), "iloc") and np.ndim(positions):
+        if has_labels(item) and np.ndim(positions):
             item = _labelled(item)
             item = item._taken(item._map.reindex_like(positions))
         self._array[np.unravel_index(np.asarray(positions), self.shape)] = item
@@ -153,7 +158,8 @@ class Labelled(Handle, ArrayLike):
         axis = self._axis(axis)
         kwargs = {"ddof": 1, **kwargs} if name in ("var", "std") else kwargs
         skips = skipna and not is_boolean(self)
-        result = FUNCTIONS[getattr(np, "nan" * skips + name)](self._array, axis, **kwargs)
+        function = getattr(np, f"nan{name}" if skips else name)
+        result = FUNCTIONS[function](self._array, axis, **kwargs)
         if axis is None or self.ndim == 1:
             return as_array(result)
         return Labelled(as_array(result), self._map.count(axis))
@@ -263,7 +269,7 @@ def _product(a: Any, b: Any) -> Any:
     return labelled_like(kind(np.zeros(result.shape), *axes), result)
 
 
-def _aligned(name: str, inputs: Sequence[Any]) -> Any:
+def aligned(name: str, inputs: Sequence[Any]) -> Any:
     """The ufunc `name`, with pandas among its inputs."""
     inputs = [_labelled(x) for x in inputs]
     if name == "matmul":
@@ -280,6 +286,3 @@ def _aligned(name: str, inputs: Sequence[Any]) -> Any:
 
     result = UFUNCS[name](*map(spread, inputs))
     return labelled_like(outline, result)
-
-
-ALIGNERS.append(_aligned)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from dualad.errors import no_rule
-from dualad.frontend.array import hold, implements
+from dualad.frontend.array import hold
 from dualad.frontend.composing import together
 from dualad.frontend.convert import as_array
+from dualad.frontend.registering import implements
 
 _STATISTICS: dict[str, Any] = {
     "maximum": np.max,
@@ -17,11 +18,13 @@ _STATISTICS: dict[str, Any] = {
     "mean": np.mean,
     "median": np.median,
 }
+#: The one keyword that each mode takes
 _KEYWORDS = {
     **dict.fromkeys(["edge", "wrap", "empty"]),
     **dict.fromkeys(["reflect", "symmetric"], "reflect_type"),
     **dict.fromkeys(_STATISTICS, "stat_length"),
-    **{"constant": "constant_values", "linear_ramp": "end_values"},
+    "constant": "constant_values",
+    "linear_ramp": "end_values",
 }
 
 

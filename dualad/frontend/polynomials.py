@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dualad.frontend.array import implements
 from dualad.frontend.composing import together
+from dualad.frontend.registering import implements
 
 
 def _flat(*polynomials: Any) -> list[Any]:

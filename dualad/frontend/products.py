@@ -11,10 +11,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from dualad.core.values import Number
-from dualad.frontend.array import implements
 from dualad.frontend.composing import together
 from dualad.frontend.convert import as_array, as_number
-from dualad.frontend.ufuncs import register_ufunc
+from dualad.frontend.registering import implements, register_ufunc
 from dualad.rules.complexes import CONJUGATE
 from dualad.rules.contractions import MATMUL
 from dualad.rules.elementwise import m
@@ -28,7 +27,8 @@ def matmul(a: Any, b: Any) -> Number:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} are not aligned")
     product = MATMUL(a if a.ndim > 1 else _row(a), b if b.ndim > 1 else _column(b))
     *stack, rows, columns = product.shape
-    return reshape(product, (*stack, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)))
+    kept = [length for length, x in ((rows, a), (columns, b)) if x.ndim > 1]
+    return reshape(product, (*stack, *kept))
 
 
 def _row(x: Number) -> Number:
@@ -63,7 +63,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Number:
     inner_a, inner_b = normalize_axis_tuple(axes[0], a.ndim), normalize_axis_tuple(axes[1], b.ndim)
     inner = [a.shape[i] for i in inner_a]
     if inner != [b.shape[i] for i in inner_b]:
-        raise ValueError(f"shapes {a.shape} and {b.shape} are not aligned")
+        raise ValueError(f"dot or tensordot: shapes {a.shape} and {b.shape} are not aligned")
     outer_a = [i for i in range(a.ndim) if i not in inner_a]
     outer_b = [i for i in range(b.ndim) if i not in inner_b]
     rows, columns = [a.shape[i] for i in outer_a], [b.shape[i] for i in outer_b]

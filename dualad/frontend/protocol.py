@@ -18,6 +18,7 @@ from dualad.errors import LostDerivativeError, lost, no_rule
 from dualad.frontend.registry import (
     UFUNCS,
     call,
+    call_method,
     find_ufunc,
     plain_write_error,
     ufunc_name,
@@ -56,8 +57,7 @@ METHODS = """all any argmax argmin argpartition argsort choose clip conj conjuga
 
 #: NumPy comes to us for these through `like=`, but does not pass that argument on.
 _MAKERS: frozenset[Any] = frozenset({np.zeros, np.ones, np.empty, np.full, np.array, np.asarray})
-
-
+#: The operands that cannot decline an operator
 _USUAL = frozenset({float, int, np.float64, np.ndarray})
 
 
@@ -139,7 +139,8 @@ class ArrayLike:
         except LostDerivativeError:
             if (plain := untraced((inputs, kwargs))) is None:
                 raise
-        return getattr(ufunc, method)(*plain[0], **plain[1])
+        inputs, kwargs = plain  # no derivative is at stake, so NumPy may do what we cannot
+        return getattr(ufunc, method)(*inputs, **kwargs)
 
     def __array_function__(
         self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -154,7 +155,8 @@ class ArrayLike:
         except LostDerivativeError:
             if (plain := untraced((args, kwargs))) is None:
                 raise
-        return function(*plain[0], **plain[1])
+        args, kwargs = plain
+        return function(*args, **kwargs)
 
     def _refuse_conversion(self) -> NoReturn:
         raise lost(
@@ -228,7 +230,7 @@ def _with_keywords(
 ) -> Any:
     targets = kwargs.pop("out", (None,) * (ufunc.nout if method == "__call__" else 1))
     if method != "__call__":
-        return _written(targets[0], call((ufunc, method), inputs, kwargs))
+        return _written(targets[0], call_method(ufunc, method, inputs, kwargs))
     where, dtype = kwargs.pop("where", True), kwargs.pop("dtype", None)
     if kwargs:
         raise no_rule(f"{ufunc_name(ufunc)} with the keyword {next(iter(kwargs))!r}")

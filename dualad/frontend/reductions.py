@@ -11,8 +11,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from dualad.core.values import Number, Shape, Value, current, is_complex
-from dualad.frontend.array import Array, Scalar, hold, implements
+from dualad.frontend.array import Array, Scalar, hold
 from dualad.frontend.convert import as_array, as_inexact, as_number
+from dualad.frontend.registering import implements
 from dualad.frontend.registry import FUNCTIONS
 from dualad.frontend.ufuncs import as_condition, isclose
 from dualad.rules.chain import WHERE
@@ -28,6 +29,7 @@ from dualad.rules.structure import (
     flat,
     full,
     is_boolean,
+    permute,
     reshape,
     slice_axis,
     stack,
@@ -38,15 +40,19 @@ def axes_of(x: Number, axis: Any) -> tuple[int, ...]:
     ndim = len(x.shape)
     if type(axis) is int and -ndim <= axis < ndim:
         return (axis % ndim,)
-    return (
-        tuple(range(ndim))
-        if axis is None or (axis in (0, -1) and not ndim)
-        else normalize_axis_tuple(axis, ndim)
-    )
+    if axis is None or (axis in (0, -1) and not ndim):
+        return tuple(range(ndim))
+    return normalize_axis_tuple(axis, ndim)
 
 
 def kept_shape(x: Number, axes: tuple[int, ...]) -> Shape:
     return tuple([1 if i in axes else n for i, n in enumerate(x.shape)])
+
+
+def lined_up(x: Number, axes: tuple[int, ...]) -> Number:
+    """`x` with `axes` joined into one first axis."""
+    others = [i for i in range(x.ndim) if i not in axes]
+    return reshape(permute(x, [*axes, *others]), (_count(x, axes), *(x.shape[i] for i in others)))
 
 
 def finish(result: Number, axes: tuple[int, ...], axis: Any, keepdims: bool) -> Any:
@@ -64,6 +70,7 @@ def _reduction(
     """Register `reduce(x, axes)`, which keeps its axes, with NumPy's usual arguments.
 
     `neutral` stands in for the elements that `where` leaves out, and `ufunc` brings in `initial`.
+    Each form below takes more keywords than the last, and the widest that applies is registered.
     """
 
     def register(reduce: Callable[..., Number]) -> Callable[..., Number]:
@@ -134,7 +141,7 @@ _any_sum = FUNCTIONS[np.sum]
 
 
 def _sum(a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """The usual call, in one step."""
+    """`np.sum`, with its most usual call as one primitive."""
     if args or kwargs or type(a) is not Array or a.dtype.kind != "f" or not a.shape:
         return _any_sum(a, axis, *args, **kwargs)
     result = TOTAL.bind((a._read(),), _summing(a.shape, axes_of(a, axis)))

@@ -16,10 +16,8 @@ from dualad.errors import LostDerivativeError, lost, no_rule
 
 #: By name, because SciPy's ufuncs must be recognised without importing SciPy.
 UFUNCS: dict[str, Callable[..., Any]] = {}
-#: By NumPy function; ufunc methods by `(ufunc, method name)`.
+#: By NumPy function
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
-#: What applies a ufunc, given its name and inputs, when one of them has pandas' labels
-ALIGNERS: list[Callable[..., Any]] = []
 #: The methods that every ufunc with a rule has, by name. They take the ufunc first.
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 
@@ -44,29 +42,38 @@ def find_ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call our version of a NumPy function."""
     ours = FUNCTIONS.get(function)
-    if ours is None and isinstance(function, tuple) and function[1] in UFUNC_METHODS:
-        ours = functools.partial(UFUNC_METHODS[function[1]], function[0])
     if ours is None:
-        raise no_rule(_describe(function))
+        raise no_rule(_function_name(function))
     if not args:  # the array was given by its name
-        first = next(iter(inspect.signature(function).parameters), None)
-        args, kwargs = (
-            ((kwargs[first],) if first in kwargs else ()),
-            {k: v for k, v in kwargs.items() if k != first},
-        )
+        first = next(iter(inspect.signature(function).parameters), "")
+        if first in kwargs:
+            kwargs = dict(kwargs)
+            args = (kwargs.pop(first),)
     try:
         return ours(*args, **kwargs)
     except TypeError:
-        try:
-            inspect.signature(ours).bind(*args, **kwargs)
-        except TypeError as mismatch:
-            raise no_rule(f"this form of {_describe(function)} ({mismatch})") from None
+        require_form(_function_name(function), inspect.signature(ours), args, kwargs)
         raise
 
 
-def _describe(function: Any) -> str:
-    if isinstance(function, tuple):
-        return f"{ufunc_name(function[0])}.{function[1]}"
+def call_method(ufunc: np.ufunc, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call our version of a ufunc's method, such as `np.add.reduce`."""
+    if method not in UFUNC_METHODS:
+        raise no_rule(f"{ufunc_name(ufunc)}.{method}")
+    return UFUNC_METHODS[method](ufunc, *args, **kwargs)
+
+
+def require_form(
+    name: str, ours: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> None:
+    """Refuse arguments that the original `name` may take, but our version of it does not."""
+    try:
+        ours.bind(*args, **kwargs)
+    except TypeError as mismatch:
+        raise no_rule(f"this form of {name} ({mismatch})") from None
+
+
+def _function_name(function: Any) -> str:
     return f"{function.__module__}.{function.__name__}"
 
 

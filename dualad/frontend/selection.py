@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from dualad.core.values import Value, bottom, is_complex
-from dualad.frontend.array import Array, constant_index, expose, hold, implements
+from dualad.frontend.array import Array, expose, hold
 from dualad.frontend.composing import constant, has_numbers, numbers_of, together
 from dualad.frontend.convert import as_array
+from dualad.frontend.indices import constant_index
 from dualad.frontend.lookups import is_symbolic, search
+from dualad.frontend.registering import implements
 from dualad.frontend.registry import plain_write_error
 from dualad.rules.complexes import COMPLEX
 from dualad.rules.elementwise import m
@@ -130,7 +132,7 @@ def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     if np.ndim(xp) != 1 or np.shape(xp) != np.shape(fp) or not len(xp):
-        raise ValueError("xp and fp must be flat, of one length, and not empty")
+        raise ValueError("np.interp needs xp and fp flat, of one length, and not empty")
     if period is not None:
         order = np.argsort(numbers_of(xp) % abs(numbers_of(period)))
         x, xp, fp, period = together(x, xp, fp, abs(period))

@@ -11,10 +11,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from dualad.core.trees import flatten
 from dualad.core.values import Number, shape_of
 from dualad.errors import no_rule
-from dualad.frontend.array import Array, constant_index, implements
+from dualad.frontend.array import Array
 from dualad.frontend.convert import as_array, as_number
+from dualad.frontend.indices import constant_index
 from dualad.frontend.lookups import is_symbolic, symbolic_places
 from dualad.frontend.protocol import ArrayLike
+from dualad.frontend.registering import implements
 from dualad.frontend.ufuncs import astype
 from dualad.frontend.views import by_positions, rearrange
 from dualad.rules import structure
@@ -22,26 +24,17 @@ from dualad.rules.chain import WHERE
 from dualad.rules.lookups import GATHER
 from dualad.rules.structure import flat, reshape
 
+#: These only rearrange, so they are run on a shadow, or if they copy on positions: see `views.py`.
 _VIEWS = (
-    *(np.reshape, np.ravel, np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.squeeze),
-    *(np.expand_dims, np.flip, np.fliplr, np.flipud, np.rot90, np.broadcast_to, np.diagonal),
-    *(
-        np.matrix_transpose,
-        np.linalg.matrix_transpose,
-        np.linalg.diagonal,
-        np.lib.stride_tricks.sliding_window_view,
-    ),
-)
+    np.reshape, np.ravel, np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.squeeze,
+    np.expand_dims, np.flip, np.fliplr, np.flipud, np.rot90, np.broadcast_to, np.diagonal,
+    np.matrix_transpose, np.linalg.matrix_transpose, np.linalg.diagonal,
+    np.lib.stride_tricks.sliding_window_view,
+)  # fmt: skip
 _COPIES = (
-    np.repeat,
-    np.tile,
-    np.roll,
-    np.delete,
-    np.take_along_axis,
-    np.resize,
-    np.fft.fftshift,
-    np.fft.ifftshift,
-)
+    np.repeat, np.tile, np.roll, np.delete, np.take_along_axis, np.resize,
+    np.fft.fftshift, np.fft.ifftshift,
+)  # fmt: skip
 _SPLITS = (np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit)
 
 

@@ -11,19 +11,21 @@ import numpy as np
 from dualad.core.values import Number, dtype_of, is_complex, lift
 from dualad.core.watching import WATCHING_BRANCHES
 from dualad.errors import no_rule
-from dualad.frontend.array import constant_index, expose, hold, implements
+from dualad.frontend.array import expose, hold
 from dualad.frontend.composing import along, has_numbers, numbers_of, together
 from dualad.frontend.convert import as_array, as_inexact, holds_values
-from dualad.frontend.reductions import axes_of, finish, kept_shape, length
+from dualad.frontend.indices import constant_index
+from dualad.frontend.reductions import axes_of, finish, kept_shape, length, lined_up
+from dualad.frontend.registering import implements
 from dualad.frontend.registry import FUNCTIONS
 from dualad.rules.sequences import SORT
-from dualad.rules.structure import flat, permute, reshape
+from dualad.rules.structure import flat, reshape
 
 
 @implements(np.sort)
 def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Number:
     """The kind of sort shows only among equal elements, and those share their derivatives."""
-    np.sort([], kind=kind, stable=stable)
+    np.sort([], kind=kind, stable=stable)  # only to check the arguments
     x = as_array(a)
     if is_complex(x):
         raise no_rule("numpy.sort of complex numbers")
@@ -60,11 +62,10 @@ def _order_statistic(
     """`pick(ordered, n)` gets the reduced axes as a sorted first axis of length `n`."""
     x = as_inexact(a)
     axes = axes_of(x, axis)
-    others = [i for i in range(x.ndim) if i not in axes]
-    shape, n = [x.shape[i] for i in others], math.prod(x.shape[i] for i in axes)
-    if not n:
+    terms = lined_up(x, axes)
+    if not (n := terms.shape[0]):
         raise ValueError("an empty array has no median or quantile")
-    ordered = hold(sort(reshape(permute(x, [*axes, *others]), (n, *shape)), 0))
+    ordered = hold(sort(terms, 0))
     result = as_array(np.where(np.isnan(ordered[-1]), ordered[-1], pick(ordered, n)))
     return reshape(result, lead + kept_shape(x, axes)) if keepdims else result
 
@@ -86,9 +87,7 @@ def _quantile(whole: int) -> Callable[..., Any]:
         def pick(ordered: Any, n: int) -> Any:
             place = np.quantile(np.arange(float(n)), levels, method=method)  # type: ignore[call-overload]
             below = np.clip(np.floor(place), 0, max(n - 2, 0)).astype(int)
-            if (
-                method == "linear"
-            ):  # again, so that `q` may be traced and intervals see the rounding
+            if method == "linear":  # again, so that `q` may be traced and intervals see rounding
                 place = together(q, ordered)[0] / whole * (n - 1)
             elif holds_values(q):
                 raise no_rule(f"a quantile by the method {method!r} with respect to its level")
@@ -149,7 +148,7 @@ def average(
     if w.shape != x.shape:
         axes = axes_of(x, axis)
         if axis is None or w.shape != tuple(x.shape[i] for i in axes):
-            raise ValueError("weights must have the shape of the array, or of its given axes")
+            raise ValueError("np.average needs weights of the shape of the array, or of its axes")
         stretched = tuple(n if i in axes else 1 for i, n in enumerate(x.shape))
         w = np.broadcast_to(np.transpose(w, np.argsort(axes)).reshape(stretched), x.shape)
     total = np.sum(w, axis, keepdims=keepdims)
@@ -171,9 +170,8 @@ def cov(
     if m.ndim > 2 or (y is not None and y.ndim > 2):
         raise ValueError("np.cov takes arrays of one or two axes")
     rows = np.vstack([v if rowvar or v.ndim < 2 else v.T for v in (m, y) if v is not None])
-    trust = (
-        together(np.ones(rows.shape[1], np.real(rows).dtype), rows)[0] if trust is None else trust
-    )
+    if trust is None:
+        trust, _ = together(np.ones(rows.shape[1], np.real(rows).dtype), rows)
     weights = trust if frequencies is None else trust * frequencies
     total, ddof = np.sum(weights), int(not bias) if ddof is None else ddof
     rows = rows - np.sum(rows * weights, 1, keepdims=True) / total

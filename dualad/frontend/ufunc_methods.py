@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from dualad.core.values import Number
-from dualad.frontend.array import Array, constant_index, constant_key, hold, implements
+from dualad.frontend.array import Array, hold
 from dualad.frontend.composing import along, part
 from dualad.frontend.convert import as_array, as_number
+from dualad.frontend.indices import constant_index, constant_key
+from dualad.frontend.reductions import kept_shape, lined_up
+from dualad.frontend.registering import implements
 from dualad.frontend.registry import FUNCTIONS, UFUNC_METHODS, find_ufunc, plain_write_error
 from dualad.rules.chain import WHERE
 from dualad.rules.sequences import CUMSUM, scan
@@ -23,14 +25,17 @@ from dualad.rules.structure import (
     broadcast,
     flat,
     is_boolean,
-    permute,
     reshape,
     take,
 )
 
 _REDUCTIONS: dict[Any, Any] = {
-    **{np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min},
-    **{np.logical_and: np.all, np.logical_or: np.any},
+    np.add: np.sum,
+    np.multiply: np.prod,
+    np.maximum: np.max,
+    np.minimum: np.min,
+    np.logical_and: np.all,
+    np.logical_or: np.any,
 }
 _ASSOCIATIVE = frozenset({*_REDUCTIONS, np.fmax, np.fmin, np.hypot, np.logaddexp, np.logaddexp2})
 
@@ -84,9 +89,8 @@ def _fold(ufunc: Any, x: Number, axis: Any, keepdims: bool, *, initial: Any = No
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if len(axes) > 1 and ufunc not in _ASSOCIATIVE:
         raise ValueError(f"{ufunc.__name__} is not reorderable, so it reduces one axis at most")
-    others = [i for i in range(x.ndim) if i not in axes]
-    shape, count = [x.shape[i] for i in others], math.prod(x.shape[i] for i in axes)
-    terms = hold(reshape(permute(x, [*axes, *others]), (count, *shape)))
+    terms = hold(lined_up(x, axes))
+    count, *shape = terms.shape
     initial = ufunc.identity if initial is None and not count else initial
     if initial is not None:
         terms = np.concatenate([np.broadcast_to(initial, (1, *shape)), terms])
@@ -95,8 +99,7 @@ def _fold(ufunc: Any, x: Number, axis: Any, keepdims: bool, *, initial: Any = No
     result = as_array(hold(accumulate(ufunc, terms))[-1])
     if ufunc is np.hypot and len(terms) == 1:
         result = abs(result)
-    kept = tuple(1 if i in axes else n for i, n in enumerate(x.shape))
-    return reshape(result, kept) if keepdims else result
+    return reshape(result, kept_shape(x, axes)) if keepdims else result
 
 
 @_method
@@ -141,7 +144,7 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
         x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
     ) -> Any:
         if axis is None and np.ndim(x) > 1:
-            raise ValueError("an array with more than one axis needs `axis`")
+            raise ValueError("a cumulative sum or product over several axes needs `axis`")
         result = hold(as_number(_running(ufunc)(x, axis, dtype)))
         start = ufunc.reduce(part(result, axis or 0, slice(0)), axis or 0, keepdims=True)
         return np.concatenate([start, result], axis or 0) if include_initial else result
@@ -160,5 +163,5 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Number:
     bins, terms = constant_index(x), as_array(weights)
     shape = np.bincount(bins, minlength=minlength).shape
     if terms.shape != bins.shape:
-        raise ValueError("the weights and the list do not have the same length")
+        raise ValueError("np.bincount needs one weight for each element")
     return SCATTER(terms, bins.shape, shape, Positions(bins))

@@ -9,10 +9,9 @@ import numpy as np
 
 from dualad.core.values import Number, Value, current, dtype_of, is_complex
 from dualad.errors import no_rule
-from dualad.frontend.array import Array, hold, implements
+from dualad.frontend.array import Array, hold
 from dualad.frontend.convert import as_inexact, as_number, as_operands
-from dualad.frontend.registry import ALIGNERS, UFUNCS
-from dualad.frontend.sparse import is_sparse, with_sparse
+from dualad.frontend.registering import implements, register_ufunc
 from dualad.rules.chain import WHERE
 from dualad.rules.complexes import COMPLEX, CONJUGATE, IMAG, REAL
 from dualad.rules.elementwise import ELEMENTWISE, SPECIAL, TO_SINGLE, m
@@ -20,7 +19,6 @@ from dualad.rules.sinc import sinc
 from dualad.rules.structure import is_boolean
 
 _ALIASES = {"fabs": "absolute", "radians": "deg2rad", "degrees": "rad2deg"}
-_READY = frozenset({float, int, np.float64})
 _BITWISE = {
     "bitwise_and": "logical_and",
     "bitwise_or": "logical_or",
@@ -29,26 +27,6 @@ _BITWISE = {
 }
 #: From here on every double is even, and `k - 1` in the rule of the integer power would round.
 _LARGEST_WHOLE_EXPONENT = 2.0**53
-
-
-def register_ufunc(name: str, function: Callable[..., Any]) -> None:
-    """`function` takes numbers, and returns one or a tuple of them."""
-
-    def exposed(*inputs: Any) -> Any:
-        numbers = []
-        for x in inputs:
-            if type(x) is Array:
-                numbers.append(x._read())
-            elif type(x) in _READY or isinstance(x, Value):
-                numbers.append(x)
-            elif hasattr(type(x), "iloc"):
-                return ALIGNERS[0](name, inputs)
-            elif is_sparse(x):
-                return hold(with_sparse(name, *inputs))
-        result = function(*(numbers if len(numbers) == len(inputs) else as_operands(inputs)))
-        return tuple(map(hold, result)) if type(result) is tuple else hold(result)
-
-    UFUNCS[name] = exposed
 
 
 def _power(base: Number, exponent: Number) -> Number:

@@ -90,6 +90,8 @@ class Decomposition(Primitive):
 
 
 class Decomposed(NamedTuple):
+    """The derivative of a `Decomposition`."""
+
     primitive: Decomposition
     a: Number
     result: Number
@@ -209,6 +211,7 @@ def _svd_rule(a: Any, da: Any, u: Any, s: Any, vh: Any) -> list[Any]:
     if spare.shape[-1]:
         dspare = -_dot(u, adjoint(_times(adjoint(spare) @ moved, inverse)))
         if spare.shape[-1] > 1 or is_complex(a):  # any basis would do, so none has a derivative
+            # NaN wherever `da` is not zero: no plausible tangent cancels under these weights.
             weights = np.sqrt(np.arange(2.0, 2 + rows * columns)).reshape(rows, columns)
             dspare = dspare + _times(np.sum(da * np.exp(-weights), (-2, -1), keepdims=True), np.nan)
         du = np.concatenate([du, dspare], -1)

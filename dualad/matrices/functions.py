@@ -11,9 +11,10 @@ import numpy as np
 from dualad.core.values import Number, is_complex
 from dualad.core.watching import unwatched
 from dualad.errors import no_rule
-from dualad.frontend.array import hold, implements
+from dualad.frontend.array import hold
 from dualad.frontend.composing import constant, has_numbers, numbers_of, together
 from dualad.frontend.convert import as_array
+from dualad.frontend.registering import implements
 from dualad.matrices.decompositions import CHOLESKY, EIG, EIGH, QR, SVD, pseudo_inverse
 from dualad.matrices.elimination import adjoint, householder
 from dualad.matrices.systems import DET, LOG_DET, SIGN_OF_DET, SOLVE, inverse

@@ -8,10 +8,11 @@ import numpy as np
 
 from dualad.core.values import lift
 from dualad.errors import no_rule
-from dualad.frontend.array import hold, implements
+from dualad.frontend.array import hold
 from dualad.frontend.composing import constant
 from dualad.frontend.convert import as_array, as_inexact, holds_values
 from dualad.frontend.reductions import axes_of, finish, kept_shape, length
+from dualad.frontend.registering import implements
 from dualad.matrices.functions import inv, svdvals
 
 

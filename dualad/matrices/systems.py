@@ -74,6 +74,8 @@ class System(Primitive):
 
 
 class Solved(NamedTuple):
+    """The derivative of a `System`: the same system, with another right side."""
+
     system: System
     matrices: list[Number]
     right_shape: Shape
@@ -118,9 +120,9 @@ def by_columns(solve: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 
 def _solve(a: Any, b: Any) -> Any:
-    return (by_columns(np.linalg.solve) if a.ndim < b.ndim and a.ndim == 2 else np.linalg.solve)(
-        a, b
-    )
+    if a.ndim == 2 and b.ndim > 2:
+        return by_columns(np.linalg.solve)(a, b)
+    return np.linalg.solve(a, b)
 
 
 def _substitution(lower: bool) -> Callable[[Any, Any], Any]:

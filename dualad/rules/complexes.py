@@ -56,6 +56,8 @@ class Complex(Primitive):
 
 
 class Composed(NamedTuple):
+    """The derivative of `COMPLEX`."""
+
     shapes: list[Shape]
     shape: Shape
     active: Sequence[bool]

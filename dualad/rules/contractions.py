@@ -123,6 +123,8 @@ class Product(Primitive):
 
 
 class Multiplied(NamedTuple):
+    """The derivative of a `Product`."""
+
     a: Number  # None unless b is active, and the other way round
     b: Number
     a_shape: Shape

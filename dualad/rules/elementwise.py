@@ -16,7 +16,7 @@ from dualad.rules.chain import ELEMENTWISE, Maths, Unlisted
 from dualad.rules.chain import Elementwise as rule
 from dualad.rules.plain import columnwise
 
-__all__ = ["ELEMENTWISE", "JUMPS", "SPECIAL", "TO_SINGLE", "m"]
+__all__ = ["ELEMENTWISE", "JUMPS", "SPECIAL", "TO_SINGLE", "by_scipy", "m"]
 
 #: The primitives by attribute, for code that composes them
 m = Maths(1.0)
@@ -43,18 +43,20 @@ def _divides(a: Number, b: Number, y: Number) -> Number:
     return np.fmod(a, b) == 0
 
 
-def _special(name: str) -> Callable[[Number], Number]:
-    def evaluate(x: Number) -> Number:
-        import scipy.special  # optional: only its own functions lead here
+def by_scipy(name: str) -> Callable[..., Number]:
+    """The function `name` of `scipy.special`, which is optional, and so imported when called."""
 
-        return getattr(scipy.special, name)(x)
+    def evaluate(*args: Number) -> Number:
+        import scipy.special
+
+        return getattr(scipy.special, name)(*args)
 
     return evaluate
 
 
 def _expit(x: Number) -> Number:
     try:
-        return _special("expit")(x)
+        return by_scipy("expit")(x)
     except ImportError:  # the rule of np.logaddexp needs it, with or without SciPy
         return np.exp(-np.logaddexp(0, -x))
 
@@ -143,12 +145,12 @@ rule("arctanh", lambda m, x, y: m.log_slope(m.one_minus_square(x)))
 
 # scipy.special
 SPECIAL = ("erf", "erfc", "ndtr", "expit")
-rule("erf", lambda m, x, y: 2 / m.sqrt(m.pi) * m.exp(-m.square(x)), evaluate=_special("erf"))
-rule("erfc", lambda m, x, y: -2 / m.sqrt(m.pi) * m.exp(-m.square(x)), evaluate=_special("erfc"))
+rule("erf", lambda m, x, y: 2 / m.sqrt(m.pi) * m.exp(-m.square(x)), evaluate=by_scipy("erf"))
+rule("erfc", lambda m, x, y: -2 / m.sqrt(m.pi) * m.exp(-m.square(x)), evaluate=by_scipy("erfc"))
 rule(
     "ndtr",
     lambda m, x, y: 1 / m.sqrt(2 * m.pi) * m.exp(-m.square(x) / 2),
-    evaluate=_special("ndtr"),
+    evaluate=by_scipy("ndtr"),
 )
 real_rule("expit", lambda m, x, y: m.sech_squared(x / 2) / 4, evaluate=_expit)
 

@@ -69,6 +69,8 @@ class _SelfSimilar(Primitive):
 
 
 class Again(NamedTuple):
+    """The derivative of a `_SelfSimilar`."""
+
     primitive: _SelfSimilar
     spec: int
 
@@ -161,6 +163,8 @@ def _sorting_network(x: Number, spec: None) -> Number:
 
 
 class Reordered:
+    """The derivative of sorting plain numbers `x` into `y`: that order, with ties averaged."""
+
     def __init__(self, x: np.ndarray[Any, Any], y: np.ndarray[Any, Any]) -> None:
         self._shape = x.shape
         every = np.arange(x.size).reshape(x.shape)
@@ -184,6 +188,8 @@ class Reordered:
 
 
 class _Mixed(NamedTuple):
+    """The derivative of sorting where the order is not known, as a matrix."""
+
     shares: Number  # of each given element in each sorted one
 
     def push(self, tangents: Sequence[Number], lead: Shape) -> Number:

@@ -3,6 +3,9 @@
 A `Move` describes the *last* axes of its operand. Any axes before them ride along, which is how
 tangents carry many directions and the NumPy engine many points. The moves come in pairs, each
 the transpose of the other, and that is all that reverse mode needs to know.
+
+First come the primitives, in capitals, then the functions through which other code calls them.
+The cotangent of a part of an array travels as a `Piece`, and `assemble` adds those up.
 """
 
 from __future__ import annotations
@@ -71,11 +74,8 @@ class Piece:
         """Add a plain cotangent in place; `total` is contiguous."""
         if type(self.where) is tuple:
             part = total[_slices(self.where)]
-            part += (
-                self.cotangent
-                if type(self.cotangent) is float
-                else self.cotangent.reshape(part.shape)
-            )
+            is_scalar = type(self.cotangent) is float
+            part += self.cotangent if is_scalar else self.cotangent.reshape(part.shape)
         elif type(self.where) is int and total.ndim == 1:
             total[self.where] += self.cotangent
         else:
@@ -95,6 +95,8 @@ class Mapping(Primitive):
 
 
 class Linear(Mapping):
+    """A move. Its `transpose` goes from `new` back to `old`, by way of the same `where`."""
+
     transpose: Linear
     is_quiet = True
     is_piecewise_linear = True
@@ -106,6 +108,8 @@ class Linear(Mapping):
 
 
 class Moved:
+    """The derivative of a move: itself, and backward its transpose or a `Piece`."""
+
     __slots__ = ("move", "primitive", "whole")
 
     def __init__(self, primitive: Linear, move: Move, whole: bool) -> None:
@@ -192,6 +196,11 @@ def _sum(x: Number, move: Move) -> Number:
     return plain.total(x, move.changed_axes)
 
 
+def _slice_then_reshape(x: Number, move: Move) -> Number:
+    lengths = tuple(map(len, move.where))
+    return RESHAPE(SLICE(x, move.old, lengths, move.where), lengths, move.new)
+
+
 def reducer(ufunc: np.ufunc) -> Callable[[Number, Move], Number]:
     return lambda x, move: ufunc.reduce(x, axis=move.changed_axes, keepdims=True)
 
@@ -212,9 +221,7 @@ SCATTER = Linear("scatter", _scatter)
 # Three common pairs of moves, each as one step for plain arrays and the modes
 #: `SLICE`, then `RESHAPE`
 PART = Linear("part", lambda x, move: _reshaped(x[_slices(move.where)], move, x))
-PART.composite = lambda x, move: RESHAPE(
-    SLICE(x, move.old, (lengths := tuple(map(len, move.where))), move.where), lengths, move.new
-)
+PART.composite = _slice_then_reshape
 #: `SUM` to the shape `where`, then `RESHAPE`
 TOTAL = Linear("total", lambda x, move: _reshaped(_sum(x, Move(move.old, move.where)), move, x))
 TOTAL.composite = lambda x, move: RESHAPE(SUM(x, move.old, move.where), move.where, move.new)
@@ -223,8 +230,8 @@ SPREAD = Linear("spread", _spread)
 SPREAD.composite = lambda x, move: BROADCAST(RESHAPE(x, move.old, move.where), move.where, move.new)
 
 for _a, _b in [
-    (RESHAPE,) * 2,
-    (PERMUTE,) * 2,
+    (RESHAPE, RESHAPE),
+    (PERMUTE, PERMUTE),
     (BROADCAST, SUM),
     (SLICE, EMBED),
     (TAKE, SCATTER),
@@ -253,6 +260,8 @@ class Concatenate(Primitive):
 
 
 class Joined(NamedTuple):
+    """The derivative of `CONCATENATE`."""
+
     shapes: list[Shape]
     shape: Shape
     active: Sequence[bool]

@@ -4,7 +4,7 @@ With no traced value in play, a twin gives SciPy's own result. A name that has n
 """
 
 try:
-    import scipy  # noqa: F401
+    import scipy as _scipy  # noqa: F401
 except ImportError as error:
     raise ImportError("dualad.scipy needs SciPy: pip install scipy") from error
 

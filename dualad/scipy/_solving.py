@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,10 @@ from dualad.transforms.taylor import taylor
 
 #: Each costs about 50 more calls of the function.
 _MOST_BRANCHES_CHECKED = 64
+
+
+def is_traced(x: Any) -> bool:
+    return depth(as_inexact(x)) > 0
 
 
 def given(x: Any) -> Any:
@@ -91,6 +95,13 @@ def advanced(rate: Callable[[Any, Any], Any], t: Any, y: Any, to: Any) -> Any:
     return after(expose(span), terms)
 
 
+class _Probe(NamedTuple):
+    point: Any
+    #: A hash of the outcomes of all tests on traced values
+    branch: int
+    result: Any
+
+
 class Continuous:
     """Calls `function(point)`, and raises if it jumps where a test on traced values flips.
 
@@ -100,10 +111,10 @@ class Continuous:
 
     def __init__(self, function: Callable[[Any], Any], count: int, solver: str) -> None:
         self._function, self._count, self._solver = function, count, solver
-        self._last: tuple[Any, int, Any] | None = None
+        self._last: _Probe | None = None
         self._checked: set[frozenset[int]] = set()
 
-    def _probe(self, point: Any) -> tuple[Any, int, Any]:
+    def _probe(self, point: Any) -> _Probe:
         outcomes = []
 
         def note(step: Step) -> None:
@@ -112,24 +123,26 @@ class Continuous:
 
         with watching(note):
             result = self._function(point)
-        return point, hash(tuple(outcomes)), result
+        return _Probe(point, hash(tuple(outcomes)), result)
 
     def __call__(self, point: Any) -> Any:
-        last, self._last = self._last, (now := self._probe(point))
-        flip = frozenset((now[1], (last or now)[1]))
-        unseen = flip not in self._checked and len(self._checked) < _MOST_BRANCHES_CHECKED
-        if last is not None and len(flip) > 1 and unseen:
-            self._checked.add(flip)
-            unwatched(self._check, last, now)
-        return now[2]
+        last, now = self._last, self._probe(point)
+        self._last = now
+        if last is not None and last.branch != now.branch:
+            flip = frozenset((last.branch, now.branch))
+            if flip not in self._checked and len(self._checked) < _MOST_BRANCHES_CHECKED:
+                self._checked.add(flip)
+                unwatched(self._check, last, now)
+        return now.result
 
-    def _check(self, a: tuple[Any, int, Any], b: tuple[Any, int, Any]) -> None:
-        size = abs(a[2][: self._count]) + abs(b[2][: self._count])
-        start = abs(a[2] - b[2])[: self._count]
+    def _check(self, a: _Probe, b: _Probe) -> None:
+        """Bisect towards the flip. If the function is continuous there, the gap closes."""
+        size = abs(a.result[: self._count]) + abs(b.result[: self._count])
+        start = abs(a.result - b.result)[: self._count]
         for _ in range(60):
-            middle = self._probe((a[0] + b[0]) / 2)
-            a, b = (middle, b) if middle[1] == a[1] else (a, middle)
-            gap = abs(a[2] - b[2])[: self._count]
+            middle = self._probe((a.point + b.point) / 2)
+            a, b = (middle, b) if middle.branch == a.branch else (a, middle)
+            gap = abs(a.result - b.result)[: self._count]
             if not np.any(gap > 1e-7 * size + 1e-6 * start):
                 return
         raise NonSmoothError(

@@ -1,4 +1,4 @@
-"""The table from SciPy's routines to their twins, which `adapt` reads."""
+"""How a twin of one of SciPy's routines is declared, and the table of them that `adapt` reads."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from dualad.core.trees import flatten
-from dualad.errors import no_rule
 from dualad.frontend.array import hold
 from dualad.frontend.convert import holds_values
+from dualad.frontend.registry import require_form
 
 #: By the id of SciPy's object
 TWINS: dict[int, Any] = {}
@@ -30,10 +30,7 @@ def twin(theirs: Any, always: bool = False) -> Callable[[Callable[..., Any]], Ca
         def either(*args: Any, **kwargs: Any) -> Any:
             if not always and not any_values(args, kwargs):
                 return theirs(*args, **kwargs)
-            try:
-                signature.bind(*args, **kwargs)
-            except TypeError as mismatch:
-                raise no_rule(f"this form of SciPy's {theirs.__name__} ({mismatch})") from None
+            require_form(f"SciPy's {theirs.__name__}", signature, args, kwargs)
             return hold(ours(*args, **kwargs))
 
         either.__name__ = either.__qualname__ = theirs.__name__
@@ -44,12 +41,17 @@ def twin(theirs: Any, always: bool = False) -> Callable[[Callable[..., Any]], Ca
     return register
 
 
-def otherwise_from(module: Any) -> Callable[[str], Any]:
-    """A module's `__getattr__` that gives what SciPy's has."""
+def otherwise_from(
+    module: Any, twins: list[str]
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """`__getattr__` and `__dir__` for a module that has `twins`, and all else of SciPy's."""
 
     def look_up(name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(module, name)
 
-    return look_up
+    def names() -> list[str]:
+        return sorted({*twins, *module.__all__})
+
+    return look_up, names

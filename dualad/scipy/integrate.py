@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,22 +10,27 @@ import scipy.integrate as theirs
 import scipy.sparse
 
 from dualad.errors import no_rule
+from dualad.frontend import grids
 from dualad.frontend.array import hold
-from dualad.frontend.composing import constant
 from dualad.frontend.convert import as_inexact
-from dualad.frontend.grids import trapezoids
-from dualad.scipy._solving import Continuous, advanced, given, on_floats, with_derivatives
+from dualad.scipy._sensitivities import Problem
+from dualad.scipy._solving import (
+    Continuous,
+    advanced,
+    given,
+    is_traced,
+    with_derivatives,
+)
 from dualad.scipy._twins import otherwise_from, twin
-from dualad.transforms.jacobians import jacobian
-from dualad.transforms.layers import Layers, depth, floats_of
+from dualad.transforms.layers import Layers, floats_of
 
 __all__ = ["cumulative_trapezoid", "odeint", "quad", "solve_ivp", "trapezoid"]
-__getattr__ = otherwise_from(theirs)
+__getattr__, __dir__ = otherwise_from(theirs, __all__)
 
 
 @twin(theirs.trapezoid)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    return np.sum(trapezoids(y, x, dx, axis), axis)
+    return grids.trapezoid(y, x, dx, axis)
 
 
 @twin(theirs.cumulative_trapezoid)
@@ -35,11 +39,8 @@ def cumulative_trapezoid(
 ) -> Any:
     if initial not in (None, 0):
         raise ValueError("`initial` must be None or 0")
-    return np.cumulative_sum(trapezoids(y, x, dx, axis), axis=axis, include_initial=initial == 0)
-
-
-def _is_traced(x: Any) -> bool:
-    return depth(as_inexact(x)) > 0
+    areas = grids.trapezoids(y, x, dx, axis)
+    return np.cumulative_sum(areas, axis=axis, include_initial=initial == 0)
 
 
 @twin(theirs.quad, always=True)
@@ -70,88 +71,11 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), *more: Any, **options: Any) 
     results = layers.settled(run)
     total = hold(layers.traced([result[0] for result in results]))[0]
     for sign, end, limit in zip((-1, 1), ends, (a, b), strict=True):
-        if _is_traced(limit) and np.isfinite(end):
-            if options.get("weight") is not None or len(more) > 5:
+        if is_traced(limit) and np.isfinite(end):
+            if options.get("weight") is not None or len(more) > 5:  # the sixth is the weight
                 raise no_rule("the limits of quad with a weight")
             total = total + sign * advanced(lambda x, _: func(x, *args), end, 0.0, limit)
     return (total, *results[0][1:])
-
-
-class _Problem:
-    """An initial value problem, lengthened by its sensitivity equations."""
-
-    def __init__(self, rate: Callable[[Any, Any], Any], start: Any, y0: Any, solver: str) -> None:
-        self._rate, self._solver, self._layers = rate, solver, Layers(solver)
-        self._start, y0 = floats_of(start, solver), np.atleast_1d(hold(as_inexact(y0)))
-        if y0.ndim != 1:
-            raise ValueError("the initial state must have one axis")
-        self._y0, self.size = advanced(self.rate, start, y0, self._start), y0.size
-
-    @property
-    def copies(self) -> int:
-        return self._layers.copies
-
-    def rate(self, t: Any, y: Any) -> Any:
-        return np.ravel(hold(as_inexact(self._rate(t, given(as_inexact(y))))))
-
-    def _lengthened_rate(self, point: Any) -> Any:
-        return self._layers.lengthened(self.rate(point[0].real, self._layers.traced(point[1:])))
-
-    def solved(self, solve: Callable[[Any, Any], Any]) -> Any:
-        """`solve(rate, y0)` for the lengthened problem."""
-        layers = self._layers
-        # A first call finds nearly always all that is traced, and saves solving twice.
-        layers.settled(
-            lambda: self._lengthened_rate(np.append(self._start, layers.lengthened(self._y0)))
-        )
-
-        def run() -> Any:
-            rate = Continuous(self._lengthened_rate, self.size, self._solver)
-            return solve(lambda t, y: rate(np.append(t, y)), layers.lengthened(self._y0))
-
-        return layers.settled(run)
-
-    def states(self, rows: Any, times: Any) -> Any:
-        """The traced states, a row for each of `times`, from the lengthened ones."""
-        states = hold(self._layers.traced(rows))
-        if not _is_traced(times):
-            return states
-        pairs = zip(hold(as_inexact(times)), states, strict=True)
-        return np.stack([advanced(self.rate, constant(t), y, t) for t, y in pairs])
-
-    def tolerance(self, tolerance: Any) -> Any:
-        if tolerance is None or not np.ndim(tolerance := floats_of(tolerance, self._solver)):
-            return tolerance
-        return np.tile(tolerance, self.copies)
-
-    def on_states(self, function: Any, args: Any) -> Any:
-        """`function(t, y, *args)` on floats, for the lengthened state."""
-        plain = on_floats(function, self._solver, args)
-        return lambda t, y: plain(t, y[: self.size])
-
-    def repeated(self, matrix: Any, banded: bool = False) -> Any:
-        """A Jacobian for each part of the long state: close enough for a solver's iterations."""
-        if scipy.sparse.issparse(matrix):
-            return scipy.sparse.block_diag([matrix] * self.copies, "csc")
-        matrix = np.atleast_2d(floats_of(matrix, self._solver))
-        return np.tile(matrix, self.copies) if banded else np.kron(np.eye(self.copies), matrix)
-
-    def jacobian(self, users: Any, below: int | None, above: int | None) -> Any:
-        """For the solver: the user's, or else ours, since differences would take far more calls."""
-        banded = below is not None or above is not None
-
-        def ours(t: float, y: Any) -> Any:
-            full = floats_of(jacobian(self.rate, 1, mode="forward")(t, y), self._solver)
-            if not banded:
-                return full
-            rows = np.arange(self.size) + np.arange(-(above or 0), (below or 0) + 1)[:, None]
-            inside = (rows >= 0) & (rows < self.size)
-            return np.where(inside, full[rows % self.size, np.arange(self.size)], 0.0)
-
-        if users is None and self.copies == 1:
-            return None
-        short = self.on_states(users or ours, ())
-        return lambda t, y: self.repeated(short(t, y), banded)
 
 
 @twin(theirs.odeint, always=True)
@@ -175,7 +99,7 @@ def odeint(
         return lambda t, y: function(t, y, *args) if tfirst else function(y, t, *args)
 
     t = hold(as_inexact(t))
-    problem = _Problem(time_first(func), t[0], y0, "odeint")
+    problem = Problem(time_first(func), t[0], y0, "odeint")
 
     def slopes(t: Any, y: Any) -> Any:
         matrix = floats_of(time_first(Dfun)(t, y), "odeint")
@@ -198,7 +122,7 @@ def _result(x: Any) -> Any:
     return given(as_inexact(x))
 
 
-def _settings(problem: _Problem, method: Any, options: dict[str, Any], args: Any) -> dict[str, Any]:
+def _settings(problem: Problem, method: Any, options: dict[str, Any], args: Any) -> dict[str, Any]:
     """`solve_ivp`'s options for the lengthened problem."""
     settings = dict(options)
     for key in options.keys() & {"rtol", "atol"}:
@@ -216,7 +140,7 @@ def _settings(problem: _Problem, method: Any, options: dict[str, Any], args: Any
     return settings
 
 
-def _event_time(problem: _Problem, event: Any, args: Any, t: float, row: Any) -> Any:
+def _event_time(problem: Problem, event: Any, args: Any, t: float, row: Any) -> Any:
     y = problem.states(row[None], [t])[0]
 
     def residual(when: Any) -> Any:
@@ -228,7 +152,7 @@ def _event_time(problem: _Problem, event: Any, args: Any, t: float, row: Any) ->
 class _Dense:
     """`OdeSolution`, with traced states."""
 
-    def __init__(self, problem: _Problem, solution: Any) -> None:
+    def __init__(self, problem: Problem, solution: Any) -> None:
         self._problem, self._solution = problem, solution
         self.ts, self.t_min, self.t_max = solution.ts, solution.t_min, solution.t_max
 
@@ -253,7 +177,7 @@ def solve_ivp(
 ) -> Any:
     """Times that the solver chooses are constants; those of events and your own are traced."""
     args, (start, end) = () if args is None else tuple(args), t_span
-    problem = _Problem(
+    problem = Problem(
         lambda t, y: fun(t, y[:, None] if vectorized else y, *args), start, y0, "solve_ivp"
     )
     watched = [] if events is None else [events] if callable(events) else list(events)

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.linalg as theirs
 
-from dualad.core.values import Linearization, Number, Primitive, Shape
 from dualad.errors import no_rule
-from dualad.frontend.array import hold
-from dualad.frontend.composing import constant, has_numbers, numbers_of, together
+from dualad.frontend.composing import has_numbers, numbers_of, together
 from dualad.frontend.convert import as_array
 from dualad.matrices import functions
 from dualad.matrices.decompositions import hermitian
 from dualad.matrices.elimination import adjoint
 from dualad.matrices.functions import matrices, solved
-from dualad.matrices.systems import SOLVE, SOLVE_LOWER, SOLVE_UPPER, System, by_columns
-from dualad.rules.contractions import CHAIN_MATMUL
+from dualad.matrices.systems import SOLVE, SOLVE_LOWER, SOLVE_UPPER
+from dualad.scipy._matrices import SYLVESTER, MatrixFunction, banded
 from dualad.scipy._twins import otherwise_from, twin
 
 __all__ = [
@@ -27,7 +23,7 @@ __all__ = [
     *("inv", "logm", "norm", "solve", "solve_banded", "solve_sylvester", "solve_triangular"),
     *("sqrtm", "svd"),
 ]
-__getattr__ = otherwise_from(theirs)
+__getattr__, __dir__ = otherwise_from(theirs, __all__)
 
 
 def _checked(check_finite: bool, *operands: Any) -> list[Any]:
@@ -53,7 +49,8 @@ def _as_read(a: Any, assume_a: str | None, lower: bool) -> Any:
     bands |= {"lower triangular": (n, 0), "upper triangular": (0, n)}
     if assume_a not in bands:
         raise ValueError(f"{assume_a!r} is not a recognized matrix structure")
-    return np.tril(np.triu(a, -bands[assume_a][0]), bands[assume_a][1])
+    below, above = bands[assume_a]
+    return np.tril(np.triu(a, -below), above)
 
 
 @twin(theirs.solve)
@@ -114,8 +111,9 @@ def cho_factor(
 def cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
-    c, b = _checked(check_finite, c_and_lower[0], b)
-    low = np.tril(c) if c_and_lower[1] else adjoint(np.triu(c))
+    c, lower = c_and_lower
+    c, b = _checked(check_finite, c, b)
+    low = np.tril(c) if lower else adjoint(np.triu(c))
     column = b.ndim == 1
     x = solved(SOLVE_UPPER, adjoint(low), solved(SOLVE_LOWER, low, b[:, None] if column else b))
     return x[..., 0] if column else x
@@ -194,28 +192,6 @@ def block_diag(*arrs: Any) -> Any:
     )
 
 
-def _shifted(x: Any, by: int, axis: int) -> Any:
-    """Element i is x[i + by], or 0 beyond the ends."""
-    source = np.arange(x.shape[axis]) + by
-    inside = ((source >= 0) & (source < len(source))).reshape(-1, *[1] * (-axis - 1))
-    return np.where(inside, np.take(x, source, axis, mode="clip"), 0.0)
-
-
-@functools.lru_cache(maxsize=64)
-def _banded(below: int, above: int) -> System:
-    offsets = list(enumerate(range(-above, below + 1)))  # of a band's rows from their columns
-
-    def times(bands: Any, x: Any) -> Any:
-        return sum(_shifted(bands[..., i, :, None] * x, -by, -2) for i, by in offsets)
-
-    def transposed(bands: Any, b: Any) -> Any:
-        turned = [_shifted(bands[..., i, :], -by, -1) for i, by in reversed(offsets)]
-        return _banded(above, below)(np.stack(turned, -2), b)
-
-    solver = functools.partial(theirs.solve_banded, (below, above), check_finite=False)
-    return System("solve_banded", by_columns(solver), times, transposed)
-
-
 @twin(theirs.solve_banded)
 def solve_banded(
     l_and_u: Any,
@@ -228,91 +204,18 @@ def solve_banded(
     ab, b = _checked(check_finite, ab, b)
     if ab.shape[-2:] != (sum(l_and_u) + 1, b.shape[-min(b.ndim, 2)]):
         raise ValueError(f"the shapes {ab.shape} and {b.shape} do not fit the bands {l_and_u}")
-    system = _banded(*l_and_u)
+    system = banded(*l_and_u)
     return system(ab, b[:, None])[..., 0] if b.ndim == 1 else system(ab, b)
-
-
-def _sylvester_times(a: Any, b: Any, x: Any) -> Any:
-    terms = [CHAIN_MATMUL(*pair) for pair in ((a, x), (x, b)) if all(v is not None for v in pair)]
-    return sum(map(hold, terms))
-
-
-_SYLVESTER: System = System(
-    "solve_sylvester",
-    np.vectorize(theirs.solve_sylvester, signature="(m,m),(n,n),(m,n)->(m,n)"),
-    _sylvester_times,
-    lambda a, b, q: _SYLVESTER(a.mT, b.mT, q),
-)
 
 
 @twin(theirs.solve_sylvester)
 def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
     a, b, q = together(a, b, q)
-    return _SYLVESTER(matrices(a), matrices(b), q)
-
-
-class _MatrixFunction(Primitive):
-    """The function of [[A, E], [0, A]] holds the derivative at A along E as its upper right."""
-
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        super().__init__(function.__name__, self._of_each)
-        self._function, self.next_term = function, self._next_term
-        self.traceable = function is theirs.expm  # whether the others are real depends on `a`
-
-    def _of_each(self, a: Any) -> Any:
-        return self._function(a) if a.ndim == 2 else np.stack([self._of_each(x) for x in a])
-
-    def result_shape(self, shapes: Sequence[Shape], spec: None) -> Shape:
-        return shapes[0]
-
-    def linearize(
-        self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: None
-    ) -> Linearization:
-        return _Frechet(self, args[0])
-
-    def _next_term(self, operands: Sequence[Sequence[Number]], result: Sequence[Number]) -> Number:
-        """The function of the block Toeplitz matrix of a series' terms is that of its result's.
-
-        Its error is relative to its largest block, so t is scaled to make the wanted one large.
-        """
-        terms: list[Any] = [x if x is None else hold(x) for x in operands[0]]
-        a, k = terms[0], len(result)
-        if self._function is theirs.expm:
-            reach: Any = k
-        else:  # how far the matrix is from one at which the function is singular
-            reach = np.linalg.svdvals(constant(a))[..., -1:, None]
-        rate = 0.0
-        for j, term in enumerate(terms):
-            if j and term is not None:
-                size = np.max(np.sum(abs(constant(term)), -1, keepdims=True), -2, keepdims=True)
-                rate = np.maximum(rate, (size / reach) ** (1 / j))
-        scale, zero = 1 / np.where(rate > 0, rate, 1.0), np.zeros(a.shape, a.dtype)
-        row = [zero if x is None else x * scale**j for j, x in enumerate(terms)]
-        matrix = as_array(np.block([[zero] * i + row[: k + 1 - i] for i in range(k + 1)]))
-        return hold(self.bind((matrix,)))[..., : a.shape[-1], -a.shape[-1] :] / scale**k
-
-
-class _Frechet(NamedTuple):
-    function: _MatrixFunction
-    a: Number
-
-    def _along(self, a: Any, e: Any) -> Number:
-        a, n = np.broadcast_to(a, e.shape), e.shape[-1]
-        # At the size of A, E disturbs the routine's choice of scaling least.
-        sizes = [np.max(abs(constant(x)), (-2, -1), keepdims=True) for x in (a, e)]
-        scale = np.where((sizes[0] > 0) & (sizes[1] > 0), sizes[0] / sizes[1], 1.0)
-        both = as_array(np.block([[a, e * scale], [np.zeros(e.shape, e.dtype), a]]))
-        return as_array(hold(self.function.bind((both,)))[..., :n, n:] / scale)
-
-    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
-        return self._along(hold(self.a), hold(tangents[0]))
-
-    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
-        return [self._along(hold(self.a).mT, hold(cotangent))]
+    return SYLVESTER(matrices(a), matrices(b), q)
 
 
 def _matrix_function(function: Any) -> Any:
-    primitive = _MatrixFunction(function)
+    primitive = MatrixFunction(function)
     return twin(function)(lambda A: primitive.bind((as_array(matrices(A)),)))
 
 

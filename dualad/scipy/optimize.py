@@ -12,7 +12,7 @@ from dualad.scipy._twins import otherwise_from, twin
 from dualad.transforms.layers import floats_of
 
 __all__ = ["bisect", "brenth", "brentq", "fsolve", "newton", "ridder", "root"]
-__getattr__ = otherwise_from(theirs)
+__getattr__, __dir__ = otherwise_from(theirs, __all__)
 
 
 def _tuple(args: Any) -> tuple[Any, ...]:

@@ -10,9 +10,10 @@ import scipy.special as theirs
 
 from dualad.core.values import is_complex
 from dualad.errors import no_rule
-from dualad.frontend.array import constant_index, hold
+from dualad.frontend.array import hold
 from dualad.frontend.composing import constant, has_numbers, together
 from dualad.frontend.convert import as_array, as_inexact
+from dualad.frontend.indices import constant_index
 from dualad.rules.chain import CHAIN, Maths
 from dualad.scipy._twins import otherwise_from, twin
 from dualad.specials.bessel import SPHERICAL
@@ -23,7 +24,7 @@ __all__ = [
     *("lambertw", "log_softmax", "logsumexp", "multigammaln", "polygamma", "softmax"),
     *("spherical_in", "spherical_jn", "spherical_kn", "spherical_yn"),
 ]
-__getattr__ = otherwise_from(theirs)
+__getattr__, __dir__ = otherwise_from(theirs, __all__)
 
 
 def _top(x: Any, axis: Any, counted: Any = True) -> Any:

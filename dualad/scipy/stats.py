@@ -33,7 +33,7 @@ __all__ = [
     *("beta", "chi2", "dirichlet", "expon", "gamma", "lognorm", "multivariate_normal", "norm"),
     *("poisson", "t", "uniform"),
 ]
-__getattr__ = otherwise_from(theirs)
+__getattr__, __dir__ = otherwise_from(theirs, __all__)
 
 
 class _Distribution:
@@ -54,7 +54,8 @@ class _Distribution:
                 return hold(as_array(ours(*args, **kwargs)))
         if (plain := untraced((args, kwargs))) is None:
             raise no_rule(f"scipy.stats.{self._name}.{method}")
-        return getattr(self._theirs, method)(*plain[0], **plain[1])
+        args, kwargs = plain
+        return getattr(self._theirs, method)(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -70,6 +71,8 @@ class _Distribution:
 
 
 class _Frozen:
+    """A distribution with its parameters. SciPy's own frozen one is made only if it is needed."""
+
     def __init__(
         self, distribution: _Distribution, args: Any, kwargs: dict[str, Any], theirs: Any = None
     ) -> None:
@@ -86,7 +89,8 @@ class _Frozen:
         if (plain := untraced((args, kwargs))) is None:
             raise no_rule(f"scipy.stats.{distribution._name}.{name}")
         if self._theirs is None:
-            self._theirs = distribution._theirs(*plain[0], **plain[1])
+            args, kwargs = plain
+            self._theirs = distribution._theirs(*args, **kwargs)
         return getattr(self._theirs, name)
 
 
@@ -124,7 +128,8 @@ class _Univariate(_Distribution):
         args = (kwargs.pop(point), *args) if point in kwargs else args
         bound = self._signature.bind(*args[1:], **kwargs)
         bound.apply_defaults()
-        x, *shapes, loc, scale = together(args[0], *bound.args, *[1] * self._discrete)
+        parameters = (*bound.args, 1) if self._discrete else bound.args  # always with a scale
+        x, *shapes, loc, scale = together(args[0], *parameters)
         valid = constant(scale) > 0
         for shape in map(constant, shapes):
             valid = valid & (shape >= 0 if self._discrete else shape > 0)

@@ -5,4 +5,4 @@ over intervals and in kernels too; the others need SciPy, mpmath for `mpf`s, and
 `in_kernels.py` for kernels.
 """
 
-from dualad.specials import bessel, elementary, errors, gamma, in_kernels, incomplete, others  # noqa: F401
+from dualad.specials import bessel, elementary, erf, gamma, in_kernels, incomplete, others  # noqa: F401

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from dualad.core.values import Number, current
-from dualad.frontend.array import implements
 from dualad.frontend.convert import as_number
+from dualad.frontend.registering import implements
 from dualad.rules.chain import Maths, Unlisted
-from dualad.rules.elementwise import m
+from dualad.rules.elementwise import by_scipy, m
 from dualad.specials.declaring import (
     Orders,
     Shapes,
-    by_scipy,
     composed,
     in_tail,
     missing,
@@ -26,9 +25,13 @@ from dualad.specials.declaring import (
 
 
 def _recurrence(name: str, below: int, above: int) -> Callable[[Number, Number], Number]:
-    return lambda v, x: (
-        (below * getattr(s, name)(v - 1, x) + above * getattr(s, name)(v + 1, x)) / 2
-    )
+    """The slope in `x`, from the orders on either side with those signs."""
+
+    def slope(v: Number, x: Number) -> Number:
+        function = getattr(s, name)
+        return (below * function(v - 1, x) + above * function(v + 1, x)) / 2
+
+    return slope
 
 
 def _scaled_slope(name: str, sign: int, v: Number, x: Number) -> Number:

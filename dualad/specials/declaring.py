@@ -14,8 +14,9 @@ import numpy as np
 from dualad.core.values import Number, bottom, current, dtype_of
 from dualad.errors import no_rule
 from dualad.frontend.convert import as_inexact
-from dualad.frontend.ufuncs import register_ufunc
+from dualad.frontend.registering import register_ufunc
 from dualad.rules.chain import Maths, Partial, Unlisted
+from dualad.rules.elementwise import by_scipy
 from dualad.transforms.taylor import derivative
 
 Orders: TypeAlias = tuple[int, ...]
@@ -25,19 +26,13 @@ s = SimpleNamespace()
 _local = threading.local()
 
 
-def by_scipy(name: str) -> Callable[..., Any]:
-    def evaluate(*args: Any) -> Any:
-        import scipy.special
-
-        return getattr(scipy.special, name.removeprefix("_"))(*args)
-
-    return evaluate
-
-
 def special(name: str, *partials: Partial, mp: Any = None, **options: Any) -> Unlisted:
-    """A rule for SciPy's ufunc `name`. `mp` is its name in mpmath, or computes it there."""
+    """A rule for SciPy's ufunc `name`. `mp` is its name in mpmath, or computes it there.
+
+    A name that starts with `_` is the private ufunc behind SciPy's function without that.
+    """
     in_mpmath = mp if callable(mp) or mp is None else lambda c, *args: getattr(c, mp)(*args)
-    options = {"evaluate": by_scipy(name), "analytic": False, **options}
+    options = {"evaluate": by_scipy(name.removeprefix("_")), "analytic": False, **options}
     rule = Unlisted(f"scipy.special.{name}", *partials, in_mpmath=in_mpmath, **options)
     setattr(s, name, rule)
     register_ufunc(name, rule)

@@ -10,7 +10,8 @@ import numpy as np
 
 from dualad.core.values import Number
 from dualad.rules.chain import Maths, Unlisted
-from dualad.specials.declaring import Shapes, by_scipy, composed, s, special
+from dualad.rules.elementwise import by_scipy
+from dualad.specials.declaring import Shapes, composed, s, special
 
 
 def polygamma(k: int, x: Number) -> Number:
@@ -64,6 +65,7 @@ special("rgamma", _rgamma_slope, mp="rgamma")
 special("gammasgn", None, mp=lambda mp, x: mp.sign(mp.gamma(x)))
 special("psi", lambda m, x, y: polygamma(1, x), mp="digamma")
 special("_zeta", *Shapes("_zeta", 1, lambda k, q: -k * s._zeta(k + 1, q)).partials(), mp="zeta")
+# SciPy's zeta of one argument is another ufunc, which unlike the above is defined below 1.
 composed("_riemann_zeta", lambda x: s._riemann(x, 1.0))
 s._riemann = Unlisted(
     "scipy.special.zeta",

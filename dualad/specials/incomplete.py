@@ -134,14 +134,18 @@ def _student_in_mpmath(mp: Any, df: Any, t: Any) -> Any:
 
 
 def _negated(partials: list[Any]) -> list[Any]:
-    return [lambda *args, p=p: m.negative(p(*args)) for p in partials]
+    def of(partial: Any, *args: Any) -> Number:
+        return m.negative(partial(*args))
+
+    return [functools.partial(of, partial) for partial in partials]
 
 
 def _inverted(partials: list[Any]) -> list[Any]:
     """The partials of the inverse in the last argument, by the implicit function theorem."""
 
     def of(i: int | None, m: Maths, *args: Number) -> Number:
-        point = *args[:-2], args[-1], args[-2]
+        *shapes, probability, x = args
+        point = *shapes, x, probability
         inverse = 1 / partials[-1](m, *point)
         return inverse if i is None else -m.chain(partials[i](m, *point), inverse)
 

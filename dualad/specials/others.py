@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from dualad.rules.chain import Partial, Unlisted
+from dualad.rules.elementwise import by_scipy
 from dualad.rules.sinc import quotient
-from dualad.specials.declaring import Shapes, by_scipy, composed, s, special
+from dualad.specials.declaring import Shapes, composed, s, special
 
 
 def _hypergeometric(name: str, count: int, slope: Any) -> None:

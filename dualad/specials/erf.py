@@ -30,6 +30,15 @@ def _erfcx_slope(m: Maths, x: Number, y: Number) -> Number:
     )
 
 
+def _wofz_slope(m: Maths, z: Number, y: Number) -> Number:
+    near = 2j / m.sqrt(m.pi) - 2 * z * y
+
+    def far(z: Number) -> Number:
+        return -2j / m.sqrt(m.pi) * _expansion(0.5 / z / z)
+
+    return m.where(z.imag < 0, near, in_tail(z, _FAR, lambda: near, far))
+
+
 def _log_ndtr_slope(m: Maths, x: Number) -> Number:
     low, high = m.where(x < 0, x, 0.0), m.where(x < 0, 0.0, x)
     return m.where(
@@ -56,15 +65,7 @@ special(
     lambda m, x, y: in_tail(x, _FAR, lambda: 1 - 2 * x * y, lambda x: -_expansion(0.5 / x / x)),
     mp=lambda mp, x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x),
 )
-special(
-    "wofz",
-    lambda m, z, y: m.where(
-        z.imag < 0,
-        near := 2j / m.sqrt(m.pi) - 2 * z * y,
-        in_tail(z, _FAR, lambda: near, lambda z: -2j / m.sqrt(m.pi) * _expansion(0.5 / z / z)),
-    ),
-    analytic=True,
-)
+special("wofz", _wofz_slope, analytic=True)
 composed("voigt_profile", _voigt)
 special("erfinv", lambda m, x, y: m.sqrt(m.pi) / 2 * m.exp(m.square(y)), mp="erfinv")
 special(
