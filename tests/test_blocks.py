@@ -64,6 +64,16 @@ def test_the_tape_under_a_hessian_is_bounded(monkeypatch):
     assert most < 8e6  # in one pass, 26 MB
 
 
+def test_a_function_that_catches_everything():
+    def guarded(x):
+        try:
+            return np.sum(np.outer(x, np.ones(5000)), 1)
+        except BaseException:
+            return x
+
+    assert_close(ad.jacobian(guarded, mode="forward")(np.ones(20)), 5000 * np.eye(20))
+
+
 def test_a_large_result_is_not_copied(mode):
     got, most = peak(lambda: ad.jacobian(np.sin, mode=mode)(np.zeros(2000)))
     assert got.flags.c_contiguous & got.flags.writeable

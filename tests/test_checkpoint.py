@@ -90,11 +90,21 @@ def scalars(wrap, x):
     return np.stack([a * b, c])
 
 
+def rows(wrap, x):
+    history, log = np.zeros_like(np.outer(x, x)), []
+    history[0] = x
+    for i in range(3):
+        history[i + 1] = wrap(lambda u, log: log.append(1) or u * np.cos(u[0]))(history[i], log)
+        wrap(lambda row: row.__imul__(x[1]))(history[i])
+    assert len(log) == 3
+    return history
+
+
 def no_arguments(wrap, x):
     return wrap(lambda: np.exp(x) * x[0])() + wrap(lambda: 2.0)()
 
 
-CASES = [closure, nests, in_place, overwritten, nested, scalars, no_arguments]
+CASES = [closure, nests, in_place, overwritten, nested, scalars, rows, no_arguments]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -207,6 +217,36 @@ def test_a_function_that_changes_is_refused(start):
     for f in (late_binding, noisy, ad.checkpoint(late_binding)):
         with pytest.raises(ad.DualadError, match=r"(?s)checkpoint.*same twice.*arguments"):
             ad.grad(f, mode="reverse")(start)
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize(
+    "pick", [lambda k, i: k[i], lambda k, i: k[i : i + 1], lambda k, i: k[[i]]]
+)
+@pytest.mark.parametrize("hold", [lambda x: x, lambda x: np.array(list(x * x))])
+def test_reading_another_parameter_of_the_same_value_is_refused(depth, pick, hold):
+    def late_binding(x):
+        rates, u = hold(x), X * x
+        for i in range(4):
+            step = ad.checkpoint(lambda u: u * pick(rates, i))  # noqa: B023
+            u = (step if depth == 1 else ad.checkpoint(step))(u)
+        return np.sum(u)
+
+    with pytest.raises(ad.DualadError, match="same twice"):
+        ad.grad(late_binding)(np.ones(4))
+
+
+def test_effects_that_cannot_be_repeated_are_refused():
+    def store(state):
+        state["u"] = 2 * state["u"]
+
+    def double(a, b):
+        a *= b
+
+    with pytest.raises(ValueError, match="return a new one"):
+        ad.checkpoint(store)({"u": ad.Adjoint(X)})
+    with pytest.raises(ValueError, match="views of one array"):
+        ad.checkpoint(double)((x := ad.Adjoint(X) + 0)[1:], x[:-1])
 
 
 @pytest.mark.parametrize("transform", [ad.grad, lambda f: ad.grad(ad.derivative(f))])

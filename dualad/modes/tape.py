@@ -17,7 +17,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
 from typing import Any, TypeAlias
 
@@ -40,20 +40,31 @@ def shape_recorded(record: Record) -> Shape:
     return record[4] if record[1] is None else ()
 
 
+def is_input(record: Record) -> bool:
+    return record[1] is None and not record[2]
+
+
 def parents_of(record: Record) -> Sequence[Record | None]:
     """One for each operand: None for a constant."""
     parents: Sequence[Record | None] = record[2] if record[1] is None else (record[1], record[3])
     return parents
 
 
-def recorded(results: Iterable[Record | None], horizon: int = 1) -> list[Record]:
-    """All that `results` were computed from, in order. `horizon` is as in `sweep`."""
+def recorded(
+    results: Iterable[Record | None],
+    horizon: int = 1,
+    goes_on: Callable[[Record], bool] = lambda _: False,
+) -> list[Record]:
+    """All that `results` were computed from, in order.
+
+    The search stops at what was recorded before the key `horizon` was drawn, unless it `goes_on`.
+    """
     found, waiting = dict[int, Record](), list(results)
     while waiting:
         record = waiting.pop()
         if record is not None and record[0] not in found:
             found[record[0]] = record
-            if record[0] < horizon:
+            if record[0] < horizon or goes_on(record):
                 waiting += parents_of(record)
     return [found[key] for key in sorted(found, reverse=True)]
 

@@ -126,10 +126,11 @@ def by_columns(
         meter = _Meter(len(block)) if len(block) > FEW and not _is_traced(seeds) else None
         try:
             outcome, tangents = forward(problem, seeds, lead, meter)
-        except _Meter as narrower:
-            if narrower is not meter:
+        except _Meter as raised:
+            if raised is not meter:
                 raise
-            width, narrower.__traceback__ = narrower.width, None
+        if meter is not None and meter.width < len(block):  # even if the function has caught it
+            width, meter.__traceback__ = meter.width, None
             continue
         if first is None:
             check(first := outcome)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import zlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualad.core.values import Number, Value, bottom
 from dualad.errors import DualadError, explain
+from dualad.modes.adjoint import Adjoint, Picked
+from dualad.modes.tape import Record, is_input, largest, parents_of, recorded
+from dualad.rules.structure import Joined, Moved, Positions
 
 #: Fewer than a double has, since some BLAS round differently from call to call
 _BITS = 24
@@ -44,6 +47,59 @@ def digest(numbers: Iterable[Number]) -> int:
         features += [size, 2 + x @ weights / size if size else 0.0]
     fractions, exponents = np.frexp(np.nan_to_num(np.array(features, float)))
     return zlib.crc32((np.rint(np.ldexp(fractions, _BITS)) * 2.0**exponents + 0.0).tobytes())
+
+
+class Summary(NamedTuple):
+    """What two recordings of one computation share. Equal results can have other derivatives."""
+
+    #: A checksum of the result and of the constants on the way to it
+    numbers: int
+    #: One of the steps, and of the elements that they move
+    steps: int
+    #: One of the earlier records that the steps read, and where
+    sources: int
+    #: The size of the largest array
+    largest: int
+
+
+def _only_moves(record: Record) -> bool:
+    return record[1] is None and type(record[3]) in (Moved, Picked, Joined)
+
+
+def _kind(linear: Any) -> object:
+    if type(linear) is Moved:
+        old, new, where = linear.move
+        return old, new, where.flat.tobytes() if type(where) is Positions else where
+    if hasattr(linear, "summary"):  # a checkpoint's
+        return linear.summary.numbers, linear.summary.steps
+    return linear.position if type(linear) is Picked else type(linear)
+
+
+def summarised(result: Adjoint, horizon: int) -> tuple[Summary, list[Record]]:
+    """The recording of `result` since `horizon`, and the records that it starts from.
+
+    An array hands out the same record whenever a part of it is read again. So moves count by what
+    they are, and are followed back even beyond the horizon.
+    """
+    records = recorded([result._record], horizon, _only_moves)
+    numbers, sources = [result._value], []
+    steps, reads = dict[int, int](), set[tuple[int, int, int]]()
+    for record in records:
+        key, parent, partial, linear, last = record
+        if is_input(record) or (key > horizon and not _only_moves(record)):
+            sources.append(record)
+            continue
+        if parent is not None:  # an operation on floats
+            numbers += partial, last
+        elif hasattr(linear, "constants"):
+            numbers += linear.constants()
+        keys: list[Any] = [x and x[0] for x in parents_of(record)]
+        operands = [x if x is None else steps.get(x, 0) for x in keys]
+        step = steps[key] = hash((None if parent else _kind(linear), *operands))
+        if 0 in operands:
+            reads.update((step, i, x) for i, x in enumerate(keys) if operands[i] == 0)
+    checksums = digest(numbers), steps.get(result._record[0], 0), hash(frozenset(reads))
+    return Summary(*checksums, largest(records)), sources
 
 
 def changed(why_again: str) -> DualadError:
