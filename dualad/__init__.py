@@ -68,6 +68,11 @@ __all__ = [
 ]
 
 
+def __dir__() -> list[str]:
+    """What a notebook offers to complete: not the packages behind these names."""
+    return [*__all__, "__version__", "scipy"]
+
+
 def __getattr__(name: str) -> object:
     if name == "scipy":  # on demand, since it imports SciPy
         return _importlib.import_module("dualad.scipy")

@@ -21,11 +21,20 @@ INTRODUCTION = """\
 
 <!-- Written by scripts/list_functions.py. -->
 
-These work in both modes and to any order. So do Python's operators, indexing, assignment, the
-array methods of the same names, and `@` with a constant `scipy.sparse` matrix. Any other function,
-and any keyword that we do not implement, raises `LostDerivativeError`.
+Each function here has one rule, which serves every mode: forward, reverse, Taylor, and any nesting
+of them. So do Python's operators, indexing, assignment, the array methods of the same names, and
+`@` with a constant `scipy.sparse` matrix. Any other function, and any keyword that we do not
+implement, raises `LostDerivativeError`.
 
-They also work over intervals and `mpf`s and in kernels, except for these:
+| Mode | Floats | Complex | Intervals | `mpf` | `batch`, `jit` |
+|---|---|---|---|---|---|
+| Forward: `Dual`, `jvp`, `mode="forward"` | yes | yes | yes | yes | yes |
+| Reverse: `Adjoint`, `vjp`, `mode="reverse"` | yes | yes | yes | yes | yes |
+| Taylor: `taylor`, `derivative` | yes | yes | yes | yes | yes |
+| Sparse: `sparse_jacobian`, `sparse_hessian` | yes | yes | no | no | no |
+
+Complex numbers need a function that is analytic, or one of `abs`, `angle`, `conj`, `real` and
+`imag`. The other domains have these exceptions, which are the same in each mode:
 
 | Functions | Intervals | `mpf` | `batch` |
 |---|---|---|---|
