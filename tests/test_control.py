@@ -405,3 +405,9 @@ def test_loops_and_look_ups_stay_in_bounds(kernel_batch):
 
     g = ad.value_and_grad(f)
     assert_rows(kernel_batch(g), g, X[:19], tolerance=1e-9)
+
+
+def test_a_count_of_rounds_over_boxes_is_exact(batch):
+    got = batch(lambda x: x + ad.while_loop(lambda n: n < x, lambda n: n + 1, 0))(Interval([2.5]))
+    assert 5.5 in got[0]
+    assert got.width < 1e-12

@@ -1,1 +1,1 @@
-"""`batch`: a function of one point, run at many."""
+"""`batch` and `jit`: a function of one point, traced and then run at many points or many times."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -59,6 +60,7 @@ class Arguments(NamedTuple):
         return self.tree, tuple(self.roles), points, shared, self.real, boxes
 
     def without_shared(self) -> Arguments:
+        """With the plain shared data as a part of the trace."""
         return self._replace(
             roles=[
                 Role.STATIC if r is Role.SHARED and not isinstance(x, Value) else r
@@ -100,9 +102,8 @@ def sort_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) 
 
     tree = Tree(tuple, (), (walk(args, in_axes), walk(kwargs, None)))
     points = [leaf for leaf, role in zip(leaves, roles, strict=True) if role is Role.POINT]
-    lengths = [
-        str(n) if n != n else n for n in (point.shape[0] for point in points)
-    ]  # Dask has NaN
+    # Dask gives an unknown length as NaN, which is not equal to itself.
+    lengths = ["nan" if math.isnan(point.shape[0]) else point.shape[0] for point in points]
     if not lengths:
         raise ValueError("batch needs at least one argument with an axis of points")
     if len(set(lengths)) > 1:

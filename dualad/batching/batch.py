@@ -1,4 +1,9 @@
-"""`batch` itself: from arguments to a trace, to an engine, to results."""
+"""`batch` itself: from arguments to a trace, to an engine, to results.
+
+Start at `Batched._results`. A trace runs as a kernel or on NumPy. The rows that leave its paths go
+to a wider trace, and what cannot be traced is run row by row. In all this, `numbers` has the rows'
+places in the user's batch, for error messages, or is None if the rows are that whole batch.
+"""
 
 from __future__ import annotations
 
@@ -60,6 +65,7 @@ class Batched:
             raise TypeError(f"device must be a name or an item of devices(), not {device!r}")
         self._function, self._in_axes, self._request = function, in_axes, device
         self._progress, self._traces, self._warned = progress, Traces(function), set[str]()
+        # The batches of `spreading.py`, by the size of a share and the number of arguments
         self._spread: dict[tuple[int, int], Batched] = {}
         if device != "auto":
             choose(device)  # a wrong name fails here, where it was written
@@ -71,8 +77,9 @@ class Batched:
         return f"batch({name_of(self._function)})"
 
     @property
-    def _is_auto(self) -> bool:
-        return resolve(self._request) == "auto"
+    def _names_a_device(self) -> bool:
+        """Whether the caller asked for an OpenCL device, which must then not be replaced."""
+        return self._request != "auto" and self.device is not NUMPY
 
     @property
     def device(self) -> Device:
@@ -80,7 +87,7 @@ class Batched:
         try:
             return choose(resolve(self._request))
         except DeviceError as error:
-            if not self._is_auto:
+            if resolve(self._request) != "auto":
                 raise
             hint = f"{HOW_TO_GET_ONE} DUALAD_DEVICE=numpy silences this warning."
             _warn_once(_warned, f"{_ON_NUMPY}: {error}. {hint}")
@@ -115,7 +122,6 @@ class Batched:
         return self._delivered(sort_arguments(args, kwargs, self._in_axes), numbers)
 
     def _delivered(self, arguments: Arguments, numbers: Any) -> Any:
-        """`numbers` has the rows' places in the user's batch, unless these are all of it."""
         leaves, tree = self._results(arguments, numbers)
         return tree.build(
             x if type(x) is np.ndarray and x.flags.writeable else deliver(x) for x in leaves
@@ -137,7 +143,7 @@ class Batched:
             self._warn_of_paths(error.line)
             return self._by_rows(arguments, numbers, error.too_deep)
         except NeedsNumbersError as error:
-            if self._request != "auto" and self.device is not NUMPY:
+            if self._names_a_device:
                 raise DeviceError(str(error)) from error
             reason = str(error).rpartition("\n")[0]
             _warn_once(
@@ -206,7 +212,7 @@ class Batched:
         return trace.engine.run(points, [np.asarray(x, trace.graph.real) for x in shared], done)
 
     def _require_numpy_engine(self) -> None:
-        if self._request != "auto" and self.device is not NUMPY:
+        if self._names_a_device:
             raise LostDerivativeError(
                 explain(
                     f"A batch on {self.device.name} was given mpf numbers, or traced values of "
@@ -217,6 +223,7 @@ class Batched:
 
 
 def _highest(status: Number) -> Any:
+    """Each row's status as a plain number: over a box, the worst that it may be."""
     status = bottom(status)
     return np.ravel(status.hi if isinstance(status, Interval) else numbers_of(status))
 
@@ -225,14 +232,15 @@ def _anything(like: Number) -> Number:
     """An enclosure of whatever a row may be: all reals or an undecided truth, and rough."""
     undecided = m.less(Interval.entire(), 0.0)
     real = WHERE(undecided, Interval.entire(), 0.0)
-    return undecided if is_boolean(like) else COMPLEX(real, real) if is_complex(like) else real
+    if is_boolean(like):
+        return undecided
+    return COMPLEX(real, real) if is_complex(like) else real
 
 
 def _patched(whole: Number, rows: Any, part: Number) -> Number:
     if type(whole) is np.ndarray and type(part) is np.ndarray:
-        whole = np.require(
-            whole, np.result_type(whole, part) if whole.dtype.kind != part.dtype.kind else None, "W"
-        )
+        dtype = whole.dtype if whole.dtype.kind == part.dtype.kind else np.result_type(whole, part)
+        whole = np.require(whole, dtype, "W")
         whole[rows] = part
         return whole
     array = Array(whole)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dualad.batching.arguments import Arguments, Role
+from dualad.batching.arguments import Arguments, Role, is_lazy
 from dualad.core.trees import Tree, flatten
 
 #: On a worker: the batched functions that it has met, so that each is traced once
@@ -35,12 +35,12 @@ def _outline(on_numpy: Callable[..., Any], arguments: Arguments) -> tuple[list[A
     def ones(x: Any, role: Role) -> Any:
         if role is Role.POINT:
             return np.ones((1, *x.shape[1:]), x.dtype)
-        return np.ones(x.shape, x.dtype) if hasattr(x, "dask") else x
+        return np.ones(x.shape, x.dtype) if is_lazy(x) else x
 
     def first(x: Any, role: Role) -> Any:
         if role is Role.POINT:
-            return np.asarray(x.blocks[0] if hasattr(x, "dask") else x)[:1]
-        return np.asarray(x) if hasattr(x, "dask") else x
+            return np.asarray(x.blocks[0] if is_lazy(x) else x)[:1]
+        return np.asarray(x) if is_lazy(x) else x
 
     try:
         found: tuple[list[Any], Tree] = result(ones)
@@ -57,17 +57,16 @@ def run_lazily(batched: Any, on_numpy: Callable[..., Any], arguments: Arguments)
     if arguments.intervals:
         raise TypeError("a batch takes Dask arrays or intervals, not both")
     examples, tree = _outline(on_numpy, arguments)
-    points = [da.asarray(x) for x in arguments.having(Role.POINT)]
-    chunks = next(
-        x.chunks[0] for x in (*arguments.having(Role.POINT), *points) if hasattr(x, "dask")
-    )
+    given = arguments.having(Role.POINT)
+    points = [da.asarray(x) for x in given]
+    chunks = next(x.chunks[0] for x in (*given, *points) if is_lazy(x))  # the user's, if any
     points = [x.rechunk({0: chunks, **dict.fromkeys(range(1, x.ndim), -1)}) for x in points]
-    blocks, key = zip(*(x.to_delayed().ravel() for x in points), strict=True), uuid.uuid4().hex
+    blocks = zip(*(x.to_delayed().ravel() for x in points), strict=True)
     pairs = zip(arguments.leaves, arguments.roles, strict=True)
     others = [None if role is Role.POINT else dask.delayed(x, traverse=False) for x, role in pairs]
-    sent, outline = (
-        dask.delayed(_Opaque(x), traverse=False).item for x in (batched, arguments.tree)
-    )
+    key = uuid.uuid4().hex
+    sent = dask.delayed(_Opaque(batched), traverse=False).item
+    outline = dask.delayed(_Opaque(arguments.tree), traverse=False).item
     parts: list[list[Any]] = [[] for _ in examples]
     for rows, block in zip(chunks, blocks, strict=True):
         own = iter(block)

@@ -20,10 +20,13 @@ from dualad.frontend.ufuncs import as_condition
 from dualad.rules.chain import WHERE
 from dualad.rules.complexes import COMPLEX, IMAG, REAL
 from dualad.rules.elementwise import m
-from dualad.tracing.loops import recording, run_loop
+from dualad.tracing.loops import run_loop
 from dualad.tracing.paths import Paths, TooManyPaths
+from dualad.tracing.recorder import recording
 
 MOST_ROUNDS = 100_000
+#: NumPy's letters for truth values, whole, real and complex numbers, poorest first
+_KINDS = "bifc"
 
 
 def never_ends(where: str = "") -> DualadError:
@@ -40,13 +43,17 @@ class _Widen(BaseException):
     """The body has returned a richer kind of number than the state had, so start again."""
 
 
+def _kind(x: Number) -> str:
+    return dtype_of(x).kind.replace("u", "i")
+
+
 class _State:
     """Between the user's nest and a list of real arrays whose kinds stay the same."""
 
     def __init__(self, init: Any) -> None:
         leaves, self._tree = flatten(init, lambda _: False)
         self._first = list(map(as_array, leaves))
-        self._kinds = [dtype_of(x).kind.replace("u", "i") for x in self._first]
+        self._kinds = list(map(_kind, self._first))
 
     def start(self) -> list[Number]:
         return self._split(self._first)
@@ -54,7 +61,10 @@ class _State:
     def _split(self, numbers: Sequence[Number]) -> list[Number]:
         parts = []
         for x, kind in zip(numbers, self._kinds, strict=True):
-            x = as_inexact(x) if kind in "fc" else WHERE(True, x, 0) if kind == "i" else x
+            if kind in "fc":
+                x = as_inexact(x)
+            elif kind == "i":
+                x = WHERE(True, x, 0)  # a truth value becomes 0 or 1
             parts += [REAL(x), IMAG(x)] if kind == "c" else [x]
         return parts
 
@@ -66,8 +76,8 @@ class _State:
     def parts(self, nest: Any) -> list[Number]:
         numbers = list(map(as_array, self._tree.leaves_of(nest, "the result of a loop's body")))
         _require_shapes(self._first, numbers)
-        kinds = [dtype_of(x).kind.replace("u", "i") for x in numbers]
-        kinds = [max(pair, key="bifc".index) for pair in zip(kinds, self._kinds, strict=True)]
+        pairs = zip(map(_kind, numbers), self._kinds, strict=True)
+        kinds = [max(pair, key=_KINDS.index) for pair in pairs]
         if kinds != self._kinds:
             self._kinds = kinds
             raise _Widen
@@ -92,7 +102,8 @@ def _traced(
     """
     outer, state = recording.get(), _State(init)
     assert outer is not None
-    apart, possible = cond is not None and outer.intervals, set[str]()
+    apart = cond is not None and outer.intervals
+    possible = set[str]()  # the flags that the body can raise: "stuck" and "fault"
 
     def holds(nest: Any) -> Number:
         test = np.True_ if cond is None else as_condition(cond(nest))
@@ -114,24 +125,26 @@ def _traced(
             possible.add("fault")
         if cond is not None:
             kept = [WHERE(going, a, b) for a, b in zip(new, kept, strict=True)]
-            going, new = m.logical_and(going, again), [*new, *kept] if apart else kept
-        return [
-            m.logical_and(going, m.logical_not(stuck)) if paths.stuck else going,
-            stuck,
-            fault,
-            *new,
-        ]
+            new = [*new, *kept] if apart else kept
+            going = m.logical_and(going, again)
+        if paths.stuck:
+            going = m.logical_and(going, m.logical_not(stuck))
+        return [going, stuck, fault, *new]
 
     while True:
         first = state.start()
         going = m.logical_and(outer.paths.condition(), holds(state.nest(first)))
-        start = [going, np.False_, np.False_, *first * (1 + apart)]
+        start = [going, np.False_, np.False_, *first, *(first if apart else ())]
         try:
             going, stuck, fault, *final = run_loop(step, start, rounds, cond is not None)
         except _Widen:
             continue
-        outer.paths.stuck += [going] * (cond is not None) + [stuck] * ("stuck" in possible)
-        outer.paths.faults += [fault] * ("fault" in possible)
+        if cond is not None:
+            outer.paths.stuck.append(going)
+        if "stuck" in possible:
+            outer.paths.stuck.append(stuck)
+        if "fault" in possible:
+            outer.paths.faults.append(fault)
         return state.nest(final[-len(first) :] if first else [])
 
 

@@ -63,12 +63,12 @@ class Progress:
         self._done += count
         if self._bar is not None:
             self._bar.update(self._done - self._bar.n)
-        elif (self._done < self._total or self._setting is True) and wants_bar(
-            self._setting, self._start
-        ):
+            return
+        is_worth_showing = self._done < self._total or self._setting is True
+        if is_worth_showing and wants_bar(self._setting, self._start):
             self._bar = new_bar(total=self._total, initial=self._done, unit="point")
 
     def _report(self, rows: Any, count: int) -> None:
-        more = f" and {len(rows) - _ROWS_NAMED} more" * (len(rows) > _ROWS_NAMED)
-        rest = "; later rows were not run" * (self._done + count < self._total)
+        more = f" and {len(rows) - _ROWS_NAMED} more" if len(rows) > _ROWS_NAMED else ""
+        rest = "; later rows were not run" if self._done + count < self._total else ""
         raise never_ends(f" in the rows {rows[:_ROWS_NAMED].tolist()}{more}{rest}")

@@ -51,8 +51,9 @@ def share_for(function: Any, x: Any, device: Device) -> Share | None:
 
 
 def is_forward(function: Any) -> bool:
-    is_forward = isinstance(function, Jacobian) and function.mode == "forward"
-    return is_forward and function.argnums == 0 and not function.has_aux
+    if not isinstance(function, Jacobian):
+        return False
+    return function.mode == "forward" and function.argnums == 0 and not function.has_aux
 
 
 def spread(share: Share, each: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -63,13 +64,10 @@ def spread(share: Share, each: Callable[..., Any], x: Any, /, *args: Any, **kwar
     values, slopes = each(numbers, x[numbers], np.tile(firsts, rows), *args, **kwargs)
 
     def jacobian(y: Any) -> Any:
-        inputs_last = np.moveaxis(
-            y.reshape(rows, len(firsts) * share.size, *y.shape[2:])[:, :n], 1, -1
-        )
-        return np.ascontiguousarray(inputs_last).reshape(rows, *y.shape[2:], *x.shape[1:])
+        by_input = y.reshape(rows, len(firsts) * share.size, *y.shape[2:])[:, :n]
+        inputs_last = np.ascontiguousarray(np.moveaxis(by_input, 1, -1))
+        return inputs_last.reshape(rows, *y.shape[2:], *x.shape[1:])
 
-    values, slopes = (
-        map_leaves(lambda y: y[:: len(firsts)].copy(), values),
-        map_leaves(jacobian, slopes),
-    )
+    values = map_leaves(lambda y: y[:: len(firsts)].copy(), values)
+    slopes = map_leaves(jacobian, slopes)
     return (values, slopes) if share.jacobian.with_value else slopes

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 from dualad.batching.arguments import Arguments, Role
 from dualad.batching.fingerprint import Snapshot, fingerprint
@@ -22,9 +22,10 @@ from dualad.lowering.lower import foreign_to_kernels, lower
 from dualad.lowering.program import Program
 from dualad.rules.complexes import COMPLEX, IMAG, REAL
 from dualad.tracing.engine import Engine
-from dualad.tracing.loops import recording
-from dualad.tracing.nodes import POINT, SHARED, Graph, Recorder
-from dualad.tracing.paths import Branch, Paths, Sample
+from dualad.tracing.nodes import POINT, SHARED, Graph
+from dualad.tracing.paths import Branch, Paths
+from dualad.tracing.recorder import Recorder
+from dualad.tracing.sample import Sample
 
 _TRACES_KEPT = 16
 #: Beyond this many operations, OpenCL compilers take minutes.
@@ -61,16 +62,16 @@ class Trace:
 
     @functools.cached_property
     def _lowered(self) -> Program | str:
+        """The program, or the reason why there is none."""
         if (name := foreign_to_kernels(self.graph)) is not None:
             if self.graph.intervals:
                 raise cannot_enclose(name)
             return f"{name} has no form in kernels. device='numpy' runs it"
         length = len(self.graph.nodes) // 4  # some nodes only move elements, or fold away
-        if (
-            length <= LARGEST_PROGRAM
-            and (length := (program := lower(self.graph)).length) <= LARGEST_PROGRAM
-        ):
-            return program
+        if length <= LARGEST_PROGRAM:
+            program = lower(self.graph)
+            if (length := program.length) <= LARGEST_PROGRAM:
+                return program
         return (
             f"this function is at least {length} operations long, more than the {LARGEST_PROGRAM} "
             "that a kernel compiler gets through. Python loops are written out: use "
@@ -125,17 +126,22 @@ def _trace(
             return result_leaves(call_traced(function, *args, **kwargs), level, as_array)
 
         sample = Sample(recorder, arguments.having(Role.POINT), arguments.having(Role.SHARED))
-        paths, token = Paths(recorder, sample, known), recording.set(recorder)
-        try:
+        paths = Paths(recorder, sample, known)
+        with recorder.active():
             results, tree, status = paths.explore(run)
-        finally:
-            recording.reset(token)
         parts = [p for y in results for p in ((REAL(y), IMAG(y)) if is_complex(y) else (y,))]
         has_status = type(status) is not float
-        graph = recorder.finish(parts + [status] * has_status)
+        graph = recorder.finish([*parts, status] if has_status else parts)
     if not graph.intervals and isinstance(richest(graph.constants), Interval):
         return _trace(function, arguments._replace(intervals=True, real=FLOAT64), None, on_index)
     return Trace(graph, tree, list(map(is_complex, results)), paths, has_status)
+
+
+class _Kept(NamedTuple):
+    signature: Hashable
+    #: Of the function and the static arguments
+    snapshot: Snapshot
+    trace: Trace
 
 
 class Traces:
@@ -143,7 +149,7 @@ class Traces:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._known: list[tuple[Hashable, Any, Trace]] = []
+        self._known: list[_Kept] = []
         #: False if the owner sees to it that the function does not change
         self.is_checked = True
 
@@ -151,13 +157,13 @@ class Traces:
         if proof_level.get() is not None:
             return None  # a trace from outside the proof may hold a `stop_gradient`
         signature, static = arguments.signature, arguments.having(Role.STATIC)
-        candidates = [entry[1:] for entry in self._known if entry[0] == signature]
+        candidates = [kept for kept in self._known if kept.signature == signature]
         if candidates and not self.is_checked:
-            return candidates[0][1]
-        if static and candidates:
-            state = fingerprint((self._function, static))
-            return next((trace for known, trace in candidates if known.tokens == state), None)
-        return next((trace for known, trace in candidates if known.holds()), None)
+            return candidates[0].trace
+        if static and candidates:  # they may be other objects, of which a snapshot knows nothing
+            tokens = fingerprint((self._function, static))
+            return next((kept.trace for kept in candidates if kept.snapshot.tokens == tokens), None)
+        return next((kept.trace for kept in candidates if kept.snapshot.holds()), None)
 
     def make(self, arguments: Arguments, old: Trace | None = None) -> Trace:
         """A new trace. It has the paths of `old` too, and takes its place."""
@@ -167,10 +173,10 @@ class Traces:
             return old
         # Taken afterwards, so that what the function itself logs or memoises is no change.
         read = self._function, arguments.having(Role.STATIC)
-        state = Snapshot(read if self.is_checked else None)
-        if state.tokens is not None and not new.captures:
-            others = (entry for entry in self._known if entry[2] is not old)
-            self._known = [(arguments.signature, state, new), *others][:_TRACES_KEPT]
+        snapshot = Snapshot(read if self.is_checked else None)
+        if snapshot.tokens is not None and not new.captures:
+            others = (kept for kept in self._known if kept.trace is not old)
+            self._known = [_Kept(arguments.signature, snapshot, new), *others][:_TRACES_KEPT]
         return new
 
     def get(self, arguments: Arguments) -> tuple[Trace, Arguments]:

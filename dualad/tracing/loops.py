@@ -8,10 +8,8 @@ costs time in their number, but no memory in the number of rounds, which a kerne
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -26,26 +24,22 @@ from dualad.modes.series import forward_like
 from dualad.rules.elementwise import m
 from dualad.rules.structure import RESHAPE, SLICE, broadcast, concatenate, full
 from dualad.tracing.engine import Engine
-from dualad.tracing.nodes import CONSTANT, POINT, SHARED, Graph, Recorder, Symbol
+from dualad.tracing.nodes import CONSTANT, POINT, SHARED, Graph, Subgraph, is_foreign
 from dualad.tracing.paths import Paths
+from dualad.tracing.recorder import Recorder, Symbol, recording
 from dualad.transforms.layers import with_sensitivities
 
-#: The recorder of the innermost trace that is being made
-recording: ContextVar[Recorder | None] = ContextVar("dualad_recorder", default=None)
 
-
-class Body:
-    """The input k of `graph` is the loop's operand k; its outputs are the next state.
-
-    It runs `rounds` times. If it `stops`, it ends early once the first leaf is false for all rows.
-    """
+class Body(Subgraph):
+    """The input k of `graph` is the loop's operand k; its outputs are the next state."""
 
     def __init__(self, graph: Graph, rounds: int, stops: bool) -> None:
-        self.graph, self.rounds, self.stops = graph, rounds, stops
+        super().__init__(graph, rounds, stops)
         self.state = [graph.nodes[i] for i in graph.outputs]
         self._engines: dict[tuple[bool, ...], Engine] = {}
 
     def engine(self, has_rows: Sequence[bool]) -> Engine:
+        """An engine to which the operands without rows are shared inputs."""
         key = tuple(has_rows)
         if key not in self._engines:
             nodes = [
@@ -58,16 +52,19 @@ class Body:
         return self._engines[key]
 
     def unpacked(self, joined: Number) -> list[Number]:
+        """The leaves of the state, from the result of `LOOP`."""
         size, leaves, start = joined.shape[-1], [], 0
         for node in self.state:
             count = math.prod(node.shape)
             leaf = SLICE(joined, (size,), (count,), (range(start, start + count),))
-            leaves.append(typed(RESHAPE(leaf, (count,), node.shape), node.dtype))
+            if self.graph.intervals and node.dtype.kind in "iu":
+                leaf = m.rint(leaf)  # a kernel rounds even their sums outward
+            leaves.append(_typed(RESHAPE(leaf, (count,), node.shape), node.dtype))
             start += count
         return leaves
 
 
-def typed(x: Number, dtype: np.dtype[Any]) -> Number:
+def _typed(x: Number, dtype: np.dtype[Any]) -> Number:
     """A real number that stands for a truth value or a whole number, as that."""
     if dtype.kind == "f" or dtype_of(x).kind == dtype.kind:
         return x
@@ -94,9 +91,9 @@ class Loop(Primitive):
         return np.dtype(float)
 
     def bind(self, args: Sequence[Number], spec: Any = None) -> Number:
-        symbolic = [x for x in args if getattr(bottom(x), "_is_symbol", False)]
-        if not symbolic:
-            return RESHAPE(*_one_row(self.bind_rows(args, [False] * len(args), spec)))
+        if not any(isinstance(bottom(x), Symbol) for x in args):
+            row = self.bind_rows(args, [False] * len(args), spec)
+            return RESHAPE(row, row.shape, row.shape[1:])
         top = max((x for x in args if isinstance(x, Value)), key=lambda x: x._level.rank)
         top._level.require_alive()
         if isinstance(top, Mode):
@@ -122,10 +119,6 @@ class Loop(Primitive):
         return _packed(state, [node.shape for node in spec.state], like)
 
 
-def _one_row(x: Number) -> tuple[Number, Shape, Shape]:
-    return x, x.shape, x.shape[1:]
-
-
 LOOP = Loop("loop", NotImplemented)
 
 
@@ -141,20 +134,15 @@ def run_loop(
     with new_level() as level:
         recorder = Recorder(level, outer.real, outer.intervals, outer)
         leaves = [recorder.carried(i, x) for i, x in enumerate(state)]
-        paths, token = Paths(recorder, None), recording.set(recorder)
-        try:
+        paths = Paths(recorder, None)
+        with recorder.active():
             results, _, _ = paths.explore(lambda: (step(list(leaves), paths), LEAF))
-        finally:
-            recording.reset(token)
         pairs = zip(results, leaves, strict=True)
-        graph = recorder.finish([typed(y, x.dtype) if y is not x else x for y, x in pairs])
-    operands, nodes = [x if isinstance(x, Value) else outer.symbol(x) for x in state], []
+        graph = recorder.finish([_typed(y, x.dtype) if y is not x else x for y, x in pairs])
+    operands = [x if isinstance(x, Value) else outer.symbol(x) for x in state]
+    nodes = []
     for node in graph.nodes:
-        if (
-            node.primitive is CONSTANT
-            and isinstance(node.spec, Value)
-            and not isinstance(node.spec, Interval)
-        ):
+        if node.primitive is CONSTANT and is_foreign(node.spec):  # read from outside the body
             operands.append(node.spec)
             node = node._replace(primitive=POINT, spec=len(operands) - 1)
         nodes.append(node)
@@ -162,21 +150,26 @@ def run_loop(
     return body.unpacked(LOOP.bind(operands, body))
 
 
+def _seeds(
+    args: Sequence[Number], active: Sequence[int], top: Mode
+) -> tuple[Shape, dict[int, Number]]:
+    """The leading axes of the tangents, and the tangent of each `active` operand."""
+    if not isinstance(top, Adjoint):
+        return top._level.directions, {i: args[i]._tangent for i in active}
+    count, start, seeds = sum(args[i].size for i in active), 0, {}
+    for i in active:
+        seeds[i] = lift(np.eye(count, args[i].size, -start).reshape(count, *args[i].shape), top)
+        start += args[i].size
+    return (count,), seeds
+
+
 def _differentiated(args: Sequence[Number], body: Body, top: Mode) -> Number:
+    """The loop at the level of `top`, by one whose state has the `carried` leaves' tangents too."""
     level, count = top._level, len(body.state)
     active = [i for i, x in enumerate(args) if isinstance(x, Mode) and x._level is level]
     values = [x._value if i in active else x for i, x in enumerate(args)]
     values = [lift(x, top) if type(x) is float else x for x in values]
-    if isinstance(top, Adjoint):
-        sizes = [args[i].size for i in active]
-        lead: Shape = (sum(sizes),)
-        starts = itertools.accumulate(sizes, initial=0)
-        tangents = {
-            i: lift(np.eye(lead[0], size, -start).reshape(lead + args[i].shape), top)
-            for i, size, start in zip(active, sizes, starts, strict=False)
-        }
-    else:
-        lead, tangents = level.directions, {i: args[i]._tangent for i in active}
+    lead, tangents = _seeds(args, active, top)
     carried = _reached(body, active)
 
     def step(state: list[Number], _: Paths) -> list[Number]:
@@ -190,7 +183,7 @@ def _differentiated(args: Sequence[Number], body: Body, top: Mode) -> Number:
                 forward_like(top, inner, x, own.symbol(changes[i])) if i in changes else x
                 for i, x in enumerate(inputs)
             ]
-            results = replay(body.graph, inputs)
+            results = _replay(body.graph, inputs)
         ours = [isinstance(y, Mode) and y._level is inner for y in results]
         return [
             *(y._value if traced else y for y, traced in zip(results, ours, strict=True)),
@@ -201,7 +194,8 @@ def _differentiated(args: Sequence[Number], body: Body, top: Mode) -> Number:
         return full(0, lead + body.state[i].shape, top)
 
     start = [*values[:count], *(tangents[i] if i in tangents else zeros(i) for i in carried)]
-    final, shapes = run_loop(step, start, body.rounds, body.stops), [n.shape for n in body.state]
+    final = run_loop(step, start, body.rounds, body.stops)
+    shapes = [node.shape for node in body.state]
     changes = dict(zip(carried, final[count:], strict=True))
     value = _packed(final[:count], shapes, top)
     tangent = _packed([changes[i] if i in changes else zeros(i) for i in range(count)], shapes, top)
@@ -226,7 +220,7 @@ def _reached(body: Body, active: Sequence[int]) -> list[int]:
         found = more
 
 
-def replay(graph: Graph, inputs: Sequence[Number]) -> list[Number]:
+def _replay(graph: Graph, inputs: Sequence[Number]) -> list[Number]:
     """The outputs of a loop's body, for inputs of any kind."""
     values: list[Number] = []
     for primitive, args, spec, _, _ in graph.nodes:

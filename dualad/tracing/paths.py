@@ -8,24 +8,22 @@ the status `MISSED`, and the caller traces again with such rows in the sample.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualad.core.trees import Tree
-from dualad.core.values import Number, Value, bottom, current, promote, shape_of
-from dualad.domains.interval import Interval
+from dualad.core.values import Number, current, shape_of
 from dualad.errors import TraceError, explain, needs_numbers, user_line
-from dualad.frontend.array import expose
-from dualad.frontend.convert import as_array
 from dualad.rules.chain import WHERE
 from dualad.rules.elementwise import m
-from dualad.tracing.nodes import CONSTANT, POINT, SHARED, Recorder, Symbol
+from dualad.tracing.nodes import CONSTANT
+from dualad.tracing.recorder import Recorder, Symbol
+from dualad.tracing.sample import Sample
 
 #: A row's status is a sum of these.
 MISSED, STUCK = 1, 2
@@ -33,9 +31,13 @@ MISSED, STUCK = 1, 2
 #: Every path is computed for every row, so beyond these a kernel no longer pays.
 _MOST_PATHS, _MOST_NODES = 64, 30_000
 _MOST_DECISIONS = 2_000
-_SAMPLE, _SAMPLE_ELEMENTS = 4096, 1 << 21
 #: In a loop's body there is no sample, so both sides of every branch are run.
 _MOST_BLIND_PATHS = 32
+
+EXPLICIT_FORMS = (
+    "Write it with np.where, np.minimum or np.maximum, dualad.while_loop or dualad.fori_loop, or "
+    "np.take on a shared table. These never fork."
+)
 
 
 @dataclass(eq=False)
@@ -48,9 +50,14 @@ class Branch:
 
 
 class _Run(NamedTuple):
+    """A path that waits to be traced."""
+
     decisions: list[bool]
+    #: The rows of the sample that take it
     rows: Any
+    #: Their number, or infinity if an earlier trace had this path. The heaviest is run first.
     weight: float
+    #: The user's line at its last decision
     line: str
 
 
@@ -58,63 +65,9 @@ class _TooDeep(BaseException):
     """Unwinds the user's function, past its own `except Exception`."""
 
 
-class Sample:
-    """The values of a growing graph's nodes at a few rows, computed as they are asked for."""
-
-    def __init__(
-        self, recorder: Recorder, points: Sequence[Number], shared: Sequence[Number]
-    ) -> None:
-        self._recorder, self._inputs = recorder, {POINT: points, SHARED: shared}
-        self._values: dict[int, tuple[Number, bool]] = {}
-
-    @functools.cached_property
-    def rows(self) -> int:
-        """As many as fit, judged at the first branch by the size of the graph so far."""
-        size = sum(math.prod(node.shape) for node in self._recorder.nodes)
-        return max(1, min(self._inputs[POINT][0].shape[0], _SAMPLE, _SAMPLE_ELEMENTS // size))
-
-    def _of_rows(self, x: Number) -> Number:
-        if not x.shape[0]:
-            return np.ones((1, *x.shape[1:]), x.dtype)
-        chosen = np.arange(self.rows) * x.shape[0] // self.rows
-        return as_array(expose(x)[chosen])
-
-    def _leaf(self, primitive: Any, spec: Any, dtype: np.dtype[Any]) -> Number:
-        x = bottom(spec if primitive is CONSTANT else self._inputs[primitive][spec])
-        x = self._of_rows(x) if primitive is POINT else x
-        if self._recorder.intervals and dtype.kind == "f":
-            return promote(x, Interval.entire())
-        if getattr(x, "_is_symbol", False):
-            raise needs_numbers("A branch in a batch within a batch")
-        return x if isinstance(x, Value) else np.asarray(x, dtype)[()]
-
-    @np.errstate(all="ignore")
-    def of(self, symbol: Symbol) -> Number:
-        nodes, values, waiting = self._recorder.nodes, self._values, [symbol._index]
-        while waiting:
-            primitive, args, spec, _, dtype = nodes[index := waiting[-1]]
-            if missing := [i for i in args if i not in values]:
-                waiting += missing
-            elif waiting.pop() not in values:
-                operands, has_rows = ([values[i][k] for i in args] for k in (0, 1))
-                if not args:
-                    values[index] = self._leaf(primitive, spec, dtype), primitive is POINT
-                elif any(has_rows):
-                    values[index] = primitive.bind_rows(operands, has_rows, spec), True
-                else:
-                    values[index] = primitive.bind(operands, spec), False
-        return values[symbol._index][0]
-
-    def outcomes(self, test: Symbol) -> dict[bool, Any]:
-        """For each outcome, the rows that can have it."""
-        value = self.of(test)
-        if isinstance(value, Interval):
-            return {True: value.hi != 0, False: value.lo == 0}
-        truth = np.asarray(value._plain() if isinstance(value, Value) else value, bool)
-        return {True: truth, False: ~truth}
-
-
 class Paths:
+    """Decides the branches of one graph. `known` has the paths of an earlier trace, to keep."""
+
     def __init__(
         self, recorder: Recorder, sample: Sample | None, known: Branch | None = None
     ) -> None:
@@ -128,6 +81,7 @@ class Paths:
         #: The user's line at the latest decision
         self.last_line = ""
         self._waiting = [_Run([], np.True_, math.inf, "")]
+        # The test at each fork, and the results and status at each end
         self._tests: dict[Branch, Symbol] = {}
         self._ends: dict[Branch, list[Number]] = {}
 
@@ -135,8 +89,9 @@ class Paths:
         self._plan, self._rows = run.decisions, run.rows
         self._here, self._guide = self.root, self._known
         self._taken: list[bool] = []
-        self._decided: dict[int, bool] = {}
         self._conditions: list[Number] = []
+        # By node: the truth of each test on this path, and the numbers of each index or mask
+        self._decided: dict[int, bool] = {}
         self._earlier: dict[int, Any] = {}
         #: For each loop on this path, whether it ran out of rounds
         self.stuck: list[Number] = []
@@ -155,8 +110,8 @@ class Paths:
         self._conditions.append(test)
 
     def decide(self, test: Symbol) -> bool:
-        if (constant := self._recorder.nodes[test._index]).primitive is CONSTANT:
-            return bool(constant.spec)
+        if test._node.primitive is CONSTANT:
+            return bool(test._node.spec)
         if test._index in self._decided:
             return self._decided[test._index]
         if len(self._taken) >= _MOST_DECISIONS:
@@ -181,16 +136,17 @@ class Paths:
 
     def _choose(self, test: Symbol) -> bool:
         possible = self._sample.outcomes(test) if self._sample else {True: True, False: True}
-        options, self.last_line = [], user_line()
+        self.last_line = user_line()
+        options = []
         for outcome, mask in possible.items():
             rows = self._rows & mask
             weight = math.inf if self._guide and outcome in self._guide.sides else rows.sum()
             if weight:
-                options.append((weight, not outcome, rows))
-        (_, opposite, self._rows), *others = sorted(options, key=lambda o: o[:2], reverse=True)
-        for weight, _, rows in others:
-            self._waiting.append(_Run([*self._taken, opposite], rows, weight, self.last_line))
-        return not opposite
+                options.append(_Run([*self._taken, outcome], rows, weight, self.last_line))
+        *others, chosen = sorted(options, key=lambda run: run.weight)  # a tie goes to False
+        self._waiting += others
+        self._rows = chosen.rows
+        return chosen.decisions[-1]
 
     def numbers(self, symbol: Symbol) -> Any:
         """The whole numbers or truth values of `symbol`. Each value has a path of its own."""
@@ -265,7 +221,8 @@ class Paths:
             if branch.sides:
                 some = joined[next(iter(branch.sides.values()))]
                 missed = [*some[:-1], float(MISSED)]
-                yes, no = (joined.get(branch.sides.get(k), missed) for k in (True, False))  # type: ignore[arg-type]
+                sides = {outcome: joined[side] for outcome, side in branch.sides.items()}
+                yes, no = sides.get(True, missed), sides.get(False, missed)
                 test = self._tests[branch]
                 joined[branch] = [
                     a if a is b else WHERE(test, a, b) for a, b in zip(yes, no, strict=True)
@@ -283,9 +240,3 @@ class TooManyPaths(TraceError):
     def __init__(self, line: str, too_deep: bool = False) -> None:
         super().__init__(f"This branch gives too many paths to trace:{line}\n{EXPLICIT_FORMS}")
         self.line, self.too_deep = line, too_deep
-
-
-EXPLICIT_FORMS = (
-    "Write it with np.where, np.minimum or np.maximum, dualad.while_loop or dualad.fori_loop, or "
-    "np.take on a shared table. These never fork."
-)
