@@ -1,5 +1,6 @@
 """Sparse Jacobians and Hessians: their values, their patterns, their cost, and SciPy's solvers."""
 
+import itertools
 import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -104,6 +105,29 @@ def test_patterns_are_tight_and_cheap(f, entries, most):
     assert_close(got.toarray(), differences(f, x, 1e-6).reshape(got.shape), 1e-6)
     assert got.nnz == entries
     assert sum(directions(sparse)) <= most
+
+
+def test_a_dense_array_on_the_way_to_one_dense_row():
+    x = rng.normal(size=200_000)
+    got = ad.sparse_jacobian(lambda x: np.append(x**2, np.var(x / x.std()) + np.var(x)))(x)
+    assert got.nnz == 2 * x.size
+    assert_close(got[[-1]].toarray()[0], 2 * (x - x.mean()) / x.size)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.var(x.reshape(3, -1), axis=1) * x[:3],
+        lambda x: (x.reshape(2, -1) / x.reshape(2, -1).sum(1, keepdims=True))[:, ::50],
+        lambda x: list(itertools.accumulate(x * x))[::20],
+        lambda x: (lambda mean: [sum((v - mean) ** 2 for v in x[:100]), x[-1]])(x[50:].mean()),
+    ],
+)
+def test_long_rows_that_are_used_again(f):
+    x = rng.uniform(1, 2, 300)
+    got, expected = ad.sparse_jacobian(f)(x), ad.jacobian(f)(x).reshape(-1, 300)
+    assert_close(got.toarray(), expected)
+    assert got.nnz == np.count_nonzero(expected)
 
 
 def test_a_large_arrow():

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad.sparsity.links import Indices, Pattern
+from dualad.sparsity.rows import Indices, Pattern
 
 #: The longest row for which colours that repeat are looked for
 _STENCIL = 32

@@ -20,9 +20,9 @@ from dualad.core.values import Number, Shape, Value, bottom, dtype_of, is_comple
 from dualad.errors import LostDerivativeError, explain
 from dualad.frontend.boundary import name_of, require_callable
 from dualad.sparsity.colouring import Colouring, coloured
-from dualad.sparsity.links import Indices
 from dualad.sparsity.pattern import Structure, pattern_of, structure_of
 from dualad.sparsity.program import Program
+from dualad.sparsity.rows import Indices
 from dualad.transforms.dense import from_axes, from_parts, size_of
 from dualad.transforms.jacobians import Argnums, Jacobian, grad
 from dualad.transforms.passes import reverse

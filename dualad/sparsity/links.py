@@ -4,20 +4,17 @@ A *link* says that as plain data, which is cheap to make and to compare: a funct
 arguments. A pattern is computed from links alone, so equal links mean that it still holds. Links
 ignore values, but for the zeros of some constant arrays. What is unknown here counts as dense.
 
-The function maps the operand's `Pattern`, which has a row for each element and a column for each
-input, to the result's.
+The function maps the operand's `Pattern` to the result's.
 """
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dualad.core.values import Shape
-from dualad.errors import TooLargeError, explain
 from dualad.matrices.decompositions import Decomposed
 from dualad.matrices.systems import Solved
 from dualad.modes.adjoint import Picked
@@ -36,49 +33,9 @@ from dualad.rules.structure import (
     Moved,
     Positions,
 )
-from dualad.transforms.capacity import fits
+from dualad.sparsity.rows import Pattern, along, numbered, require_entries, rows_of
 
-Pattern: TypeAlias = Any
 Link: TypeAlias = tuple[Any, ...]
-Indices: TypeAlias = np.ndarray[Any, Any]
-
-#: What finding, colouring and filling in one entry takes
-_BYTES_PER_ENTRY = 80
-
-
-@functools.lru_cache(maxsize=16)
-def _counting(size: int) -> Indices:
-    return np.arange(size)
-
-
-def numbered(shape: Shape) -> Indices:
-    return _counting(math.prod(shape)).reshape(shape)
-
-
-def _require_room(entries: int) -> None:
-    if not fits(_BYTES_PER_ENTRY * entries):
-        raise TooLargeError(
-            explain(
-                f"This derivative is not sparse: one step makes {entries:,} dependencies, which do "
-                "not fit in memory. A sum, a mean or a solve ties every element to all others.",
-                "Use its products with vectors: dualad.jvp, dualad.vjp or dualad.hvp. Or make "
-                "that sum one more unknown, with an equation of its own.",
-            )
-        )
-
-
-def rows_of(pattern: Pattern, sources: Indices) -> Pattern:
-    sources = np.ravel(sources)
-    if sources.size > pattern.shape[0]:
-        _require_room(int(np.diff(pattern.indptr)[sources].sum(dtype=np.int64)))
-    return pattern[sources]
-
-
-def _along(pattern: Pattern, targets: Indices, sources: Indices, size: int) -> Pattern:
-    """Row `targets[i]` of the result includes row `sources[i]`."""
-    places = np.ravel(targets), np.ravel(sources)
-    edges = type(pattern)((np.ones(places[0].size, bool), places), (size, pattern.shape[0]))
-    return edges @ pattern
 
 
 def same(pattern: Pattern) -> Pattern:
@@ -96,7 +53,7 @@ def _pooled(pattern: Pattern, old: Shape, pools: Shape, new: Shape, axes: int = 
     """
     if pools != old:
         targets = np.broadcast_to(numbered(pools), old)
-        pattern = _along(pattern, targets, numbered(old), math.prod(pools))
+        pattern = along(pattern, targets, numbered(old), math.prod(pools))
     shape = pools[: len(pools) - 2] + (1,) * axes if axes else pools
     if math.prod(shape) == math.prod(new):
         return pattern
@@ -115,7 +72,7 @@ def _moved(
         return rows_of(pattern, primitive.evaluate(numbered(shape), move))
     results = numbered(primitive.result_shape([shape], move))
     targets = primitive.transpose(results, new, old, where)
-    return _along(pattern, targets, numbered(shape), results.size)
+    return along(pattern, targets, numbered(shape), results.size)
 
 
 def _mask(constant: Any) -> tuple[Shape, bytes]:
@@ -133,7 +90,7 @@ def _is_matrix(constant: Any) -> bool:
 def _masked(pattern: Pattern, old: Shape, new: Shape, mask: tuple[Shape, bytes]) -> Pattern:
     kept = np.nonzero(np.broadcast_to(_unpacked(*mask), new))
     sources = np.broadcast_to(numbered(old), new)[kept]
-    return _along(pattern, numbered(new)[kept], sources, math.prod(new))
+    return along(pattern, numbered(new)[kept], sources, math.prod(new))
 
 
 def _times_matrix(
@@ -145,14 +102,14 @@ def _times_matrix(
         matrix, sources, targets = matrix.mT, sources.mT, targets.mT
     rows, columns = np.nonzero(matrix.any(tuple(range(matrix.ndim - 2))))
     sources = np.broadcast_to(sources, (*new[:-2], *sources.shape[-2:]))
-    return _along(pattern, targets[..., rows, :], sources[..., columns, :], targets.size)
+    return along(pattern, targets[..., rows, :], sources[..., columns, :], targets.size)
 
 
 def _running(pattern: Pattern, shape: Shape, step: int) -> Pattern:
-    _require_room(math.prod(shape) * shape[-1] // 2)
+    require_entries(math.prod(shape) * shape[-1] // 2)
     later, earlier = np.tril_indices(shape[-1])
     elements = numbered(shape)[..., ::step]
-    return _along(pattern, elements[..., later], elements[..., earlier], elements.size)
+    return along(pattern, elements[..., later], elements[..., earlier], elements.size)
 
 
 def _sorted(pattern: Pattern, order: bytes, ties: bytes | None) -> Pattern:
@@ -160,7 +117,7 @@ def _sorted(pattern: Pattern, order: bytes, ties: bytes | None) -> Pattern:
     if ties is None:
         return pattern
     groups = np.frombuffer(ties, np.intp)
-    return _along(pattern, groups, _counting(groups.size), groups.size)[groups]
+    return along(pattern, groups, numbered(groups.shape), groups.size)[groups]
 
 
 def _broadcast(old: Shape, new: Shape) -> Link:

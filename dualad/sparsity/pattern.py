@@ -1,7 +1,6 @@
 """The pattern of a Jacobian: the inputs on which each output can depend.
 
-It is carried forward through the links of a program. An array's pattern is a Boolean CSR matrix.
-A scalar's is a set, because loops over scalars take many small steps.
+It is carried forward through the links of a program.
 """
 
 from __future__ import annotations
@@ -15,8 +14,9 @@ import numpy as np
 
 from dualad.core.values import Shape
 from dualad.rules.structure import Joined
-from dualad.sparsity.links import Link, Pattern, link, numbered, picked, rows_of
+from dualad.sparsity.links import Link, link, picked
 from dualad.sparsity.program import Program, Step
+from dualad.sparsity.rows import SHORT, Pattern, Shorthand, numbered, row_of, rows_of, stacked
 
 
 class _Join(NamedTuple):
@@ -59,33 +59,12 @@ def structure_of(program: Program, sizes: Sequence[int]) -> Structure:
     )
 
 
-def _stacked(parts: Sequence[Pattern | set[int] | int], columns: int) -> Pattern:
-    """One matrix of these rows. A number stands for so many empty ones."""
-    from scipy.sparse import csr_array, vstack
-
-    blocks = []
-    for are_sets, group in itertools.groupby(parts, lambda part: type(part) is set):
-        run: list[Any] = list(group)
-        if are_sets:
-            indices = np.fromiter(itertools.chain.from_iterable(run), np.intp)
-            starts = np.cumsum([0, *map(len, run)])
-            arrays = np.ones(indices.size, bool), indices, starts
-            blocks.append(csr_array(arrays, (len(run), columns)))
-        else:
-            blocks += [csr_array((x, columns), dtype=bool) if type(x) is int else x for x in run]
-    return blocks[0] if len(blocks) == 1 else vstack(blocks or [csr_array((0, columns))], "csr")
-
-
 def _united(sets: dict[int, set[int]], dropped: Sequence[int]) -> set[int]:
     """A set that is used for the last time is grown in place: a running sum takes linear time."""
     spare = max((i for i in sets if i in dropped), key=lambda i: len(sets[i]), default=None)
     total = set() if spare is None else sets.pop(spare)
     total.update(*sets.values())
     return total
-
-
-def _row(pattern: Pattern, i: int) -> set[int]:
-    return set(pattern.indices[pattern.indptr[i] : pattern.indptr[i + 1]].tolist())
 
 
 def _after(links: Any, given: Sequence[Any], size: int, columns: int) -> Pattern | set[int]:
@@ -99,15 +78,22 @@ def _after(links: Any, given: Sequence[Any], size: int, columns: int) -> Pattern
         places = [
             start + numbered(shape) for start, shape in zip(starts, links.shapes, strict=False)
         ]
-        return rows_of(_stacked(parts, columns), np.concatenate(places, links.axis))
+        return rows_of(stacked(parts, columns), np.concatenate(places, links.axis))
     total = None
     for each, x in zip(links, given, strict=True):
         if each is not None:
             if each[0] is picked:
-                return _row(x, each[1])
-            part = each[0](_stacked([x], columns) if type(x) is set else x, *each[1:])
+                return row_of(x, each[1])
+            part = each[0](stacked([x], columns) if type(x) is set else x, *each[1:])
             total = part if total is None else total + part
-    return _stacked([size], columns) if total is None else total
+    return stacked([size], columns) if total is None else total
+
+
+def _is_repeated(pattern: Pattern | set[int], is_spread: bool, is_last_use: bool) -> bool:
+    """Whether a step may copy long rows of this operand."""
+    if type(pattern) is set:
+        return len(pattern) > SHORT and (is_spread or not is_last_use)
+    return is_spread
 
 
 def pattern_of(structure: Structure, inputs: int, last_uses: Sequence[Sequence[int]]) -> Pattern:
@@ -115,22 +101,27 @@ def pattern_of(structure: Structure, inputs: int, last_uses: Sequence[Sequence[i
     from scipy.sparse import eye_array
 
     sizes = list(map(math.prod, structure.shapes))
-    columns, known = sum(sizes[:inputs]), list[Any]()
+    shorthand = Shorthand(sum(sizes[:inputs]))
+    columns, known = shorthand.columns, list[Any]()
     for size, start in zip(sizes[:inputs], itertools.accumulate(sizes, initial=0), strict=False):
         known.append(
             {start} if size == 1 else eye_array(size, columns, k=start, dtype=bool).tocsr()
         )
     steps = zip(structure.links, structure.operands, sizes[inputs:], last_uses, strict=True)
     for links, operands, size, dropped in steps:
+        for i in operands:
+            if i is not None and _is_repeated(known[i], sizes[i] < size, i in dropped):
+                known[i] = shorthand.shortened(known[i])
         if size == 1 and all(i is None or sizes[i] == 1 for i in operands):
             result = _united({i: known[i] for i in operands if i is not None}, dropped)
         else:
             given = [i if i is None else known[i] for i in operands]
             result = _after(links, given, size, columns)
-            result = _row(result, 0) if size == 1 and type(result) is not set else result
+            result = row_of(result, 0) if size == 1 and type(result) is not set else result
         known.append(result)
         for i in dropped:
             known[i] = None
-    pattern = _stacked([n if i is None else known[i] for i, n in structure.outputs], columns)
+    pattern = stacked([n if i is None else known[i] for i, n in structure.outputs], columns)
+    pattern = shorthand.written_out(pattern)
     pattern.sort_indices()
     return pattern
