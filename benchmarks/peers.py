@@ -22,10 +22,10 @@ class Contestant(NamedTuple):
 
 def _namespace(module: Any, **others: Any) -> SimpleNamespace:
     usual = {n: getattr(module, n) for n in vars(NUMPY) if n not in others}
-    return SimpleNamespace(**{**usual, "has_arrays": False, "fori_loop": _unrolled, **others})
+    return SimpleNamespace(**{**usual, "has_arrays": False, "fori_loop": unrolled, **others})
 
 
-def _unrolled(start: int, stop: int, body: Callable[[int, Any], Any], state: Any) -> Any:
+def unrolled(start: int, stop: int, body: Callable[[int, Any], Any], state: Any) -> Any:
     for i in range(start, stop):
         state = body(i, state)
     return state

@@ -103,10 +103,8 @@ def main() -> None:
     print(f"\nThe proof is {ratio:.3g} times as fast as the guess (geometric mean).")
     systems: Table = defaultdict(list)
     for system in SYSTEMS.values():
-        assert (
-            len(_ours(partial(verified.roots, system.f, system.box), systems).unique)
-            == system.roots
-        )
+        found = _ours(partial(verified.roots, system.f, system.box), systems)
+        assert len(found.unique) == system.roots
     _print_rows("all roots", SYSTEMS, systems)
 
 

@@ -17,6 +17,7 @@ from timing import best_of, run_workloads
 from workloads import PROGRAMS, WORKLOADS
 
 _MOVES = frozenset({"constant", "load", "store", "negative"})
+_DENSE_OPERATIONS = 500 * 8 * 2
 
 
 def _dense(x: Any) -> Any:
@@ -51,17 +52,15 @@ def measure(f: Callable[..., Any], points: Any, rounds: int) -> list[dict[str, f
         "dense": partial(dense, points[: 1 << 15]),
     }
     times = best_of(runs, rounds)
-    peak_rate = 8000 * len(points[: 1 << 15]) / times["dense"]
+    peak_rate = _DENSE_OPERATIONS * len(points[: 1 << 15]) / times["dense"]
+    at_peak_rate = len(points) * _operations(function, points) / peak_rate
     return [
         {
             "time for 10 times the points": times["many"] / times["few"],
             "spare MB": _spare_megabytes(run, points),
             "spare MB, 10 times the points": _spare_megabytes(run, many),
             "time / a copy of the same data": times["few"] / times["copy"],
-            "time / its operations at peak rate": times["few"]
-            * peak_rate
-            / len(points)
-            / _operations(function, points),
+            "time / its operations at peak rate": times["few"] / at_peak_rate,
         }
     ]
 

@@ -11,7 +11,7 @@ import num_dual
 import numpy as np
 
 import dualad as ad
-from peers import casadi_function
+from peers import casadi_function, unrolled
 from timing import best_of, mean_ratio, print_table, run_workloads
 from workloads import PROGRAMS, WORKLOADS
 
@@ -23,6 +23,7 @@ class _NumDual:
     """The maths namespace for num-dual's numbers, which have these as methods."""
 
     has_arrays = False
+    fori_loop = staticmethod(unrolled)
 
     def __getattr__(self, name: str) -> Any:
         return lambda x: getattr(x, name)()
@@ -32,11 +33,6 @@ class _NumDual:
 
     def erf(self, x: Any) -> Any:
         return x.tanh()  # it has no erf, so this result is timed but not checked
-
-    def fori_loop(self, start: int, stop: int, body: Any, state: Any) -> Any:
-        for i in range(start, stop):
-            state = body(i, state)
-        return state
 
 
 def _to_numpy(function: Any) -> Callable[[Any], Any]:

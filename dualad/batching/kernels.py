@@ -45,12 +45,15 @@ def run_kernel(
     if (device, target) not in trace.launchers:
         require_fit(program)
         trace.launchers[device, target] = Launcher(runtime, program, target)
-    last = -2 if program.intervals else -1  # the last output's upper end
-    run = partial(
-        trace.launchers[device, target].run, done=lambda parts: done(len(parts[0]), [parts[last]])
-    )
-    rows, nodes = points[0].shape[0], [trace.graph.nodes[i] for i in trace.graph.outputs]
-    inputs = [points[i] for i, _ in program.points]
+
+    def chunk_done(arrays: list[Any]) -> None:
+        # An interval comes as its lower ends, its upper ends and its roughness.
+        last = arrays[-2] if program.intervals else arrays[-1]
+        done(len(last), [last])
+
+    run = partial(trace.launchers[device, target].run, done=chunk_done)
+    rows, nodes = points[0].shape[0], trace.graph.results
+    inputs = [points[i] for i in program.point_numbers]
     tables = [shared[part] if isinstance(part, int) else part for part in program.tables]
     if program.intervals:
         return _run_intervals(

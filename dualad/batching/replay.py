@@ -29,8 +29,7 @@ class Replay:
 
     def __init__(self, own: Trace, guarded: bool) -> None:
         self._trace = own
-        nodes = [own.graph.nodes[i] for i in own.graph.outputs]
-        self._forms = [(node.shape, node.dtype) for node in nodes]
+        self._forms = [(node.shape, node.dtype) for node in own.graph.results]
         self._run: Callable[[Sequence[Any]], list[Any]] = self._on_numpy
         try:
             program = own.program
@@ -40,7 +39,7 @@ class Replay:
         numpy = _NUMPY * len(own.graph.nodes) + program.work / _NUMPY_SPEED
         if straight:
             self._function = as_function(program, quick_scalars(program, careful=False))
-            self._numbers, self._run = [number for number, _ in program.points], self._on_python
+            self._numbers, self._run = program.point_numbers, self._on_python
         other = _PYTHON * program.work if straight else numpy
         looped = bool(program.locals)  # a loop may end far short of its most rounds
         # One of several paths is seldom worth a compiler's time.

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dualad.core.values import Shape
+from dualad.lowering.builder import Builder
 from dualad.lowering.indices import (
     Derived,
     Index,
@@ -25,7 +26,7 @@ from dualad.lowering.indices import (
     innermost,
     unflatten,
 )
-from dualad.lowering.program import Builder, Scalar
+from dualad.lowering.program import Scalar
 from dualad.rules.chain import Elementwise
 from dualad.rules.contractions import Extremum, Product
 from dualad.rules.structure import (
@@ -203,7 +204,8 @@ class Elements:
     def _pull_reduction(self, node: Node, subscript: Subscript, stage: int) -> Recipe:
         primitive, parent = node.primitive, innermost(subscript)
         inners = list(self.span(self.reduced_shape(node), parent, stage))
-        loops = [i.terms[0][0] for i in (inners[0] if inners else ()) if not isinstance(i, int)]
+        # The reduced axes that are loops are the same in all of `inners`.
+        loops = [innermost([i]) for i in (inners[0] if inners else ()) if not isinstance(i, int)]
         reads: list[Read] = []
         if isinstance(primitive, Product):
             *stack, row, column = subscript

@@ -19,9 +19,10 @@ from typing import Any, NamedTuple
 
 from dualad.domains.arithmetic import Ends
 from dualad.domains.interval import Interval
+from dualad.lowering.builder import Builder
 from dualad.lowering.elements import VIEWS, Elements, Recipe, copy_of
 from dualad.lowering.indices import Index, Subscript, combine, flatten, innermost
-from dualad.lowering.program import Builder, Memory, Program, Repeat, Scalar
+from dualad.lowering.program import Memory, Program, Repeat, Scalar
 from dualad.lowering.simplify import for_points
 from dualad.lowering.simplify_intervals import for_intervals
 from dualad.rules.chain import Elementwise, Unlisted
@@ -53,16 +54,21 @@ class _Store(NamedTuple):
     stage: int
 
 
+class _Input(NamedTuple):
+    """Where a `POINT` node lies, and by position those of its elements that are constants."""
+
+    memory: Memory
+    constants: dict[Index, Any]
+
+
 def foreign_to_kernels(graph: Graph) -> str | None:
     """The name of an operation that only NumPy or SciPy can carry out, if there is one."""
-    for primitive, args, spec, _, _ in graph.nodes:
-        if primitive is LOOP:
-            if name := foreign_to_kernels(spec.graph):
-                return name
-        elif isinstance(primitive, Unlisted):
+    for node in _every_node(graph):
+        primitive = node.primitive
+        if isinstance(primitive, Unlisted):
             if graph.intervals or primitive.in_kernels is None:
                 return primitive.name
-        elif args and not isinstance(primitive, _KNOWN):
+        elif node.args and primitive is not LOOP and not isinstance(primitive, _KNOWN):
             return primitive.name
     return None
 
@@ -83,7 +89,7 @@ def lower(graph: Graph) -> Program:
             continue
         budget = _MOST_REQUESTS + 4 * len(graph.nodes) if next_unroll else math.inf
         try:
-            programs.append(_Lowering(graph, unroll).run(budget))
+            programs.append(_Lowering(graph, unroll, budget).run())
         except _TooLarge:
             continue
         if programs[-1].length <= _COMFORTABLE:
@@ -94,8 +100,10 @@ def lower(graph: Graph) -> Program:
 class _Lowering:
     """Lowers the outermost graph, or with `outer` the body of one of its loops."""
 
-    def __init__(self, graph: Graph, unroll: int, outer: _Lowering | None = None) -> None:
-        self._graph, self._unroll = graph, unroll
+    def __init__(
+        self, graph: Graph, unroll: int, budget: float, outer: _Lowering | None = None
+    ) -> None:
+        self._graph, self._unroll, self._budget = graph, unroll, budget
         self._build = Builder(graph.real, for_intervals if graph.intervals else for_points)
         self._program: Program = outer._program if outer else Program(graph.real, graph.intervals)
         self._positions: dict[Positions, int] = outer._positions if outer else {}
@@ -103,27 +111,28 @@ class _Lowering:
         # For each node: its wanted subscripts, each with a recipe and later with a scalar
         self._wanted: list[dict[Subscript, Any]] = [{} for _ in graph.nodes]
         self._stages = [0] * len(graph.nodes)
+        # By node: what forms a stored one; a loop's operands, None for a table; where a table lies
         self._stores: dict[int, list[_Store]] = {}
         self._operands: dict[int, list[list[_Store] | None]] = {}
         self._tables: dict[int, Memory] = {}
-        #: For a body: where each operand lies, and those of its elements that are constants
-        self._inputs: list[tuple[Memory, dict[Index, Any]]] | None = None
+        #: For a body: the operands of its loop
+        self._inputs: list[_Input] | None = None
         self._requests = 0
 
-    def run(self, budget: float) -> Program:
+    def run(self) -> Program:
         program, nodes = self._program, self._graph.nodes
         program.output_sizes = [math.prod(nodes[i].shape) for i in self._graph.outputs]
         results = [Memory("output", i, size) for i, size in enumerate(program.output_sizes)]
-        program.scalars = self._scalars(results, budget)
+        program.scalars = self._scalars(results)
         program.positions = [where.flat.ravel() for where in self._positions]
         return program
 
-    def _scalars(self, results: list[Memory], budget: float) -> list[Scalar]:
-        graph, self._budget = self._graph, budget
+    def _scalars(self, results: list[Memory]) -> list[Scalar]:
+        graph = self._graph
         outputs = [self._copies(output, 0) for output in graph.outputs]
         for number in reversed(range(len(graph.nodes))):
             if graph.nodes[number].args and self._wanted[number]:
-                self._plan(number, budget)
+                self._plan(number)
         for number, node in enumerate(graph.nodes):
             if self._wanted[number]:
                 self._make(number, node)
@@ -134,7 +143,7 @@ class _Lowering:
     def _copies(self, number: int, stage: int) -> list[_Store]:
         """The stores that put the whole of a node somewhere."""
         shape = self._graph.nodes[number].shape
-        self._spend(self._elements.written_out(shape), self._budget)
+        self._spend(self._elements.written_out(shape))
         stores = [
             _Store(flatten(s, shape), copy_of((number, s)), False, stage)
             for s in self._elements.span(shape, None, stage)
@@ -142,9 +151,9 @@ class _Lowering:
         self._request([store.recipe for store in stores], stage + 1)
         return stores
 
-    def _spend(self, requests: int, budget: float) -> None:
+    def _spend(self, requests: int) -> None:
         self._requests += requests
-        if self._requests > budget:
+        if self._requests > self._budget:
             raise _TooLarge
 
     def _request(self, recipes: Sequence[Recipe], stage: int) -> None:
@@ -153,7 +162,7 @@ class _Lowering:
                 self._wanted[operand][subscript] = None
                 self._stages[operand] = max(self._stages[operand], stage)
 
-    def _plan(self, number: int, budget: float) -> None:
+    def _plan(self, number: int) -> None:
         elements, node = self._elements, self._graph.nodes[number]
         wanted, stage = self._wanted[number], self._stages[number]
         if node.primitive is LOOP:
@@ -171,12 +180,12 @@ class _Lowering:
         terms = elements.written_out(elements.reduced_shape(node))
         can_pull = all(elements.can_pull(node, subscript) for subscript in wanted)
         if can_pull and not self._repeats(node, wanted):
-            self._spend(len(wanted) * terms, budget)
+            self._spend(len(wanted) * terms)
             for subscript in wanted:
                 wanted[subscript] = elements.pull(node, subscript, stage)
             self._request(list(wanted.values()), stage + elements.opens_loop(node))
             return
-        self._spend(elements.written_out(node.shape) * terms, budget)
+        self._spend(elements.written_out(node.shape) * terms)
         stores = self._stores[number] = self._fill(node, stage)
         self._request([store.recipe for store in stores], stage + 1)
 
@@ -238,23 +247,23 @@ class _Lowering:
                 else:
                     wanted[s] = build.load(self._table(number), flatten(s, node.shape))
 
-    def _input(self, node: Node) -> tuple[Memory, dict[Index, Any]]:
+    def _input(self, node: Node) -> _Input:
         if self._inputs is not None:
             return self._inputs[int(node.spec)]
         points, size = self._program.points, math.prod(node.shape)
         points.append((node.spec, size))
-        return Memory("point", len(points) - 1, size), {}
+        return _Input(Memory("point", len(points) - 1, size), {})
 
     def _is_table(self, number: int) -> bool:
         node = self._graph.nodes[number]
         if node.primitive is POINT and self._inputs is not None:
-            return self._input(node)[0].kind == "table"
+            return self._input(node).memory.kind == "table"
         return node.primitive in (SHARED, CONSTANT)
 
     def _table(self, number: int) -> Memory:
         node, program = self._graph.nodes[number], self._program
         if node.primitive is POINT:
-            return self._input(node)[0]
+            return self._input(node).memory
         if number not in self._tables:
             self._tables[number] = Memory("table", program.table_size, math.prod(node.shape))
             program.table_size += math.prod(node.shape)
@@ -268,30 +277,31 @@ class _Lowering:
         self._program.locals.append(Memory("local", len(self._program.locals), size))
         return self._program.locals[-1]
 
+    def _operand(self, number: int, stores: list[_Store] | None, changes: bool) -> _Input:
+        """A loop's operand. Unless it is a table, it is copied into a local array."""
+        if stores is None:
+            return _Input(self._table(number), {})
+        memory = self._local(math.prod(self._graph.nodes[number].shape))
+        self._store(memory, stores)
+        constants: dict[Index, Any] = {}
+        for store in () if changes else stores:
+            scalar = self._scalar(store.recipe)
+            if scalar.name == "constant" and isinstance(store.position, int):
+                constants[store.position] = scalar.data
+        return _Input(memory, constants)
+
     def _repeat(self, number: int, node: Node) -> None:
         """The operands go into local arrays, which the body reads, and the result is read back."""
         body, stage, build = node.spec, self._stages[number], self._build
-        sizes, inner = (
-            [math.prod(leaf.shape) for leaf in body.state],
-            _Lowering(body.graph, self._unroll, self),
-        )
-        inner._inputs = []
-        for k, (operand, stores) in enumerate(zip(node.args, self._operands[number], strict=True)):
-            if stores is None:
-                inner._inputs.append((self._table(operand), {}))
-                continue
-            memory = self._local(math.prod(self._graph.nodes[operand].shape))
-            self._store(memory, stores)
-            given = {store.position: self._scalar(store.recipe) for store in stores}
-            fixed: dict[Index, Any] = {
-                i: s.data for i, s in given.items() if s.name == "constant" and isinstance(i, int)
-            }
-            inner._inputs.append((memory, fixed if k >= len(sizes) else {}))
-        state, following = (
-            [memory for memory, _ in inner._inputs[: len(sizes)]],
-            list(map(self._local, sizes)),
-        )
-        scalars = inner._scalars(following, self._budget)
+        sizes = [math.prod(leaf.shape) for leaf in body.state]
+        inner = _Lowering(body.graph, self._unroll, self._budget, self)
+        inner._inputs = [
+            self._operand(operand, self._operands[number][k], changes=k < len(sizes))
+            for k, operand in enumerate(node.args)
+        ]
+        state = [operand.memory for operand in inner._inputs[: len(sizes)]]
+        following = list(map(self._local, sizes))
+        scalars = inner._scalars(following)
         build.repeat(Repeat(scalars, state, following, body.rounds, body.stops), stage + 1)
         joined, start = self._local(sum(sizes)), 0
         for memory in state:

@@ -14,11 +14,20 @@ from dualad.lowering.program import Program, Scalar
 from dualad.rules.floats import FLOATS
 
 _FORMS = {
-    **dict.fromkeys(["add", "accumulate"], "({} + {})"),
-    **{"subtract": "({} - {})", "multiply": "({} * {})", "divide": "({} / {})"},
-    **{"less": "({} < {})", "less_equal": "({} <= {})", "equal": "({} == {})"},
-    **{"greater": "({} > {})", "greater_equal": "({} >= {})", "not_equal": "({} != {})"},
-    **{"negative": "(-{})", "logical_not": "(not {})", "where": "({1} if {0} else {2})"},
+    "add": "({} + {})",
+    "accumulate": "({} + {})",
+    "subtract": "({} - {})",
+    "multiply": "({} * {})",
+    "divide": "({} / {})",
+    "negative": "(-{})",
+    "less": "({} < {})",
+    "less_equal": "({} <= {})",
+    "greater": "({} > {})",
+    "greater_equal": "({} >= {})",
+    "equal": "({} == {})",
+    "not_equal": "({} != {})",
+    "where": "({1} if {0} else {2})",
+    "logical_not": "(not {})",
     "logical_and": "(bool({}) & bool({}))",
     "logical_or": "(bool({}) | bool({}))",
     "ldexp": "ldexp({}, int({}))",
@@ -31,7 +40,7 @@ _DEEPEST = 30
 
 def is_straight(program: Program) -> bool:
     """Whether it has no loops, and no memory but its inputs and outputs."""
-    moves = (s.data[0].kind for s in program.scalars if s.name in ("load", "store"))
+    moves = (s.data.memory.kind for s in program.scalars if s.name in ("load", "store"))
     plain = all(
         s.loop is None and s.name not in ("reduce", "gather", "repeat") for s in program.scalars
     )
@@ -44,24 +53,27 @@ def as_function(program: Program, quick: Collection[Scalar]) -> Callable[..., An
     It may raise what Python's floats raise. The `quick` products do not let zero win.
     """
     uses = Counter(arg for scalar in program.scalars for arg in scalar.args)
-    texts: dict[Scalar, tuple[str, int]] = {}
+    texts: dict[Scalar, str] = {}
+    depths: dict[Scalar, int] = {}
     outputs = [[""] * size for size in program.output_sizes]
     lines = [f"def run({', '.join(f'x{i}' for i in range(len(program.points)))}):"]
     for number, scalar in enumerate(program.scalars):
-        args, name = [texts[arg][0] for arg in scalar.args], scalar.name
-        depth = 1 + max((texts[arg][1] for arg in scalar.args), default=0)
+        args, name = [texts[arg] for arg in scalar.args], scalar.name
+        depth = 1 + max((depths[arg] for arg in scalar.args), default=0)
         if name == "constant":
-            texts[scalar] = f"({scalar.data!r})", 0
+            texts[scalar], depths[scalar] = f"({scalar.data!r})", 0
         elif name == "store":
-            outputs[scalar.data[0].number][scalar.data[1]] = args[0]
+            outputs[scalar.data.memory.number][scalar.data.position] = args[0]
         else:
             form = _FORMS.get("multiply" if name == "chain" and scalar in quick else name)
             text = form.format(*args) if form else f"{name}({', '.join(args)})"
-            text = f"x{scalar.data[0].number}[{scalar.data[1]}]" if name == "load" else text
+            text = (
+                f"x{scalar.data.memory.number}[{scalar.data.position}]" if name == "load" else text
+            )
             if uses[scalar] > 1 or depth > _DEEPEST:
                 lines.append(f"    v{number} = {text}")
                 text, depth = f"v{number}", 0
-            texts[scalar] = text, depth
+            texts[scalar], depths[scalar] = text, depth
     lines.append("    return " + "".join(f"[{', '.join(output)}], " for output in outputs) + "[]")
     names = dict(_NAMES)
     exec("\n".join(lines), names)

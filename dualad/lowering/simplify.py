@@ -11,7 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dualad.lowering.program import Builder, Scalar
+from dualad.lowering.builder import Builder
+from dualad.lowering.program import Scalar
 from dualad.rules.elementwise import ELEMENTWISE
 
 #: Up to here, an integer power is a chain of products, with an error of at most k / 2 ulp.

@@ -9,7 +9,8 @@ import numpy as np
 
 from dualad.domains.arithmetic import Ends, apply, points
 from dualad.domains.composed import formula_for
-from dualad.lowering.program import Builder, Scalar
+from dualad.lowering.builder import Builder
+from dualad.lowering.program import Scalar
 from dualad.lowering.simplify import constant_of, exactly, share_products
 from dualad.rules.elementwise import ELEMENTWISE
 

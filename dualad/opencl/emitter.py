@@ -13,8 +13,8 @@ from dualad.lowering.program import Program, every_scalar
 from dualad.opencl import sources
 from dualad.opencl.signature import signature_of
 from dualad.opencl.slots import Slots
-from dualad.opencl.statements import Variables
 from dualad.opencl.target import Target
+from dualad.opencl.variables import Variables
 
 _HEAVY = frozenset("exp log sin cos erf erfc ndtr expit sinh cosh logaddexp".split())
 _MOST_INLINED, _MOST_UNROLLED = 48, 16
@@ -68,5 +68,5 @@ def _library(program: Program, target: Target) -> str:
     inline = program.intervals or heavy <= _MOST_INLINED  # `Slots` has each function once
     files = f"frame_{target.shape}", "mended", *maths, *arithmetic
     library = sources.preamble(program.real, target.lanes(program), *files)
-    loops = len({scalar.loop for scalar in every_scalar(program.scalars)}) > _MOST_UNROLLED
+    loops = program.loop_count > _MOST_UNROLLED
     return f"#define INLINE_HEAVY {int(inline)}\n#define MANY_LOOPS {int(loops)}\n{library}"

@@ -48,8 +48,7 @@ class Launcher:
         self._may_redo = not starts_careful(program)
         self._kernel(careful=not self._may_redo)
         with runtime.reporting("store a table"):
-            positions = np.concatenate([np.zeros(0, np.int32), *program.positions])
-            self._positions = runtime.upload(positions.astype(np.int32))
+            self._positions = runtime.upload_joined(program.positions, np.int32)
 
     def _kernel(self, careful: bool) -> Any:
         if careful not in self._kernels:
@@ -72,7 +71,7 @@ class Launcher:
         real, start = self._program.real, 0
         outputs = [memory.empty((rows, width), real) for _, width in self._signature.outputs]
         with self._runtime.reporting("run a kernel"):
-            table = self._runtime.upload(np.concatenate([[], *tables], axis=None, dtype=real))
+            table = self._runtime.upload_joined(tables, real)
             while outputs and start < rows:
                 began, stop = time.perf_counter(), start + self._chunk_rows()
                 results = [output[start:stop] for output in outputs]
@@ -80,7 +79,10 @@ class Launcher:
                 given = [x.reshape(len(x), -1) for x in given]
                 alarm = self._chunk(not self._may_redo, table, given, results)
                 if alarm and self._program.intervals:
-                    raise DeviceError(f"{self._runtime.name} has stopped rounding as it must")
+                    raise DeviceError(
+                        f"{self._runtime.name} has stopped rounding as intervals need, as when a "
+                        "library changes its threads' rounding mode: use device='numpy'"
+                    )
                 if alarm and self._may_redo:
                     self._redo(table, given, results)
                 if stop <= rows:
@@ -90,6 +92,11 @@ class Launcher:
                 start = stop
         return outputs
 
+    def _too_large(self) -> DeviceError:
+        return DeviceError(
+            f"the arrays of one point are too large for {self._runtime.name}: use device='numpy'"
+        )
+
     def _chunk_rows(self) -> int:
         runtime = self._runtime
         sizes = [1, *(width for _, width in self._signature.inputs + self._signature.outputs)]
@@ -98,7 +105,7 @@ class Launcher:
             runtime.memory // (2 * sum(sizes) * self._itemsize),
         )
         if fits < self._lanes:
-            raise DeviceError(f"the arrays of one point are too large for {runtime.name}")
+            raise self._too_large()
         comfortable = min(
             _CHUNK_BYTES // (sum(sizes) * self._itemsize), self._allowance // self._work
         )
@@ -130,9 +137,9 @@ class Launcher:
         flag_buffer = runtime.upload(flag, cl.mem_flags.READ_WRITE)
         transfer = (Columns if self._target.shape == "gpu" else InPlace)(runtime)
         try:
-            sent = [
-                x for buffer, skip in map(transfer.send, inputs) for x in (buffer, np.int32(skip))
-            ]
+            sent = []
+            for buffer, skip in map(transfer.send, inputs):
+                sent += [buffer, np.int32(skip)]
             buffers = [transfer.prepare(result) for result in results]
             fixed = np.uint64(rows), table, self._positions, scratch, flag_buffer
             runtime.launch(kernel, items, group, *fixed, *sent, *buffers)
@@ -148,7 +155,7 @@ class Launcher:
         runtime = self._runtime
         each = self._signature.scratch * self._lanes * self._itemsize
         if each > runtime.largest_buffer:
-            raise DeviceError(f"the arrays of one point are too large for {runtime.name}")
+            raise self._too_large()
         most = max(1, min(_SCRATCH_BYTES, runtime.largest_buffer) // max(each, 1))
         if self._target.shape == "gpu":
             group = min(runtime.group_size(kernel), most)

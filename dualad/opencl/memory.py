@@ -38,6 +38,8 @@ class _Window:
 
 
 class _Loan(_Window):
+    """Gives its block back once no array views it. The defaults outlast the module at exit."""
+
     def __del__(self, spare: deque[Array] = _spare, most: int = _MOST_KEPT) -> None:
         spare.append(self._owner)
         try:
@@ -72,12 +74,10 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         block = np.empty(size + ALIGNMENT, np.uint8)
     start = -_address(block) % ALIGNMENT
     if kept:
-        return (
-            np.asarray(_Loan(block, _address(block) + start, size, False))
-            .view(dtype)
-            .reshape(shape)
-        )
-    return block[start : start + size].view(dtype).reshape(shape)
+        content = np.asarray(_Loan(block, _address(block) + start, size, False))
+    else:
+        content = block[start : start + size]
+    return content.view(dtype).reshape(shape)
 
 
 def contiguous(array: Array, dtype: np.dtype[Any]) -> Array:

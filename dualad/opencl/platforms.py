@@ -63,9 +63,8 @@ def our_settings() -> Iterator[None]:
     settings = {name: value for name, value in usual.items() if name not in os.environ}
     # The wheel's own .icd file names a path that does not exist. OCL_ICD_FILENAMES adds a runtime
     # to the system's, where OCL_ICD_VENDORS would hide them.
-    if (intel := intel_runtime()) and intel not in (
-        listed := os.environ.get("OCL_ICD_FILENAMES", "")
-    ):
+    intel, listed = intel_runtime(), os.environ.get("OCL_ICD_FILENAMES", "")
+    if intel and intel not in listed:
         settings["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, [listed, intel]))
     before = {name: os.environ.get(name) for name in settings}
     os.environ.update(settings)

@@ -8,7 +8,7 @@ import os
 import platform
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -66,17 +66,19 @@ class Runtime:
 
     def kernel(self, source: str) -> Any:
         """The one kernel in `source`, built."""
-        return self._kernels(source, _build_options())[1]
+        _, kernel = self._kernels(source, _build_options())
+        return kernel
 
     def own_kernel(self, source: str) -> Any:
         """As `kernel`, but with arguments that nobody else sets."""
-        return self._kernels(source, _build_options())[0].all_kernels()[0]
+        program, _ = self._kernels(source, _build_options())
+        return program.all_kernels()[0]
 
     def _build(self, source: str, options: str) -> tuple[Any, Any]:
         """The program and its kernel."""
-        for option in set(options.split()).intersection(_UNSAFE_OPTIONS):
+        if unsafe := set(options.split()).intersection(_UNSAFE_OPTIONS):
             raise DeviceError(
-                f"PYOPENCL_BUILD_OPTIONS holds {option}, which changes results; remove it"
+                f"PYOPENCL_BUILD_OPTIONS holds {min(unsafe)}, which changes results; remove it"
             )
         with _building, self.reporting("build a kernel"), warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
@@ -104,6 +106,10 @@ class Runtime:
         """A buffer with a copy of `array`. OpenCL has no empty buffers."""
         content = array if array.size else np.zeros(1, array.dtype)
         return cl.Buffer(self.context, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=content)
+
+    def upload_joined(self, parts: Sequence[Any], dtype: Any) -> Any:
+        """A buffer with the elements of all `parts`, end to end."""
+        return self.upload(np.concatenate([np.zeros(0, dtype), *parts], axis=None, dtype=dtype))
 
     def allocate(self, size: int) -> Any:
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 8))

@@ -48,9 +48,9 @@ def quick_scalars(program: Program, careful: bool) -> set[Scalar]:
     hidden_memory: set[Memory] = set()
     for scalar in reversed(program.scalars):
         if scalar.name == "load" and scalar in hidden:
-            hidden_memory.add(scalar.data[0])
+            hidden_memory.add(scalar.data.memory)
         elif scalar.name == "store":
-            hidden.update(scalar.args if scalar.data[0] in hidden_memory else ())
+            hidden.update(scalar.args if scalar.data.memory in hidden_memory else ())
         elif scalar in hidden or scalar.name not in _KEEPS_NAN:
             hidden.update(scalar.args)
     candidates = (scalar for scalar in program.scalars if scalar.name in _HAS_QUICK_FORM)

@@ -12,6 +12,7 @@ import pyopencl as cl
 from dualad.errors import DeviceError
 from dualad.lowering.program import Program
 from dualad.opencl.emitter import emit
+from dualad.opencl.memory import ALIGNMENT
 from dualad.opencl.runtime import Runtime
 from dualad.opencl.signature import signature_of
 from dualad.opencl.target import Target
@@ -27,19 +28,22 @@ class Single:
             if not runtime.device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_BUFFER:
                 raise DeviceError(f"{runtime.name} cannot share memory")
             self._inputs, self._outputs = (
-                [cl.fsvm_empty(runtime.context, size, real, alignment=128) for _, size in arrays]
+                [
+                    cl.fsvm_empty(runtime.context, size, real, alignment=ALIGNMENT)
+                    for _, size in arrays
+                ]
                 for arrays in (signature.inputs, signature.outputs)
             )
             self._fixed = (
-                runtime.upload(np.concatenate([[], *program.tables], axis=None, dtype=real)),
-                runtime.upload(np.concatenate([[], *program.positions]).astype(np.int32)),
+                runtime.upload_joined(program.tables, real),
+                runtime.upload_joined(program.positions, np.int32),
                 runtime.allocate(signature.scratch * real.itemsize),
                 runtime.allocate(4),
             )
             given = [part for x in self._inputs for part in (cl.SVM(x), np.int32(0))]
             self._queue = cl.CommandQueue(runtime.context)
             self._kernel.set_args(np.uint64(1), *self._fixed, *given, *map(cl.SVM, self._outputs))
-        self._numbers, self._lock = [number for number, _ in program.points], threading.Lock()
+        self._numbers, self._lock = program.point_numbers, threading.Lock()
 
     def __call__(self, points: Sequence[Any]) -> list[Any]:
         """The flat outputs that have elements."""

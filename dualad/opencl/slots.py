@@ -20,7 +20,7 @@ def _is_smooth(scalar: Scalar) -> bool:
     if scalar.name == "constant":
         return isinstance(scalar.data, float) and not math.isnan(scalar.data)
     if scalar.name == "load":
-        return bool(scalar.data[0].kind in ("point", "table"))
+        return bool(scalar.data.memory.kind in ("point", "table"))
     return scalar.name == "reduce" or scalar.name in _TOTAL
 
 
@@ -39,6 +39,7 @@ class Slots(Writer):
         self._count = 0
         self._free: list[int] = []
         self._slots: dict[Scalar, int] = {}
+        # The name of each function, by its body and its number of operands
         self._functions = {} if functions is None else functions
         self._smooth: set[Scalar] = set()
         for scalar in program.scalars:
@@ -78,7 +79,8 @@ class Slots(Writer):
         return f"SMOOTH(slot[{slot}])" if scalar in self._smooth else f"slot[{slot}]"
 
     def _write(self, scalar: Scalar, slot: int | str, expression: str) -> str:
-        return f"SET{'_SMOOTH' * (scalar in self._smooth)}(slot[{slot}], {expression})"
+        macro = "SET_SMOOTH" if scalar in self._smooth else "SET"
+        return f"{macro}(slot[{slot}], {expression})"
 
     def _define(self, scalar: Scalar, expression: str) -> str:
         return self._write(scalar, self._slot(scalar), expression)

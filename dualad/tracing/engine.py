@@ -21,6 +21,8 @@ Done: TypeAlias = Callable[[int, Sequence[Number]], None]
 
 
 class Engine:
+    """A node has rows if it depends on a point. Its value is freed after its last use."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._constants = graph.constants
@@ -93,8 +95,7 @@ class Engine:
     ) -> list[Any]:
         """The outputs for plain arrays of any number of rows."""
         graph, rows, step = self._graph, len(points[0]), self._block_rows
-        nodes = [graph.nodes[i] for i in graph.outputs]
-        results = [np.empty((rows, *node.shape), node.dtype) for node in nodes]
+        results = [np.empty((rows, *node.shape), node.dtype) for node in graph.results]
         values: dict[int, Number] = {}
         with np.errstate(all="ignore"):  # as in a kernel, where nothing can warn
             for start in range(0, rows, step):

@@ -35,7 +35,7 @@ class Body(Subgraph):
 
     def __init__(self, graph: Graph, rounds: int, stops: bool) -> None:
         super().__init__(graph, rounds, stops)
-        self.state = [graph.nodes[i] for i in graph.outputs]
+        self.state = graph.results
         self._engines: dict[tuple[bool, ...], Engine] = {}
 
     def engine(self, has_rows: Sequence[bool]) -> Engine:

@@ -43,6 +43,11 @@ class Graph(NamedTuple):
     intervals: bool
 
     @property
+    def results(self) -> list[Node]:
+        """The nodes of the outputs."""
+        return [self.nodes[i] for i in self.outputs]
+
+    @property
     def constants(self) -> list[Number]:
         """Those of its loops' bodies too."""
         own = [node.spec for node in self.nodes if node.primitive is CONSTANT]
