@@ -101,7 +101,8 @@ def rows(wrap, x):
 
 
 def no_arguments(wrap, x):
-    return wrap(lambda: np.exp(x) * x[0])() + wrap(lambda: 2.0)()
+    a, b, c = wrap(lambda: wrap(lambda: [np.exp(x) * x[0], 2.0, x[3]])())()
+    return a * b * c + wrap(lambda: 2.0)()
 
 
 CASES = [closure, nests, in_place, overwritten, nested, scalars, rows, no_arguments]

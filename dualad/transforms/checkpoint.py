@@ -27,7 +27,7 @@ from dualad.modes.tape import (
 )
 from dualad.rules.structure import PART, concatenate, flat
 from dualad.transforms.calls import Call, is_handle
-from dualad.transforms.repeating import Summary, changed, summarised
+from dualad.transforms.repeating import Summary, changed, is_computed, summarised
 
 
 def _parts(x: Any) -> list[Number]:
@@ -86,7 +86,7 @@ class _Recomputed:
 
 
 def _is_new(x: Any, horizon: int) -> bool:
-    return type(x) is Adjoint and x._record[0] < horizon
+    return type(x) is Adjoint and is_computed(x._record, horizon)
 
 
 def _is_worth_dropping(x: Any, horizon: int) -> bool:

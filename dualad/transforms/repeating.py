@@ -66,6 +66,18 @@ def _only_moves(record: Record) -> bool:
     return record[1] is None and type(record[3]) in (Moved, Picked, Joined)
 
 
+def is_computed(record: Record, horizon: int) -> bool:
+    """Whether there was arithmetic since `horizon` on the way to it: a mere move may be cached."""
+    waiting, seen = [record], set()
+    while waiting:
+        if (record := waiting.pop())[0] < horizon and record[0] not in seen:
+            if not _only_moves(record):
+                return True
+            seen.add(record[0])
+            waiting += filter(None, parents_of(record))
+    return False
+
+
 def _kind(linear: Any) -> object:
     if type(linear) is Moved:
         old, new, where = linear.move
