@@ -81,7 +81,7 @@ class Operation:
 
 
 class _Withheld:
-    """Stands where other modes have a tangent. `checkpoint` passes it by; a solver would use it."""
+    """Stands where a solver looks for the tangent of a forward mode."""
 
     @property
     def shape(self) -> NoReturn:

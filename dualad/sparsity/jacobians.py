@@ -152,7 +152,7 @@ class _Sparse:
             from scipy.sparse import csr_array
         except ImportError as error:
             raise ImportError(f"{self.name} returns SciPy's arrays: pip install scipy") from error
-        problem = self._dense().posed(args, kwargs)
+        problem = self._dense()._pose(args, kwargs)
         _require_floats(xs := problem.inputs, self.name)
         outcome, pull = reverse(problem, keep=True)
         _require_floats(ys := outcome.outputs, self.name)

@@ -73,7 +73,7 @@ class Jacobian:
         return f"{self._name}({name_of(self.function)})"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        problem = self.posed(args, kwargs)
+        problem = self._pose(args, kwargs)
         outcome, parts = self._differentiate(problem)
         finish = (
             _delivered if len(parts) == len(problem.inputs) == 1 and not self.scalar else deliver
@@ -85,7 +85,7 @@ class Jacobian:
             return (outcome.value(), outcome.aux) if self.has_aux else outcome.value(), derivative
         return (derivative, outcome.aux) if self.has_aux else derivative
 
-    def posed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
+    def _pose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
         several = isinstance(self.argnums, tuple | list)
         numbers: Any = self.argnums if several else [self.argnums]
         if self.argnums == 0 and type(self.argnums) is int and args and args[0] is not None:
