@@ -100,6 +100,16 @@ def test_domains_and_powers():
     assert 2 in np.linalg.norm(Interval([2e100]), 3) / 1e100
 
 
+def test_a_whole_exponent_that_is_no_double():
+    odd = 2**53 + 1
+    assert -1 in Interval(-1) ** odd
+    assert [-1, 1, -1] in Interval(-1) ** np.array([odd, 2, -odd])
+    assert odd in ad.grad(lambda x: x**odd)(Interval(-1))
+    x, k = 1 + 2**-52, 2**60 + 127
+    with mpmath.workdps(60):
+        assert mpmath.mpf(x) ** k in Interval(x) ** k
+
+
 def test_sets():
     a, empty = Interval([1, 5], [3, 6]), Interval.empty()
     assert list((a & Interval(2, 4)).is_empty) == [False, True]
