@@ -84,6 +84,14 @@ def test_any_matmul(shapes):
         assert_close(by_b, complex_step(lambda b: a @ b, b))
 
 
+def test_interp_at_a_repeated_last_knot(mode):
+    knots, heights = [0.0, 1.0, 1.0], np.array([3.0, 4.0, 5.0])
+    g = ad.value_and_grad(lambda y: np.interp(1.0, knots, y), mode=mode)
+    assert_close(np.hstack(g(heights)), [5.0, 0, 0, 1])
+    assert_close(np.column_stack(ad.batch(g, device="numpy")([heights])), [[5.0, 0, 0, 1]])
+    assert 5 in np.interp(ad.Interval(1), knots, heights)
+
+
 def test_masks_and_searches_read_values(mode):
     def f(x):
         return np.sum(x[x > 1] ** 2) + x[np.argsort(x)[0]] + np.sum(x[np.where(x > 2.5)])

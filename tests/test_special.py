@@ -309,10 +309,25 @@ def test_the_others_name_themselves_on_a_device(device):
         (lambda x: sp.betainc(2.0, 1.0, x), 1.0, 2.0),
         (lambda x: sp.gammainc(x, 1.0), -1.0, np.nan),
         (lambda x: sp.jv(x, -1.0), 0.5, np.nan),
+        (lambda p: sp.boxcox(0.0, p), 2.0, 0.25),
+        (lambda x: sp.boxcox(x, 1.0), 0.0, 1.0),
+        (ad.grad(lambda x: sp.boxcox1p(x, 2.0)), -1.0, 1.0),
+        (lambda r: sp.pseudo_huber(0.0, r), 0.0, 0.0),
+        (ad.grad(lambda r: sp.pseudo_huber(2.0, r)), 0.0, 1.0),
+        (lambda t: sp.stdtr(np.inf, t), 0.0, (2 * np.pi) ** -0.5),
     ],
 )
 def test_edges(f, x, expected, mode):
     assert_close(ad.grad(f, mode=mode)(x), expected)
+
+
+@pytest.mark.parametrize("f", [sp.boxcox, sp.boxcox1p, sp.huber, sp.pseudo_huber])
+def test_composed_values_at_edges(f):
+    a, b = np.meshgrid([-1.0, 0.0, 2.0], [-1.5, 0.0, 2.0])
+    expected = f(a, b)
+    np.testing.assert_allclose(f(ad.Dual(a, 1.0), b).value, expected, 1e-14)
+    finite = np.isfinite(expected)
+    assert_close(f(ad.Interval(a[finite]), b[finite]).mid, expected[finite])
 
 
 @pytest.mark.parametrize(

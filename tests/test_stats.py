@@ -71,6 +71,9 @@ def test_multivariate(call, mode):
         (lambda x: stats.gamma.pdf(x, 2), 0.0, 1.0),
         (lambda a: stats.gamma.logpdf(-1.0, a) * 0 + stats.gamma.cdf(-1.0, a), 2.0, 0.0),
         (lambda scale: stats.norm.pdf(0.3, 0, scale), -1.0, np.nan),
+        (stats.expon.ppf, -0.5, np.nan),
+        (stats.uniform.isf, 1.5, np.nan),
+        (lambda x: stats.t.logpdf(x, np.inf), 0.5, -0.5),
     ],
 )
 def test_edges(f, x, expected, mode):

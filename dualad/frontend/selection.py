@@ -140,9 +140,13 @@ def interp(
         xp, fp = np.hstack([xp[-1] - period, xp, xp[0] + period]), np.hstack([fp[-1], fp, fp[0]])
     elif has_numbers(xp) and np.any(np.diff(numbers_of(xp)) < 0):
         raise ValueError("np.interp needs xp to increase; NumPy's own result would be nonsense")
+    may_end_twice = len(xp) > 1 and (not has_numbers(xp) or np.ptp(numbers_of(xp)[-2:]) == 0)
     x, xp, fp, left, right = together(x, xp, fp, left, right)
     with np.errstate(all="ignore"):
         inside = _segments(x, xp, fp) if len(xp) > 1 else fp[0]
+    if may_end_twice:  # a last segment without width has no line
+        knots = constant(xp)
+        inside = np.where((constant(x) >= knots[-1]) & (knots[-2] >= knots[-1]), fp[-1], inside)
     ends = fp[0] if left is None else left, fp[-1] if right is None else right
     return select([x < xp[0], x > xp[-1]], ends, inside)
 

@@ -135,6 +135,7 @@ class _Univariate(_Distribution):
             valid = valid & (shape >= 0 if self._discrete else shape > 0)
         function = self._standard[method]
         if point == "q":
+            valid = valid & (constant(x) >= 0) & (constant(x) <= 1)
             return _nan_unless(valid, loc + scale * function(x, *shapes))
         z, (low, high) = (x - loc) / scale, self._support
         if low == -np.inf:
@@ -258,8 +259,8 @@ uniform = _Univariate(
     logpdf=lambda z: 0 * z,
     cdf=lambda z: z,
     sf=lambda z: 1 - z,
-    ppf=lambda q: _nan_unless(abs(constant(q) - 0.5) <= 0.5, q),
-    isf=lambda q: _nan_unless(abs(constant(q) - 0.5) <= 0.5, 1 - q),
+    ppf=lambda q: q,
+    isf=lambda q: 1 - q,
 )
 poisson = _Univariate(
     "poisson",

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import inf
 
 from dualad.core.values import Number
+from dualad.frontend.composing import constant
 from dualad.rules.chain import Maths
 from dualad.rules.elementwise import m
 from dualad.rules.sinc import quotient
@@ -13,6 +15,23 @@ from dualad.specials.declaring import composed, s, special
 
 def _relative_entropy(m: Maths, x: Number, y: Number) -> Number:
     return m.where(m.logical_or(x < 0, y < 0), inf, m.chain(x, m.log(x / y)))
+
+
+def _boxcox(x: Number, logarithm: Callable[[Number], Number], shift: int, power: Number) -> Number:
+    """((x + shift) ** power - 1) / power: by `exprel`, except where the logarithm is infinite."""
+    edge, positive = constant(x) == -shift, constant(power) > 0
+    log = logarithm(m.where(edge, 1.0, x))
+    base, exponent = m.where(edge, x + shift, 1.0), m.where(positive, power, 1.0)
+    limit = m.where(positive, (m.power(base, exponent) - 1) / exponent, -inf)
+    return m.where(edge, limit, log * s.exprel(power * log))
+
+
+def _huber(d: Number, r: Number) -> Number:
+    return m.where(constant(d) < 0, inf, m.where(abs(r) <= d, r * r / 2, d * (abs(r) - d / 2)))
+
+
+def _pseudo_huber(d: Number, r: Number) -> Number:
+    return m.where(constant(d) < 0, inf, r * (d * m.ratio(r, d + m.hypot(d, r))))
 
 
 special("logit", lambda m, x, y: m.log_slope(x * (1 - x)), formula=lambda m, x: m.log(x / (1 - x)))
@@ -51,7 +70,7 @@ special(
     formula=lambda m, a, b: _relative_entropy(m, a, b) - a + b,
 )
 composed("exprel", quotient("exponential", 0))
-composed("boxcox", lambda x, power: m.log(x) * s.exprel(power * m.log(x)))
-composed("boxcox1p", lambda x, power: m.log1p(x) * s.exprel(power * m.log1p(x)))
-composed("huber", lambda d, r: m.where(abs(r) <= d, r * r / 2, d * (abs(r) - d / 2)))
-composed("pseudo_huber", lambda d, r: r * (r * d / (d + m.hypot(d, r))))
+composed("boxcox", lambda x, power: _boxcox(x, m.log, 0, power))
+composed("boxcox1p", lambda x, power: _boxcox(x, m.log1p, 1, power))
+composed("huber", _huber)
+composed("pseudo_huber", _pseudo_huber)

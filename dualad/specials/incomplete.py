@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.values import Number
+from dualad.core.values import Number, current
 from dualad.frontend.composing import constant
 from dualad.rules.chain import Maths
 from dualad.rules.elementwise import m
@@ -41,7 +41,10 @@ def beta_density(a: Number, b: Number, x: Number) -> Number:
 
 
 def student_log_density(df: Number, t: Number) -> Number:
-    return -(df + 1) / 2 * m.log1p(t * t / df) - s.betaln(df / 2, 0.5) - m.log(df) / 2
+    endless = m.isinf(df)  # the limit is the normal density
+    df = m.where(endless, 1.0, df)
+    usual = -(df + 1) / 2 * m.log1p(t * t / df) - s.betaln(df / 2, 0.5) - m.log(df) / 2
+    return m.where(endless, -(t * t + m.log(2 * Maths(current(t)).pi)) / 2, usual)
 
 
 def _gamma_series(depth: int, a: Any, x: Any) -> Any:
