@@ -49,6 +49,7 @@ LOSSES = [
     lambda x: scipy.special.struve(1, x),
     lambda x: np.frompyfunc(math.sin, 1, 1)(x),
     lambda x: np.sin(x, casting="no"),
+    lambda x: np.subtract.reduce(x, where=True),
     lambda x: np.median(x, overwrite_input=True),
     lambda x: np.add.at(np.zeros(2), [0, 0], x),
     lambda x: scipy.stats.norm.cdf(x[0]),
@@ -85,6 +86,11 @@ def test_a_lost_derivative_names_the_line_and_the_fix(f, run):
 def test_losses_outside_a_transform(f, x):
     with pytest.raises(ad.LostDerivativeError):
         f(x)
+
+
+def test_a_number_made_by_hand_is_pointed_to_its_value_first():
+    with pytest.raises(ad.LostDerivativeError, match=r"(?s)random draw.*x\.value.*adapt\(f\)"):
+        np.random.default_rng(0).choice(2, p=ad.Adjoint([0.5, 0.5]))
 
 
 def test_a_missing_rule_is_named():

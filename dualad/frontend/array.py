@@ -235,8 +235,10 @@ class Array(Handle, ArrayLike):
 
     def _admit(self, item: Any) -> Number:
         """`item` as a number that may be written into this array."""
-        if self._origin is not None and not self._shadow.flags.writeable:
-            raise ValueError("assignment destination is read-only")
+        if self._origin is not None:
+            shadow, _ = self._place or self._located()
+            if not shadow.flags.writeable:
+                raise ValueError("assignment destination is read-only")
         held = self._cell.value
         value = as_operands((item, held))[0]
         kind, own = dtype_of(value).kind, dtype_of(held).kind

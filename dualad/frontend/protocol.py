@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from dualad.core.levels import inside_transform
 from dualad.core.values import Handle, Number, Shape, Value, current
-from dualad.errors import LostDerivativeError, lost, no_rule
+from dualad.errors import LostDerivativeError, explain, lost, no_rule
 from dualad.frontend.registry import (
     UFUNCS,
     call,
@@ -159,11 +160,24 @@ class ArrayLike:
         return function(*args, **kwargs)
 
     def _refuse_conversion(self) -> NoReturn:
-        raise lost(
+        problem = (
             "A traced value was converted to a plain number, which drops its derivative. "
-            "float(x), int(x), the functions of `math` and a write into a plain array all convert.",
+            "float(x), int(x), the functions of `math`, a write into a plain array and a routine "
+            "that needs plain numbers all convert."
+        )
+        by_hand = (
             "use NumPy's function (np.sin for math.sin), and make arrays with np.zeros_like(x) or "
-            "np.stack([...]). If a constant is meant, use dualad.stop_gradient(x).",
+            "np.stack([...])."
+        )
+        constant = "If a constant is meant, as for a random draw or a plot, pass"
+        if inside_transform():
+            raise lost(problem, f"{by_hand} {constant} dualad.stop_gradient(x).")
+        raise LostDerivativeError(
+            explain(
+                problem,
+                f"{constant} x.value or dualad.stop_gradient(x).\n"
+                f"To keep the derivative, call dualad.adapt(f) in place of f, or {by_hand}",
+            )
         )
 
     def _convertible(self) -> Any:

@@ -10,13 +10,20 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from dualad.core.values import Number
+from dualad.errors import no_rule
 from dualad.frontend.array import Array, hold
 from dualad.frontend.composing import along, part
 from dualad.frontend.convert import as_array, as_number
 from dualad.frontend.indices import constant_index, constant_key
 from dualad.frontend.reductions import kept_shape, lined_up
 from dualad.frontend.registering import implements
-from dualad.frontend.registry import FUNCTIONS, UFUNC_METHODS, find_ufunc, plain_write_error
+from dualad.frontend.registry import (
+    FUNCTIONS,
+    UFUNC_METHODS,
+    find_ufunc,
+    plain_write_error,
+    ufunc_name,
+)
 from dualad.rules.chain import WHERE
 from dualad.rules.sequences import CUMSUM, scan
 from dualad.rules.structure import (
@@ -82,6 +89,8 @@ def reduce(
     x = _typed(array, dtype)
     if ufunc in _REDUCTIONS:
         return FUNCTIONS[_REDUCTIONS[ufunc]](x, axis, keepdims=keepdims, **rest)
+    if unknown := rest.keys() - {"initial"}:
+        raise no_rule(f"{ufunc_name(ufunc)}.reduce with the keyword {min(unknown)!r}")
     return _fold(ufunc, x, axis, keepdims, **rest)
 
 
