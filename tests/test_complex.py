@@ -15,18 +15,14 @@ ANALYTIC = """exp expm1 exp2 log log1p log2 log10 sqrt square reciprocal sin cos
     arcsin arccos arctan arcsinh arccosh arctanh sinc""".split()
 FUNCTIONS = [
     *(getattr(np, name) for name in ANALYTIC),
-    *(
-        scipy.special.erf,
-        scipy.special.gamma,
-        scipy.special.loggamma,
-        lambda z: scipy.special.jv(1.5, z),
-    ),
-    *(
-        lambda z: z**z,
-        lambda z: (-2.0) ** z,
-        lambda z: z**-3 + z**0.3,
-        lambda z: np.fft.fft(np.cumprod(z)),
-    ),
+    scipy.special.erf,
+    scipy.special.gamma,
+    scipy.special.loggamma,
+    lambda z: scipy.special.jv(1.5, z),
+    lambda z: z**z,
+    lambda z: (-2.0) ** z,
+    lambda z: z**-3 + z**0.3,
+    lambda z: np.fft.fft(np.cumprod(z)),
 ]
 
 

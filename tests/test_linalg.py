@@ -175,6 +175,11 @@ def test_lapack_runs_on_the_numpy_engine(expression):
         gradient(ad.Interval(X))
 
 
+def test_the_twins_show_only_scipys_names():
+    for name in ad.scipy.__all__:
+        assert set(dir(getattr(ad.scipy, name))) == set(getattr(scipy, name).__all__)
+
+
 def test_bad_matrices(mode):
     for f, a, error in [
         (np.linalg.inv, np.ones((2, 2)), np.linalg.LinAlgError),

@@ -142,17 +142,10 @@ def test_roots_that_are_built_to_fool(f, box, simple, others):
 
 
 _FORMS = [
-    *(
-        "np.sin(5 * {})",
-        "abs({})",
-        "np.floor(3 * {})",
-        "np.sqrt({})",
-        "({})**2",
-        "np.exp(-({})**2)",
-    ),
-    *("({} + {})", "({} - {})", "({} * {})", "({} / (0.3 + {}))", "np.where({} > 0.1, {}, 0.2)"),
-    *("np.log({})", "np.sum(x * {})", "np.minimum({}, {})"),
-]
+    "np.sin(5 * {})", "abs({})", "np.floor(3 * {})", "np.sqrt({})", "({})**2", "np.exp(-({})**2)",
+    "({} + {})", "({} - {})", "({} * {})", "({} / (0.3 + {}))", "np.where({} > 0.1, {}, 0.2)",
+    "np.log({})", "np.sum(x * {})", "np.minimum({}, {})",
+]  # fmt: skip
 expressions = st.recursive(
     st.sampled_from(["x[0]", "x[1]", "(x[0] - 0.3)"]),
     lambda inner: st.builds(str.format, st.sampled_from(_FORMS), inner, inner),
