@@ -321,6 +321,12 @@ def test_edges(f, x, expected, mode):
     assert_close(ad.grad(f, mode=mode)(x), expected)
 
 
+@pytest.mark.parametrize("f", [sp.gdtr, sp.gdtrc, sp.pdtr, sp.pdtrc, sp.fdtr, sp.fdtrc])
+def test_distributions_refuse_what_scipys_do(f):
+    points = np.array(list(itertools.product([-2.5, -0.5, 0.5, 2.0], repeat=f.nin))).T
+    np.testing.assert_allclose(f(*points[:-1], ad.Dual(points[-1], 1.0)).value, f(*points), 1e-13)
+
+
 @pytest.mark.parametrize("f", [sp.boxcox, sp.boxcox1p, sp.huber, sp.pseudo_huber])
 def test_composed_values_at_edges(f):
     a, b = np.meshgrid([-1.0, 0.0, 2.0], [-1.5, 0.0, 2.0])

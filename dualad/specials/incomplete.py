@@ -176,9 +176,31 @@ special("stdtrit", *_inverted(_STUDENT))
 composed("chdtr", lambda df, x: s.gammainc(df / 2, x / 2))
 composed("chdtrc", lambda df, x: s.gammaincc(df / 2, x / 2))
 composed("chdtri", lambda df, p: 2 * s.gammainccinv(df / 2, p))
-composed("gdtr", lambda rate, a, x: s.gammainc(a, rate * x))
-composed("gdtrc", lambda rate, a, x: s.gammaincc(a, rate * x))
-composed("pdtr", lambda k, mean: s.gammaincc(m.floor(k) + 1, mean))
-composed("pdtrc", lambda k, mean: s.gammainc(m.floor(k) + 1, mean))
-composed("fdtr", lambda a, b, x: s.betainc(a / 2, b / 2, a * x / (a * x + b)))
-composed("fdtrc", lambda a, b, x: s.betainc(b / 2, a / 2, b / (a * x + b)))
+
+
+def _unless(invalid: Number, x: Number) -> Number:
+    """`x`, but NaN with a NaN slope where SciPy refuses the arguments."""
+    own = Maths(current(x))
+    return x * m.where(invalid, own.exact(np.nan), own.exact(1))
+
+
+def _gamma_scaled(rate: Number, x: Number) -> Number:
+    return rate * _unless(x < 0, x)
+
+
+def _count(k: Number) -> Number:
+    return _unless(k < 0, m.floor(k) + 1)
+
+
+def _fisher(a: Number, b: Number, x: Number) -> tuple[Number, Number]:
+    """The argument of the incomplete beta function, and 1 minus it."""
+    scaled = a * _unless((a <= 0) | (b <= 0) | (x < 0), x)
+    return scaled / (scaled + b), b / (scaled + b)
+
+
+composed("gdtr", lambda rate, a, x: s.gammainc(a, _gamma_scaled(rate, x)))
+composed("gdtrc", lambda rate, a, x: s.gammaincc(a, _gamma_scaled(rate, x)))
+composed("pdtr", lambda k, mean: s.gammaincc(_count(k), mean))
+composed("pdtrc", lambda k, mean: s.gammainc(_count(k), mean))
+composed("fdtr", lambda a, b, x: s.betainc(a / 2, b / 2, _fisher(a, b, x)[0]))
+composed("fdtrc", lambda a, b, x: s.betainc(b / 2, a / 2, _fisher(a, b, x)[1]))
