@@ -411,3 +411,13 @@ def test_a_count_of_rounds_over_boxes_is_exact(batch):
     got = batch(lambda x: x + ad.while_loop(lambda n: n < x, lambda n: n + 1, 0))(Interval([2.5]))
     assert 5.5 in got[0]
     assert got.width < 1e-12
+
+
+def test_a_remainder_is_unbounded_across_an_undecided_branch(batch):
+    def remainder(x):
+        return ad.taylor(lambda x: x + 1 if x < 0.5 else x, x, 1)[1]
+
+    got = batch(remainder)(Interval([0.4, 0.1], [0.6, 0.2]))
+    assert got[0].equals(Interval.entire())
+    assert 1 in got[1]
+    assert got[1].width < 1e-12

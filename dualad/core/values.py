@@ -28,6 +28,8 @@ class Value:
 
     __slots__ = ()
     _level: Level
+    #: Whether it stands for a node of a graph that is being traced, and so has no numbers
+    _is_symbol = False
 
     @property
     def shape(self) -> Shape:
@@ -189,6 +191,11 @@ def is_complex(x: Number) -> bool:
 def bottom(x: Number) -> Number:
     """`x` without any derivative: a plain number, or a value of a domain."""
     return x._bottom() if isinstance(x, Value) else x
+
+
+def is_symbol(x: Number) -> bool:
+    """Whether `x`, under all its modes, is being traced for a kernel."""
+    return isinstance(under := bottom(x), Value) and under._is_symbol
 
 
 def floats_under(x: Number) -> Any:

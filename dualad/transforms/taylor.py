@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.values import Number, bottom, is_complex, lift, shape_of
+from dualad.core.values import Number, bottom, is_complex, is_symbol, lift, shape_of
 from dualad.domains.interval import Interval
 from dualad.frontend.boundary import deliver, require_callable
 from dualad.rules.chain import CHAIN, WHERE
@@ -34,15 +34,17 @@ def _as_remainders(terms: list[Number]) -> list[Number]:
     It would bound the derivative on each smooth piece, but Lagrange's remainder needs one piece.
     """
     under = bottom(terms[0])
-    if not isinstance(under, Interval) and not getattr(under, "_encloses", False):
+    if not isinstance(under, Interval) and not (is_symbol(under) and under._encloses):
         return terms
     if is_complex(terms[0]):
         parts = (_as_remainders(list(map(part, terms))) for part in (REAL, IMAG))
         return list(map(COMPLEX, *parts))
     bounds, anything = terms[:1], lift(Interval.entire(), under)
+    forked = False if isinstance(under, Interval) else under._may_fork()
     for term in terms[1:]:
         # Over an interval, isnan is true for the empty set, and undecided for such a function.
-        doubt = m.logical_and(m.isnan(bounds[-1]), m.logical_not(m.isnan(term)))
+        jumps = m.logical_or(m.isnan(bounds[-1]), forked)
+        doubt = m.logical_and(jumps, m.logical_not(m.isnan(term)))
         bounds.append(WHERE(doubt, anything, term))
     return bounds
 
