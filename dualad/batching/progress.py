@@ -26,7 +26,8 @@ def wants_bar(setting: Any, start: float) -> bool:
     """Whether a run that began at the time `start` should show a bar by now."""
     if setting != "auto":
         return bool(setting)
-    watched = "ipykernel" in sys.modules or bool(getattr(sys.stderr, "isatty", bool)())
+    in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    watched = in_notebook or bool(getattr(sys.stderr, "isatty", bool)())
     return watched and time.monotonic() - start > _PATIENCE
 
 
