@@ -463,3 +463,11 @@ def test_what_has_no_expression_is_named(f, name):
 def test_misuse(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_trace_has_no_numbers_to_draw():
+    def lines(x):
+        return x * ("sin(x)" in ad.graph(np.sin, x).table())
+
+    with pytest.warns(ad.DualadWarning, match="graph cannot be traced"):
+        assert ad.batch(lines)([1.0, 2.0]).tolist() == [1, 2]

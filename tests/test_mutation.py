@@ -144,6 +144,11 @@ def test_random_views_and_writes(data):
         return np.concatenate([a.ravel() for a in held])
 
     x = np.linspace(0.1, 1.2, 12).reshape(3, 4)
+    for jacobian in (
+        ad.sparse_jacobian(f)(x).toarray(),
+        ad.jacobian(ad.checkpoint(f), mode="reverse")(x),
+    ):
+        assert_close(jacobian.reshape(-1, 3, 4), complex_step(f, x))
     for mode in ("forward", "reverse"):
         value, jacobian = ad.value_and_jacobian(f, mode=mode)(x)
         assert_close(value, f(x))

@@ -26,7 +26,7 @@ from dualad.batching.batch import Batched
 from dualad.batching.jit import Jitted
 from dualad.batching.traces import ADAPT
 from dualad.core.levels import inside_transform
-from dualad.core.trees import flatten
+from dualad.core.trees import flatten_all
 from dualad.core.values import Handle, Value
 from dualad.errors import DualadError, explain
 from dualad.frontend.boundary import call_traced, name_of, require_callable
@@ -206,7 +206,7 @@ class Adapted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = original(self.function)
         nested = _package_of(function) == "dualad"
-        leaves = flatten((args, kwargs), lambda _: False)[0]
+        leaves = flatten_all((args, kwargs))[0]
         if not (nested or inside_transform() or any(map(holds_values, leaves))):
             return function(*args, **kwargs)
         twin = _Translator(_home_of(function)).translate(function)

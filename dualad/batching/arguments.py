@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from dualad.core.trees import LEAF, Tree, flatten
+from dualad.core.trees import LEAF, Tree, flatten, flatten_all
 from dualad.core.values import FLOAT64, Handle, Number, Value, dtype_of, richest
 from dualad.domains.interval import Interval
 from dualad.frontend.array import expose
@@ -70,7 +70,7 @@ class Arguments(NamedTuple):
 
 
 def check_axes(in_axes: Any) -> None:
-    for axis in flatten(in_axes, lambda _: False)[0]:
+    for axis in flatten_all(in_axes)[0]:
         if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
             raise TypeError(f"in_axes must be made of ints and None, not {axis!r}")
 

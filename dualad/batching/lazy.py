@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dualad.batching.arguments import Arguments, Role, is_lazy
-from dualad.core.trees import Tree, flatten
+from dualad.core.trees import Tree, flatten_all
 
 #: On a worker: the batched functions that it has met, so that each is traced once
 _resident: dict[str, Callable[..., Any]] = {}
@@ -22,7 +22,7 @@ def _run_block(key: str, batched: Any, tree: Tree, *leaves: Any) -> list[Any]:
     for old in list(_resident)[:-_MOST_RESIDENT]:
         _resident.pop(old, None)
     args, kwargs = tree.build(leaves)
-    return flatten(batched(*args, **kwargs), lambda _: False)[0]
+    return flatten_all(batched(*args, **kwargs))[0]
 
 
 def _outline(on_numpy: Callable[..., Any], arguments: Arguments) -> tuple[list[Any], Tree]:
@@ -30,7 +30,7 @@ def _outline(on_numpy: Callable[..., Any], arguments: Arguments) -> tuple[list[A
 
     def result(take: Callable[[Any, Role], Any]) -> Any:
         args, kwargs = arguments.tree.build(map(take, arguments.leaves, arguments.roles))
-        return flatten(on_numpy(*args, **kwargs), lambda _: False)
+        return flatten_all(on_numpy(*args, **kwargs))
 
     def ones(x: Any, role: Role) -> Any:
         if role is Role.POINT:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualad.core.levels import inside_transform
-from dualad.core.trees import flatten
+from dualad.core.trees import flatten_all
 from dualad.core.values import Number, dtype_of, shape_of
 from dualad.errors import DualadError, explain
 from dualad.frontend.array import Array, expose, hold
@@ -51,7 +51,7 @@ class _State:
     """Between the user's nest and a list of real arrays whose kinds stay the same."""
 
     def __init__(self, init: Any) -> None:
-        leaves, self._tree = flatten(init, lambda _: False)
+        leaves, self._tree = flatten_all(init)
         self._first = list(map(as_array, leaves))
         self._kinds = list(map(_kind, self._first))
 
@@ -163,14 +163,14 @@ def _traced_if_possible(cond: Any, body: Any, init: Any, rounds: int) -> tuple[A
 
 def _own(init: Any) -> Any:
     """The state with arrays of its own, which the body may write traced values into."""
-    leaves, tree = flatten(init, lambda _: False)
+    leaves, tree = flatten_all(init)
     traced = inside_transform() or any(map(holds_values, leaves))
     copies = (x.copy() if isinstance(x, np.ndarray | Array) else x for x in leaves)
     return tree.build(hold(x) if traced else x for x in copies)
 
 
 def _same_form(init: Any, final: Any) -> Any:
-    leaves, tree = flatten(init, lambda _: False)
+    leaves, tree = flatten_all(init)
     _require_shapes(leaves, tree.leaves_of(final, "the result of a loop's body"))
     return final
 

@@ -88,7 +88,12 @@ def _walk(item: Any, list_is_leaf: Callable[[list[Any]], bool], leaves: list[Any
     return LEAF
 
 
+def flatten_all(nest: Any) -> tuple[list[Any], Tree]:
+    """As `flatten`, but a list of numbers is taken apart too."""
+    return flatten(nest, lambda items: False)
+
+
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     """Apply `function` to everything in `nest` that is no dict, tuple or list."""
-    leaves, tree = flatten(nest, lambda _: False)
+    leaves, tree = flatten_all(nest)
     return tree.build(map(function, leaves))

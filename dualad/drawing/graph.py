@@ -15,7 +15,7 @@ import numpy as np
 
 from dualad.core.printing import paragraph
 from dualad.core.trees import Tree
-from dualad.core.values import Number, lift, shape_of
+from dualad.core.values import Number, is_symbol, lift, shape_of
 from dualad.drawing import names
 from dualad.drawing.diagram import Captions, make_diagram
 from dualad.drawing.dot import make_dot
@@ -24,7 +24,7 @@ from dualad.drawing.recording import Run, glimpse
 from dualad.drawing.svg import make_svg
 from dualad.drawing.traces import make_traces
 from dualad.drawing.wording import counted, glimpse_text, listed
-from dualad.errors import DualadError
+from dualad.errors import DualadError, needs_numbers
 from dualad.frontend.boundary import require_callable
 from dualad.transforms.directional import checked_seeds
 from dualad.transforms.passes import Problem, pose
@@ -56,6 +56,8 @@ class Graph:
         inputs = [leaf for name, tree in pairs for leaf in names.leaf_names(name, tree)]
         seeds, moved = _direction(tangents, problem.tree, problem.inputs, inputs, "a tangent")
         run = Run(problem, seeds)
+        if any(map(is_symbol, [*problem.inputs, *run.values])):
+            raise needs_numbers("graph")
         result, prefix = names.free_name("y out", arguments), names.free_name("v w u", arguments)
         outputs = list(names.leaf_names(result, run.tree))
         seeds, weighed = _direction(cotangent, run.tree, run.values, outputs, "the cotangent")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.values import Number, current, shape_of
+from dualad.core.values import Number, current, is_symbol, shape_of
 from dualad.rules.chain import WHERE
 from dualad.rules.elementwise import m
 from dualad.rules.lookups import GATHER
@@ -16,7 +16,7 @@ from dualad.rules.structure import SUM, reshape, take
 
 def is_symbolic(x: Any) -> bool:
     """Whether `x` is a whole number, or an array of them, that a trace does not know."""
-    return getattr(current(x), "_is_symbol", False) and x.dtype.kind in "iu"
+    return is_symbol(current(x)) and x.dtype.kind in "iu"
 
 
 def symbolic_places(key: tuple[Any, ...], shape: tuple[int, ...]) -> Number | None:

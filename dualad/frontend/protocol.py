@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from dualad.core.levels import inside_transform
-from dualad.core.values import Handle, Number, Shape, Value, current
+from dualad.core.values import Handle, Number, Shape, Value, current, is_symbol
 from dualad.errors import LostDerivativeError, explain, lost, no_rule
 from dualad.frontend.registry import (
     UFUNCS,
@@ -204,7 +204,7 @@ class ArrayLike:
 
     def _whole(self, name: str) -> Number:
         result = ELEMENTWISE["stop_gradient"](ELEMENTWISE[name](self))
-        if getattr(result, "_is_symbol", False):
+        if is_symbol(result):
             return ELEMENTWISE["whole"](result)
         result = result._outside() if isinstance(result, Value) else result
         return result if isinstance(result, Value) else int(result)

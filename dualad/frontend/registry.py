@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.trees import flatten
+from dualad.core.trees import flatten_all
 from dualad.core.values import Handle, Value, current
 from dualad.errors import LostDerivativeError, lost, no_rule
 
@@ -86,7 +86,7 @@ def read_only(x: Any) -> Any:
 
 def untraced(nest: Any) -> Any:
     """`nest` with read-only arrays for its handles, or None if one holds a traced value."""
-    leaves, tree = flatten(nest, lambda _: False)
+    leaves, tree = flatten_all(nest)
     if any(isinstance(current(leaf), Value) for leaf in leaves):
         return None
     return tree.build(read_only(current(x)) if isinstance(x, Handle) else x for x in leaves)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.values import Value, bottom, is_complex
+from dualad.core.values import Value, bottom, is_complex, is_symbol
 from dualad.frontend.array import Array, expose, hold
 from dualad.frontend.composing import constant, has_numbers, numbers_of, together
 from dualad.frontend.convert import as_array
@@ -91,7 +91,7 @@ implements(np.isneginf)(lambda x: np.isinf(x) & (constant(x) < 0))
 def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     np.searchsorted([], 0, side)  # only to check `side`
     table, x = (bottom(as_array(y)) for y in (a, v))
-    if sorter is not None or not any(getattr(y, "_is_symbol", False) for y in (table, x)):
+    if sorter is not None or not any(is_symbol(y) for y in (table, x)):
         return np.searchsorted(numbers_of(a), numbers_of(v), side, sorter)
     return search(table, x if isinstance(x, Value) else table._constant(x), side == "right")
 

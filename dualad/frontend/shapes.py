@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from dualad.core.trees import flatten
+from dualad.core.trees import flatten_all
 from dualad.core.values import Number, shape_of
 from dualad.errors import no_rule
 from dualad.frontend.array import Array
@@ -163,7 +163,7 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Number:
 
 @implements(np.block)
 def block(arrays: Any) -> Number:
-    leaves, tree = flatten(arrays, lambda _: False)
+    leaves, tree = flatten_all(arrays)
     return _rejoined(leaves, lambda *blocks: np.block(tree.build(blocks)))
 
 

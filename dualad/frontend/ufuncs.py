@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.values import Number, Value, current, dtype_of, is_complex, richest
+from dualad.core.values import Number, Value, current, dtype_of, is_complex, is_symbol, richest
 from dualad.errors import no_rule
 from dualad.frontend.array import Array, hold
 from dualad.frontend.convert import as_inexact, as_number, as_operands
@@ -212,7 +212,7 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
         return np.array(hold(number)).astype(dtype)[()]
     if dtype.kind in "iu" and not is_complex(number):  # a staircase: there is no slope to lose
         whole = m.stop_gradient(m.trunc(as_inexact(number)))
-        if getattr(whole, "_is_symbol", False):
+        if is_symbol(whole):
             return m.whole(whole)
         return (whole._plain() if isinstance(whole, Value) else whole).astype(dtype)
     if dtype in (np.complex64, np.complex128):

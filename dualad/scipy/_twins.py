@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from dualad.core.trees import flatten
+from dualad.core.trees import flatten_all
 from dualad.frontend.array import hold
 from dualad.frontend.convert import holds_values
 from dualad.frontend.registry import require_form
@@ -17,7 +17,7 @@ TWINS: dict[int, Any] = {}
 
 
 def any_values(*nests: Any) -> bool:
-    return any(map(holds_values, flatten(nests, lambda _: False)[0]))
+    return any(map(holds_values, flatten_all(nests)[0]))
 
 
 def twin(theirs: Any, always: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

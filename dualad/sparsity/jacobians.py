@@ -16,7 +16,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad.core.values import Number, Shape, Value, bottom, dtype_of, is_complex, shape_of
+from dualad.core.values import (
+    Number,
+    Shape,
+    Value,
+    bottom,
+    dtype_of,
+    is_complex,
+    is_symbol,
+    shape_of,
+)
 from dualad.errors import LostDerivativeError, explain
 from dualad.frontend.boundary import name_of, require_callable
 from dualad.sparsity.colouring import Colouring, coloured
@@ -104,7 +113,7 @@ class _Mode(NamedTuple):
 def _require_floats(numbers: Sequence[Number], name: str) -> None:
     for x in numbers:
         if isinstance(x, Value):
-            is_traced = bottom(x) is not x or getattr(x, "_is_symbol", False)
+            is_traced = bottom(x) is not x or is_symbol(x)
             what = "derivatives or a batch's points" if is_traced else "intervals or mpf numbers"
             raise LostDerivativeError(
                 explain(

@@ -9,17 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dualad.core.trees import Tree, flatten
+from dualad.core.trees import flatten_all
 from dualad.core.values import current, frozen
 from dualad.frontend.array import Array, Scalar
 
 
 def is_handle(x: Any) -> bool:
     return type(x) is Array or type(x) is Scalar
-
-
-def _leaves(nest: Any) -> tuple[list[Any], Tree]:
-    return flatten(nest, lambda _: False)
 
 
 def _copies(leaves: Sequence[Any], plain: Callable[[Any], Any]) -> list[Any]:
@@ -40,9 +36,9 @@ class Call:
         self._places = [
             i
             for i, argument in enumerate(self._arguments)
-            if any(is_handle(x) or isinstance(x, np.ndarray) for x in _leaves(argument)[0])
+            if any(is_handle(x) or isinstance(x, np.ndarray) for x in flatten_all(argument)[0])
         ]
-        self._given, self._tree = _leaves([self._arguments[i] for i in self._places])
+        self._given, self._tree = flatten_all([self._arguments[i] for i in self._places])
         self._saved = _copies(self._given, frozen)
         for i in self._places:
             self._arguments[i] = None
@@ -54,13 +50,13 @@ class Call:
         count = len(arguments) - len(self._names)
         kwargs = dict(zip(self._names, arguments[count:], strict=True))
         result = self._function(*arguments[:count], **kwargs)
-        after, tree = _leaves(built)
+        after, tree = flatten_all(built)
         if tree != self._tree or not all(map(operator.is_, after, given)):
             raise ValueError(
                 "a checkpointed function changed a list or dict of arrays that it was given: "
                 "return a new one instead"
             )
-        return result, [*_leaves(result)[0], *given]
+        return result, [*flatten_all(result)[0], *given]
 
     def again(self) -> list[Any]:
         return self._run(_copies(self._saved, frozen))[1]
@@ -78,7 +74,7 @@ class Call:
         for x, value in zip(given, new[len(new) - len(given) :], strict=True):
             if is_handle(x) and x._cell.version:
                 _write_back(owners[id(x)], value, originals)
-        results, tree = _leaves(result)
+        results, tree = flatten_all(result)
         final = [_as_alias(x, owners, y) for x, y in zip(results, new, strict=False)]
         return result if all(map(operator.is_, results, final)) else tree.build(final)
 

@@ -14,17 +14,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dualad.core.levels import Level, innermost, reopened
-from dualad.core.values import Number, Shape, bottom, current
+from dualad.core.values import Number, Shape, current, is_symbol
 from dualad.frontend.boundary import name_of, require_callable
 from dualad.modes.adjoint import Adjoint, make_result
 from dualad.modes.dual import Dual
 from dualad.modes.series import Series, forward_like
-from dualad.modes.tape import (
-    Reached,
-    Record,
-    next_key,
-    sweep,
-)
+from dualad.modes.tape import Reached, Record, next_key, sweep
 from dualad.rules.structure import PART, concatenate, flat
 from dualad.transforms.calls import Call, is_handle
 from dualad.transforms.repeating import Summary, changed, is_computed, summarised
@@ -91,9 +86,7 @@ def _is_new(x: Any, horizon: int) -> bool:
 
 def _is_worth_dropping(x: Any, horizon: int) -> bool:
     """Not in a kernel's trace, which stores nothing, nor where the whole recording is read."""
-    return (
-        _is_new(x, horizon) and not x._level.keeps and not getattr(bottom(x), "_is_symbol", False)
-    )
+    return _is_new(x, horizon) and not x._level.keeps and not is_symbol(x)
 
 
 def _shorten(run: _Run, parts: list[Number], places: list[int]) -> None:

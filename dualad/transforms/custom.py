@@ -17,9 +17,9 @@ from dualad.core.values import (
     Primitive,
     Shape,
     Value,
-    bottom,
     dtype_of,
     frozen,
+    is_symbol,
     lift,
     shape_of,
 )
@@ -48,7 +48,7 @@ def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, A
         return call_traced(function, *args, **kwargs)
     except TypeError as error:
         leaves = filter(holds_values, flatten(tuple(args))[0])
-        if any(getattr(bottom(as_inexact(x)), "_is_symbol", False) for x in leaves):
+        if any(is_symbol(as_inexact(x)) for x in leaves):
             raise needs_numbers(f"The black box {_name_of(function)}") from error
         raise
 

@@ -15,7 +15,16 @@ import numpy as np
 
 from dualad.core.levels import Level, innermost
 from dualad.core.trees import LEAF
-from dualad.core.values import Number, Shape, Value, dtype_of, is_complex, lift, richest, shape_of
+from dualad.core.values import (
+    Number,
+    Shape,
+    Value,
+    dtype_of,
+    is_complex,
+    is_symbol,
+    lift,
+    shape_of,
+)
 from dualad.frontend.composing import numbers_of
 from dualad.modes.tape import largest, recorded
 from dualad.rules.complexes import COMPLEX
@@ -42,7 +51,7 @@ def size_of(numbers: Sequence[Number]) -> int:
 
 def _is_traced(numbers: Sequence[Number]) -> bool:
     """A kernel drops the zeros of its seeds, and holds no array of directions."""
-    return getattr(richest(numbers), "_is_symbol", False)
+    return any(map(is_symbol, numbers))
 
 
 def _width(size: int) -> int:

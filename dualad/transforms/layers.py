@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from dualad.core.levels import Level
-from dualad.core.values import Number, Shape, Value, bottom, is_complex
+from dualad.core.values import Number, Shape, Value, bottom, is_complex, is_symbol
 from dualad.errors import needs_numbers, no_rule
 from dualad.frontend.convert import as_inexact
 from dualad.modes.adjoint import Adjoint, make_result
@@ -31,7 +31,7 @@ Result = TypeVar("Result")
 def floats_of(x: Any, solver: str) -> Any:
     """A copy of `x` without its derivatives, for SciPy."""
     number = bottom(as_inexact(x))
-    if getattr(number, "_is_symbol", False):
+    if is_symbol(number):
         raise needs_numbers(solver)
     if isinstance(number, Value):
         raise no_rule(f"{solver} over intervals or mpf numbers")

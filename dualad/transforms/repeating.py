@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad.core.values import Number, Value, bottom
+from dualad.core.values import Number, Value, bottom, is_symbol
 from dualad.errors import DualadError, explain
 from dualad.modes.adjoint import Adjoint, Picked
 from dualad.modes.tape import Record, is_input, largest, parents_of, recorded
@@ -27,7 +27,7 @@ def _weights(size: int) -> Any:
 def _floats(x: Number) -> Any:
     x = bottom(x)
     if isinstance(x, Value):
-        x = 0.0 if getattr(x, "_is_symbol", False) else x._outside()
+        x = 0.0 if is_symbol(x) else x._outside()
         x = np.asarray(getattr(x, "mid", x), float)
     return np.ravel(x.real + np.pi * x.imag if np.iscomplexobj(x) else x)
 

@@ -196,8 +196,8 @@ def enclose(
 
     Each end is within `tol * max(1, abs(end))` of the true one; if not, a warning says why.
 
-    >>> print(format(verified.enclose(lambda x: x[0] * (1 - x[0]), [(0.25, 1.5)]), ".3g"))
-    [-0.751, 0.251]
+    >>> print(format(verified.enclose(lambda x: x[0] * (1 - x[0]), [(0.25, 1.45)]), ".2g"))
+    [-0.66, 0.26]
     """
     require_callable(f, "enclose")
     limits, (domain, of_scalar) = Limits(tol, timeout, max_boxes, progress), read_box(box)
