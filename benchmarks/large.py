@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 import math
+import os
 import tracemalloc
 from collections import defaultdict
 from collections.abc import Callable
@@ -103,7 +104,10 @@ def sparse_jacobians(rounds: int) -> None:
             "dualad, first call": lambda u=u: ad.sparse_jacobian(bratu)(u),  # type: ignore[misc]
             "CasADi MX, build and call": functools.partial(casadi_bratu, casadi.MX, u),
         }
-        add_column(table, best_of(runs, rounds))
+        times = best_of(runs, rounds)
+        add_column(table, times)
+        ratio = times["dualad, later calls"] / times["the residual"]
+        add_column(table, {"later calls, in residuals": ratio}, 1)
         once = seconds(functools.partial(casadi_bratu, casadi.SX, u))
         add_column(table, {"CasADi SX, build and call": once})
         megabytes = peak_megabytes(runs["dualad, first call"])
@@ -127,10 +131,16 @@ def sparse_hessians(rounds: int) -> None:
 
 def dense_hessians(rounds: int) -> None:
     x = np.random.default_rng(0).normal(size=1000)
+
+    def by_torch(threads: int) -> Any:
+        torch.set_num_threads(threads)
+        return torch.func.hessian(rosenbrock)(torch.from_numpy(x)).numpy()
+
     runs: Runs = {
         "dualad": lambda: ad.hessian(rosenbrock)(x),
         "autograd": lambda: autograd.hessian(rosenbrock)(x),
-        "torch.func.hessian": lambda: torch.func.hessian(rosenbrock)(torch.from_numpy(x)).numpy(),
+        "torch.func.hessian": functools.partial(by_torch, 1),
+        "the same, on all cores": functools.partial(by_torch, os.cpu_count() or 1),
     }
     for run in runs.values():
         np.testing.assert_allclose(run(), scipy.optimize.rosen_hess(x), atol=1e-9)

@@ -11,6 +11,7 @@ from dualad.frontend.array import hold
 from dualad.frontend.composing import together
 from dualad.frontend.convert import as_array
 from dualad.frontend.registering import implements
+from dualad.rules.structure import EMBED
 
 _STATISTICS: dict[str, Any] = {
     "maximum": np.max,
@@ -52,6 +53,13 @@ def _mirrored_oddly(x: Any, widths: Any, mode: str) -> Any:
     return np.where(flipped, 2 * x[-1] - picked, picked) + turns * (2 * (x[-1] - x[0]))
 
 
+def _among_zeros(x: Any, sides: list[list[int]]) -> Any:
+    """In one step, since a stencil pads at every call."""
+    pairs = list(zip(x.shape, sides, strict=True))
+    shape = tuple(before + n + after for n, (before, after) in pairs)
+    return EMBED(x, x.shape, shape, tuple(range(before, before + n) for n, (before, _) in pairs))
+
+
 @implements(np.pad)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
     if callable(mode):
@@ -63,7 +71,10 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     if isinstance(pad_width, dict):
         given = {axis % x.ndim: np.broadcast_to(width, 2) for axis, width in pad_width.items()}
         pad_width = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
-    for axis, widths in enumerate(np.broadcast_to(pad_width, (x.ndim, 2))):
+    sides = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
+    if mode == "constant" and setting is None and x.ndim and x.size and x.dtype.kind == "f":
+        return _among_zeros(as_array(x), sides)
+    for axis, widths in enumerate(sides):
         x = np.moveaxis(x, axis, 0)
         if _KEYWORDS[mode] == "reflect_type" and setting == "odd":
             x = _mirrored_oddly(x, widths, mode)

@@ -32,6 +32,7 @@ from dualad.sparsity.colouring import Colouring, coloured
 from dualad.sparsity.pattern import Structure, pattern_of, structure_of
 from dualad.sparsity.program import Program
 from dualad.sparsity.rows import Indices
+from dualad.transforms.capacity import reuse_freed_memory
 from dualad.transforms.dense import from_axes, from_parts, size_of
 from dualad.transforms.jacobians import Argnums, Jacobian, grad
 from dualad.transforms.passes import reverse
@@ -39,7 +40,7 @@ from dualad.transforms.passes import reverse
 #: The structures that a function remembers: one for each way through its branches
 _REMEMBERED = 4
 #: The most elements in a typical tangent, so that it stays in the cache, and in all that are alive
-_WIDEST, _ALIVE = 1 << 15, 1 << 25
+_WIDEST, _ALIVE = 1 << 16, 1 << 25
 
 
 class _Plan(NamedTuple):
@@ -54,6 +55,7 @@ class _Plan(NamedTuple):
 
 
 def _planned(program: Program, structure: Structure) -> _Plan:
+    reuse_freed_memory()
     last_uses = program.last_uses()
     pattern = pattern_of(structure, program.inputs, last_uses)
     typical = 1 + sum(map(math.prod, program.shapes)) // (1 + len(program.shapes))

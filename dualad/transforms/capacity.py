@@ -1,7 +1,4 @@
-"""Refusing a result that cannot fit in memory, before any time is spent on it.
-
-Trying to allocate it is no test: Linux grants the addresses, and kills the process later.
-"""
+"""The machine's memory: refusing a result that cannot fit, and reusing what passes have freed."""
 
 from __future__ import annotations
 
@@ -30,7 +27,10 @@ def _memory() -> int | None:
 
 
 def fits(size: int) -> bool:
-    """Whether there can be room for `size` bytes."""
+    """Whether there can be room for `size` bytes.
+
+    Trying to allocate them is no test on Linux, which grants addresses and kills the process later.
+    """
     if size < 1 << 26:
         return True
     if (limit := _memory()) is not None:
@@ -40,6 +40,16 @@ def fits(size: int) -> bool:
     except (MemoryError, ValueError):
         return False
     return True
+
+
+@functools.cache
+def reuse_freed_memory() -> None:
+    """Let one block's arrays have the memory of the last's: fresh pages cost more than a pass.
+
+    glibc hands freed memory back to the system at once, until it has seen a large array come and
+    go. From then on it keeps up to twice that array's size. This one is never touched.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def require_room(rows: int, columns: int) -> None:

@@ -30,7 +30,7 @@ from dualad.modes.tape import largest, recorded
 from dualad.rules.complexes import COMPLEX
 from dualad.rules.elementwise import m
 from dualad.rules.structure import concatenate, permute, reshape, slice_axis
-from dualad.transforms.capacity import require_room
+from dualad.transforms.capacity import require_room, reuse_freed_memory
 from dualad.transforms.passes import Outcome, Problem, Pullback, forward
 from dualad.transforms.repeating import changed, digest
 
@@ -86,6 +86,7 @@ class _Stack:
         if len(block) == self._count or isinstance(derivatives, Value) or self._blocks:
             self._blocks.append(derivatives)
             return
+        reuse_freed_memory()
         if self._plain is None:  # laid out as the user gets it, which saves a copy
             shape = (*self._own, self._count) if self._last else (self._count, *self._own)
             self._plain = np.moveaxis(np.empty(shape, derivatives.dtype), -self._last, 0)
