@@ -21,7 +21,7 @@ import torch
 from jax.experimental import jet
 
 import dualad as ad
-from large_workloads import bratu, composition, heat, rosenbrock
+from large_workloads import bratu, bratu_in_place, composition, heat, rosenbrock
 from timing import Table, best_of, print_machine, print_table, seconds, use_cold_caches
 
 Runs = dict[str, Callable[[], Any]]
@@ -106,12 +106,18 @@ def sparse_jacobians(rounds: int) -> None:
         }
         times = best_of(runs, rounds)
         add_column(table, times)
-        ratio = times["dualad, later calls"] / times["the residual"]
-        add_column(table, {"later calls, in residuals": ratio}, 1)
         once = seconds(functools.partial(casadi_bratu, casadi.SX, u))
         add_column(table, {"CasADi SX, build and call": once})
         megabytes = peak_megabytes(runs["dualad, first call"])
         add_column(table, {"dualad, first call, peak MB": megabytes}, 1)
+        for f in (bratu, bratu_in_place):
+            pair: Runs = {
+                "f": functools.partial(f, u),
+                "J": functools.partial(ad.sparse_jacobian(f), u),
+            }
+            assert abs(pair["J"]() - ours(u)).max() < 1e-14
+            times = best_of(pair, rounds)
+            add_column(table, {f"a later call / `{f.__name__}`": times["J"] / times["f"]}, 1)
     print_table("Bratu's Jacobian, ms", ["10,000 unknowns", "99,856 unknowns"], table)
 
 

@@ -22,6 +22,18 @@ def bratu(u: Any) -> Any:
     return (4 * u - around - 6 / (n + 1) ** 2 * np.exp(u)).ravel()
 
 
+def bratu_in_place(u: Any) -> Any:
+    """The same residual, by writes into slices."""
+    n = math.isqrt(u.size)
+    u = u.reshape(n, n)
+    r = 4 * u - 6 / (n + 1) ** 2 * np.exp(u)
+    r[1:] -= u[:-1]
+    r[:-1] -= u[1:]
+    r[:, 1:] -= u[:, :-1]
+    r[:, :-1] -= u[:, 1:]
+    return r.ravel()
+
+
 def rosenbrock(x: Any) -> Any:
     return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
 

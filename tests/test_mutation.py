@@ -8,6 +8,7 @@ from hypothesis.extra import numpy as arrays
 
 import dualad as ad
 from dualad.core.values import Primitive
+from dualad.frontend import views
 from oracles import assert_close, complex_step
 
 X = np.array([[0.3, 0.6, 0.9], [1.2, 1.5, 1.8]])
@@ -111,7 +112,26 @@ def test_programs_in_batch(batch, mode):
         assert_close(got, [by_complex_step(f, x) for x in given])
 
 
-@settings(max_examples=150)
+@pytest.fixture(params=[1, 10**9], ids=["blocks", "positions"])
+def _either_write(request, monkeypatch):
+    monkeypatch.setattr(views, "_LARGE", request.param)
+
+
+def test_the_interior_of_a_large_grid(batch):
+    def f(x):
+        grid = np.sin(x[0] * np.arange(1200.0)).reshape(30, 40)
+        edge = grid[0]
+        grid[1:-1, 2:-1] += x[1] * grid[2:, 1:-2]
+        grid[:, 3:] = grid[:, :-3] ** 2
+        return np.sum(grid * np.arange(40)) + edge[5]
+
+    x = np.array([0.3, 0.7])
+    assert_close(batch(ad.grad(f))([x])[0], complex_step(f, x), 1e-11)
+    assert complex_step(f, x) in ad.grad(f)(ad.Interval(x - 1e-12, x + 1e-12))
+
+
+@pytest.mark.usefixtures("_either_write")
+@settings(max_examples=100)
 @given(st.data())
 def test_random_views_and_writes(data):
     steps = []

@@ -217,8 +217,18 @@ class Array(Handle, ArrayLike):
             self._store(written(self._read(), places, _fit(value, shape_of(places))))
         else:
             positions = np.asarray(self._positions()[constant_key(key)])
-            if not (type(item) is Array and item._shows(self._cell, positions)):  # `a[1:] += b`
-                self._cell.write(positions, _fit(value, positions.shape))
+            if type(item) is Array and item._shows(self._cell, positions):  # `a[1:] += b`
+                return
+            value = _fit(value, positions.shape)
+            if not self._write_block(basic_index(parts, self._shape), value):
+                self._cell.write(positions, value)
+
+    def _write_block(self, index: Any, value: Number) -> bool:
+        """Write at `index` if that is a large block of an array that is no view."""
+        if self._origin is None and type(index) is BasicIndex and index.is_large_block:
+            self._cell.write(None, index.replaced(self._cell.read(), value))
+            return True
+        return False
 
     def _shows(self, cell: Cell, positions: np.ndarray[Any, Any]) -> bool:
         return self._cell is cell and np.array_equal(self._positions(), positions)
@@ -226,11 +236,14 @@ class Array(Handle, ArrayLike):
     def _store(self, item: Any) -> Array:
         """Overwrite all elements."""
         value = _fit(self._admit(item), self._shape)
-        self._cell.write(self._positions() if self._origin else None, value)
-        if self._origin is not None:
-            parent, call = self._origin
-            if parent._origin is None and type(call) is BasicIndex:  # no element shows twice
-                self._seen, self._seen_at = frozen(value), self._cell.version
+        if self._origin is None:
+            self._cell.write(None, value)
+            return self
+        parent, call = self._origin
+        if not parent._write_block(call, value):
+            self._cell.write(self._positions(), value)
+        if parent._origin is None and type(call) is BasicIndex:  # no element shows twice
+            self._seen, self._seen_at = frozen(value), self._cell.version
         return self
 
     def _admit(self, item: Any) -> Number:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dualad.core.values import Number, Shape, shape_of
-from dualad.rules.structure import PART, SLICE, Move, broadcast, permute, reshape, take
+from dualad.rules.structure import PART, SLICE, Move, broadcast, concatenate, permute, reshape, take
 
 Rearrangement: TypeAlias = Callable[[Any], Any]
 Shadow: TypeAlias = np.ndarray[Any, Any]
@@ -33,6 +33,10 @@ class Layout(NamedTuple):
         """For each element of the view, its flat position in the array."""
         steps = (np.arange(n) * step for n, step in zip(self.shape, self.strides, strict=True))
         return np.asarray(sum(np.ix_(*steps), self.offset), np.intp)
+
+
+#: From this size on, joining an array's parts is quicker than a table of its positions.
+_LARGE = 1024
 
 
 class BasicIndex:
@@ -70,6 +74,28 @@ class BasicIndex:
 
     def of(self, value: Number) -> Number:
         return reshape(value, self.shape) if self._is_all else PART.bind((value,), self._move)
+
+    @property
+    def is_large_block(self) -> bool:
+        """Whether it picks most of a large array, without gaps, as the interior of a grid is."""
+        old, new, where = self._move
+        is_most = 2 * math.prod(new) >= math.prod(old) >= _LARGE
+        return is_most and all(part.step == 1 for part in where)
+
+    def replaced(self, whole: Number, block: Number) -> Number:
+        """`whole` with `block` at this index, which has no gaps."""
+        old, _, where = self._move
+        ranges, block = list(where), reshape(block, tuple(map(len, where)))
+        for axis in reversed(range(len(old))):
+            parts = []
+            for side in (range(where[axis].start), None, range(where[axis].stop, old[axis])):
+                if side is None:
+                    parts.append(block)
+                elif side:
+                    ranges[axis] = side
+                    parts.append(SLICE(whole, old, tuple(map(len, ranges)), tuple(ranges)))
+            ranges[axis], block = range(old[axis]), concatenate(parts, axis - len(old))
+        return block
 
 
 @functools.lru_cache(maxsize=4096)
