@@ -23,6 +23,7 @@ __all__ = [
     *("inv", "logm", "norm", "solve", "solve_banded", "solve_sylvester", "solve_triangular"),
     *("sqrtm", "svd"),
 ]
+_KEEPS_OTHER_TRIANGLE = bool(theirs.cho_factor(np.eye(2) + 1)[0][1, 0])
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
 
 
@@ -101,10 +102,12 @@ def cholesky(
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    """As in SciPy, the other triangle of the factor holds that of `a`."""
+    """The other triangle is as in SciPy: zero from 1.18 on, and before that the one of `a`."""
     (a,) = together(a)
-    other = np.triu(a, 1) if lower else np.tril(a, -1)
-    return cholesky(a, lower, check_finite=check_finite) + other, lower
+    factor = cholesky(a, lower, check_finite=check_finite)
+    if _KEEPS_OTHER_TRIANGLE:
+        factor = factor + (np.triu(a, 1) if lower else np.tril(a, -1))
+    return factor, lower
 
 
 @twin(theirs.cho_solve)
