@@ -215,7 +215,8 @@ def test_a_function_that_changes_is_refused(start):
         return np.sum(u)
 
     noisy = ad.checkpoint(lambda u: np.sum(u * random.random(4)))
-    for f in (late_binding, noisy, ad.checkpoint(late_binding)):
+    implicit = ad.checkpoint(lambda u: np.sum(np.linalg.solve(random.random((4, 4)), u + 0 * X)))
+    for f in (late_binding, noisy, implicit, ad.checkpoint(late_binding)):
         with pytest.raises(ad.DualadError, match=r"(?s)checkpoint.*same twice.*arguments"):
             ad.grad(f, mode="reverse")(start)
 

@@ -91,7 +91,8 @@ class Linearization(Protocol):
     """The derivative of one application of a primitive, as a linear map.
 
     Tangents and cotangents may have leading axes beyond their value's: many directions at once.
-    `None` stands for an exact zero.
+    `None` stands for an exact zero. A map that holds constant operands may list them by a method
+    `constants()`, with which `checkpoint` compares two runs.
     """
 
     def push(self, tangents: Sequence[Number | None], lead: Shape) -> Number | None:

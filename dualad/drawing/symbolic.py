@@ -18,16 +18,7 @@ import numpy as np
 import sympy as sp
 
 from dualad.core.levels import Level, new_level
-from dualad.core.values import (
-    Number,
-    Primitive,
-    Shape,
-    Value,
-    bottom,
-    current,
-    dtype_of,
-    shape_of,
-)
+from dualad.core.values import Number, Primitive, Shape, Value, bottom, current, dtype_of, shape_of
 from dualad.domains.interval import Interval
 from dualad.drawing.limits import MOST_ELEMENTS, Limits, too_large
 from dualad.drawing.meanings import as_real, exact, maximum, meaning_of, minimum

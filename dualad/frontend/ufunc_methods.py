@@ -26,15 +26,7 @@ from dualad.frontend.registry import (
 )
 from dualad.rules.chain import WHERE
 from dualad.rules.sequences import CUMSUM, scan
-from dualad.rules.structure import (
-    SCATTER,
-    Positions,
-    broadcast,
-    flat,
-    is_boolean,
-    reshape,
-    take,
-)
+from dualad.rules.structure import SCATTER, Positions, broadcast, flat, is_boolean, reshape, take
 
 _REDUCTIONS: dict[Any, Any] = {
     np.add: np.sum,

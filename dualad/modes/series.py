@@ -5,7 +5,7 @@ For `y = f(x)`, the series of `y'` is that of `f'(x) x'`, and integrating it giv
 each from earlier ones. While one operation of the user's is expanded, equal operations give the
 same series. That closes the circle from sin to cos and back, and keeps the cost quadratic.
 
-`recurrences.py` has the arithmetic. This file chooses a recurrence, and runs them in order.
+`recurrences.py` has the arithmetic. This file chooses the recurrence for each operation.
 """
 
 from __future__ import annotations

@@ -7,15 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad.core.values import (
-    Linearization,
-    Number,
-    Primitive,
-    Shape,
-    bottom,
-    dtype_of,
-    frozen,
-)
+from dualad.core.values import Linearization, Number, Primitive, Shape, bottom, dtype_of, frozen
 from dualad.errors import no_rule
 from dualad.rules.chain import ACCUMULATE, CHAIN, has_nan
 from dualad.rules.elementwise import m

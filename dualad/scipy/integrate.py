@@ -14,13 +14,7 @@ from dualad.frontend import grids
 from dualad.frontend.array import hold
 from dualad.frontend.convert import as_inexact
 from dualad.scipy._sensitivities import Problem
-from dualad.scipy._solving import (
-    Continuous,
-    advanced,
-    given,
-    is_traced,
-    with_derivatives,
-)
+from dualad.scipy._solving import Continuous, advanced, given, is_traced, with_derivatives
 from dualad.scipy._twins import otherwise_from, twin
 from dualad.transforms.layers import Layers, floats_of
 

@@ -13,15 +13,7 @@ from dualad.frontend.convert import as_number
 from dualad.frontend.registering import implements
 from dualad.rules.chain import Maths, Unlisted
 from dualad.rules.elementwise import by_scipy, m
-from dualad.specials.declaring import (
-    Orders,
-    Shapes,
-    composed,
-    in_tail,
-    missing,
-    s,
-    special,
-)
+from dualad.specials.declaring import Orders, Shapes, composed, in_tail, missing, s, special
 
 
 def _recurrence(name: str, below: int, above: int) -> Callable[[Number, Number], Number]:

@@ -15,16 +15,7 @@ import numpy as np
 
 from dualad.core.levels import Level, innermost
 from dualad.core.trees import LEAF
-from dualad.core.values import (
-    Number,
-    Shape,
-    Value,
-    dtype_of,
-    is_complex,
-    is_symbol,
-    lift,
-    shape_of,
-)
+from dualad.core.values import Number, Shape, Value, dtype_of, is_complex, is_symbol, lift, shape_of
 from dualad.frontend.composing import numbers_of
 from dualad.modes.tape import largest, recorded
 from dualad.rules.complexes import COMPLEX
