@@ -57,6 +57,8 @@ tagged.k = 2.0
 served = types.ModuleType("served")
 served.__getattr__ = lambda name: k
 beam = types.SimpleNamespace(load=2.0)
+read_k, getter, has = operator.attrgetter("k"), operator.attrgetter, hasattr
+spelled, missing = "k", "extra"
 history = []
 def logs(x):
     history.append(x)
@@ -92,6 +94,11 @@ def logs(x):
         ("lambda x: served.slope * x", "k = 3.0"),
         ("lambda x: (2 + hasattr(module, 'extra')) * x", "module.extra = None"),
         ("lambda x: operator.attrgetter('k')(module) * x", "module.k = 3.0"),
+        ("lambda x: read_k(module) * x", "module.k = 3.0"),
+        ("lambda x: getter(spelled)(module) * x", "module.k = 3.0"),
+        ("lambda x: module.__getattribute__('K'.lower()) * x", "module.k = 3.0"),
+        ("lambda x: (2 + has(module, missing)) * x", "module.extra = None"),
+        ("lambda x: (2 + (missing in dir(module))) * x", "module.extra = None"),
         ("lambda x: beam.load * x", "beam.load = 3.0"),
         ("logs", "k = 3.0"),
         ("ad.checkpoint(closed)", "change(3.0)"),

@@ -163,13 +163,27 @@ class _Walk:
                 self._visit(self._pending.pop())
                 if len(self._tokens) > _MOST_OBJECTS:
                     raise Unknowable(f"it reaches more than {_MOST_OBJECTS:,} objects")
-            # Of a user's module, follow the attributes that any of the code mentions.
             for module, done in self._modules:
-                fresh = [name for name in self._names if name not in done]
+                fresh = [name for name in self._readable_in(module) if name not in done]
                 done.update(fresh)
                 if fresh:
                     self._follow(vars(module), fresh)
+        if not reach.LISTS_ATTRIBUTES.isdisjoint(self._names):
+            for module, _ in self._modules:
+                self._tokens.append(list(vars(module)))
+                self.readers.append(vars(module).keys)
         return self._tokens
+
+    def _readable_in(self, module: types.ModuleType) -> Iterable[str]:
+        """The attributes of a user's module that the code so far may read."""
+        if reach.READS_ANY_ATTRIBUTE.isdisjoint(self._names):
+            return self._names
+        return self._names | {name: None for name in vars(module) if not name.startswith("__")}
+
+    def _note_library_name(self, item: Any) -> None:
+        """The user may hold a function that looks attributes up under any name."""
+        if item.__name__ in reach.LISTS_ATTRIBUTES:
+            self._names[item.__name__] = None
 
     def _follow(self, namespace: Any, names: Iterable[str]) -> None:
         self.is_readable &= type(namespace) in (dict, types.MappingProxyType)
@@ -236,6 +250,7 @@ class _Walk:
             self.readers.append(functools.partial(map, _CONTENTS, function.__closure__ or ()))
         if is_constant(function.__globals__.get("__name__")):
             reach.require_not_volatile(function)
+            self._note_library_name(function)
             return function.__code__, closure  # a decorator's closure holds the user's function
         reach.require_no_volatile_name(function, closure)
         names = reach.names_in(function.__code__)
@@ -253,8 +268,10 @@ class _Walk:
                 self.readers += [vars(item).keys, functools.partial(_CLASS_PARTS, item)]
                 self._follow(vars(item), [name for name in vars(item) if name not in _BOOKKEEPING])
                 return type(item), *item.__bases__
+            self._note_library_name(item)
         elif isinstance(item, types.BuiltinFunctionType):
             reach.require_not_volatile(item)
+            self._note_library_name(item)
             return (item.__self__,)
         return ()
 

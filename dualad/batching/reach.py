@@ -27,8 +27,12 @@ _VOLATILE_NAMES = frozenset(
 _VOLATILE_MODULES = frozenset(
     {"random", "_random", "secrets", "uuid", "time", "os", "posix", "nt", "io", "_io"}
 )
-#: Code that calls one of these spells the names of attributes as strings.
-_BY_STRING = frozenset({"hasattr", "attrgetter", "methodcaller"})
+#: Code that reaches one of these can read attributes that it does not name,
+READS_ANY_ATTRIBUTE = frozenset(
+    "attrgetter methodcaller __getattribute__ getattr_static getmembers".split()
+)
+#: and with one of these it can tell which there are.
+LISTS_ATTRIBUTES = READS_ANY_ATTRIBUTE | {"hasattr", "dir"}
 _HEAP_TYPE = 1 << 9
 
 
@@ -72,8 +76,6 @@ def _inner_codes(code: types.CodeType) -> list[types.CodeType]:
 def names_in(code: types.CodeType) -> tuple[str, ...]:
     """The globals, attributes and imports that `code` mentions, its inner functions included."""
     names = [*code.co_names, *(name for inner in _inner_codes(code) for name in names_in(inner))]
-    if not _BY_STRING.isdisjoint(code.co_names):
-        names += [name for text in code.co_consts if type(text) is str for name in text.split(".")]
     return tuple(dict.fromkeys(names))
 
 
