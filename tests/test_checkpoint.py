@@ -221,6 +221,44 @@ def test_a_function_that_changes_is_refused(start):
             ad.grad(f, mode="reverse")(start)
 
 
+def _scaled(u, k=1):
+    return k * u
+
+
+BY_PULLBACK = ad.primitive(_scaled, vjp=lambda u, k: (k * u, lambda c: (k * c, 0 * k)))
+BY_TANGENT = ad.primitive(_scaled, jvp=lambda x, dx, k: (k * x[0], k * dx[0]))
+BY_PARTIAL = ad.primitive(_scaled, partials=[lambda u, k: k])
+SAME_VALUES_AT_ZERO = {
+    "operand": lambda u, i: (u + (-1) ** i) ** 2 - 1,
+    "factors": lambda u, i: (u + (-1) ** i) * (u + (-1) ** i) - 1,
+    "matrices": lambda u, i: (u + (-1) ** i) @ (u + (-1) ** i) - 2 + u,
+    "function": lambda u, i: (np.sin, np.square)[i](u),
+    "maximum": lambda u, i: np.max(u - np.eye(2)[i]) + u * [1, 2],
+    "order": lambda u, i: (np.sort(u + np.eye(2)[i]) - [0, 1]) * [1, 2],
+    "complex": lambda u, i: np.imag((u + 0j) * (1j + 1j * i)),
+    "integral": lambda u, i: u + integrate.quad(lambda t: (i + 1) * u[0] * t, 0, 1)[0],
+    "argument": lambda u, i: BY_PULLBACK(u, i + 2.0),
+    "keyword": lambda u, i: BY_TANGENT(u, k=-1 - i),
+    "elementwise": lambda u, i: BY_PARTIAL(u, k=i + 2.0),
+}
+
+
+@pytest.mark.parametrize("name", SAME_VALUES_AT_ZERO)
+def test_another_slope_at_the_same_values_is_refused(name):
+    step, u = SAME_VALUES_AT_ZERO[name], np.zeros(2)
+
+    def late_binding(u):
+        for i in range(2):
+            u = ad.checkpoint(lambda u: step(u, i))(u)  # noqa: B023
+        return np.sum(u)
+
+    with pytest.raises(ad.DualadError, match="same twice"):
+        ad.grad(late_binding)(u)
+    block = ad.checkpoint(step)
+    expected = differences(lambda u: np.sum(step(step(u, 0), 1)), u)
+    assert_close(ad.grad(lambda u: np.sum(block(block(u, 0), 1)))(u), expected, 1e-6)
+
+
 @pytest.mark.parametrize("depth", [1, 2])
 @pytest.mark.parametrize(
     "pick", [lambda k, i: k[i], lambda k, i: k[i : i + 1], lambda k, i: k[[i]]]

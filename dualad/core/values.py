@@ -91,8 +91,8 @@ class Linearization(Protocol):
     """The derivative of one application of a primitive, as a linear map.
 
     Tangents and cotangents may have leading axes beyond their value's: many directions at once.
-    `None` stands for an exact zero. A map that holds constant operands may list them by a method
-    `constants()`, with which `checkpoint` compares two runs.
+    `None` stands for an exact zero. `checkpoint` compares two runs by what their maps hold: the
+    fields of a tuple, or else what a method `contents()` returns.
     """
 
     def push(self, tangents: Sequence[Number | None], lead: Shape) -> Number | None:

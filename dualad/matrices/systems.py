@@ -82,9 +82,6 @@ class Solved(NamedTuple):
     x: Number
     active: Sequence[bool]
 
-    def constants(self) -> list[Number]:
-        return [a for a, ours in zip(self.matrices, self.active, strict=False) if not ours]
-
     def _residual(self, *tangents: Any) -> Number:
         return self.system.residual(tangents, self.x)
 

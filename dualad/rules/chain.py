@@ -263,16 +263,9 @@ class Scaled:
             return None
         return factor() if type(factor) is functools.partial else factor
 
-    def constants(self) -> list[Number]:
-        """The factors that are at hand, and the inactive operands of the others."""
-        found = []
-        for factor in self._factors:
-            if type(factor) is functools.partial:
-                pairs = zip(factor.args[1:], self._active, strict=False)
-                found += [x for x, active in pairs if not active and x is not None]
-            elif factor is not None:
-                found.append(factor)
-        return found
+    def contents(self) -> list[Any]:
+        held = (f.args[1:] if type(f) is functools.partial else f for f in self._factors)
+        return [self._rule, *held]
 
     def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
         total, ndim = None, len(self._shape)

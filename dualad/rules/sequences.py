@@ -173,6 +173,9 @@ class Reordered:
         first[..., 1:] = y[..., 1:] != y[..., :-1]
         self.ties = None if first.all() else Positions(np.cumsum(first).reshape(x.shape) - 1)
 
+    def contents(self) -> list[Any]:
+        return [self.order, self.ties]
+
     def _shared(self, derivative: Number) -> Number:
         if self.ties is None:
             return derivative

@@ -80,6 +80,9 @@ class _Pointwise(Unlisted):
         super().__init__(f"the primitive {_name_of(rules.function)}", *partials, evaluate=self._of)
         self.composite = self._in_domain
 
+    def contents(self) -> list[Any]:
+        return [self.name, flatten(self._kwargs)[0]]
+
     def result_dtype(self, dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
         return np.result_type(*dtypes, 1.0)
 
@@ -174,6 +177,9 @@ class _ByRule:
     args: list[Number]
     result: Number
     active: Sequence[bool]
+
+    def contents(self) -> list[Any]:
+        return [self.call, self.args, self.call.leaves, flatten(self.call.kwargs)[0]]
 
     def _jvp(self, *tangents: Any) -> Number:
         pairs = zip(tangents, self.args, strict=True)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad.core.values import Number, Value, bottom, is_symbol
+from dualad.core.values import Number, Primitive, Value, bottom, is_symbol
 from dualad.errors import DualadError, explain
 from dualad.modes.adjoint import Adjoint, Picked
 from dualad.modes.tape import Record, is_input, largest, parents_of, recorded
@@ -17,6 +17,8 @@ from dualad.rules.structure import Joined, Moved, Positions
 
 #: Fewer than a double has, since some BLAS round differently from call to call
 _BITS = 24
+_NUMBERS = (float, complex, Value)
+_ARRAYS = (np.ndarray, np.generic)
 
 
 @functools.lru_cache(maxsize=8)
@@ -52,7 +54,7 @@ def digest(numbers: Iterable[Number]) -> int:
 class Summary(NamedTuple):
     """What two recordings of one computation share. Equal results can have other derivatives."""
 
-    #: A checksum of the result and of the constants on the way to it
+    #: A checksum of the result and of the numbers that its steps hold
     numbers: int
     #: One of the steps, and of the elements that they move
     steps: int
@@ -78,13 +80,31 @@ def is_computed(record: Record, horizon: int) -> bool:
     return False
 
 
-def _kind(linear: Any) -> object:
+def _described(item: Any, numbers: list[Number]) -> object:
+    """Something to hash for a part of a linear map. The numbers in it are added to `numbers`."""
+    if item is None or isinstance(item, str | range):
+        return item
+    if isinstance(item, int):
+        return 2 * item  # since -1 and -2 have the same hash
+    if isinstance(item, _NUMBERS) or (isinstance(item, _ARRAYS) and item.dtype.kind in "biufc"):
+        numbers.append(item)
+        return Value
+    if isinstance(item, (tuple, list)):
+        return type(item), *[_described(part, numbers) for part in item]
+    if type(item) is Positions:
+        return item.flat.tobytes()
+    if callable(getattr(type(item), "contents", None)):
+        return _described(item.contents(), numbers)
+    return item.name if isinstance(item, Primitive) else type(item)
+
+
+def _kind(linear: Any, numbers: list[Number]) -> object:
     if type(linear) is Moved:
         old, new, where = linear.move
         return old, new, where.flat.tobytes() if type(where) is Positions else where
     if hasattr(linear, "summary"):  # a checkpoint's
         return linear.summary.numbers, linear.summary.steps
-    return linear.position if type(linear) is Picked else type(linear)
+    return linear.position if type(linear) is Picked else _described(linear, numbers)
 
 
 def summarised(result: Adjoint, horizon: int) -> tuple[Summary, list[Record]]:
@@ -103,11 +123,9 @@ def summarised(result: Adjoint, horizon: int) -> tuple[Summary, list[Record]]:
             continue
         if parent is not None:  # an operation on floats
             numbers += partial, last
-        elif hasattr(linear, "constants"):
-            numbers += linear.constants()
         keys: list[Any] = [x and x[0] for x in parents_of(record)]
         operands = [x if x is None else steps.get(x, 0) for x in keys]
-        step = steps[key] = hash((None if parent else _kind(linear), *operands))
+        step = steps[key] = hash((None if parent else _kind(linear, numbers), *operands))
         if 0 in operands:
             reads.update((step, i, x) for i, x in enumerate(keys) if operands[i] == 0)
     checksums = digest(numbers), steps.get(result._record[0], 0), hash(frozenset(reads))
