@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import math
 import os
-import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,7 +19,7 @@ import torch
 
 import dualad as ad
 from eager_workloads import cluster, lennard_jones, lennard_jones_rows, mixture, rosenbrock
-from timing import best_of, print_machine, print_table
+from timing import best_of, peak_megabytes, print_machine, print_table
 from workloads import lotka_volterra
 
 PEERS = ("autograd", "PyTorch", "num-dual")
@@ -64,14 +63,6 @@ def _report(title: str, cases: dict[str, dict[str, Callable[[], Any]]], rounds: 
     return rows["reverse"]
 
 
-def _peak_megabytes(run: Callable[[], Any]) -> float:
-    tracemalloc.start()
-    run()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="turns for each contestant")
@@ -88,7 +79,7 @@ def main() -> None:
         "GMM d=10, K=25": _contestants(*mixture(1000, 10, 25)),
     }
     _report("one gradient", cases, rounds)
-    peaks = {name: [_peak_megabytes(large[name])] for name in ("reverse", "autograd")}
+    peaks = {name: [peak_megabytes(large[name])] for name in ("reverse", "autograd")}
     print_table("peak memory, MB", ["Rosenbrock 10^6"], peaks)
     sizes = (4, 13, 38, 100, 200)
     for title, f in (("cluster", lennard_jones), ("cluster by rows", lennard_jones_rows)):

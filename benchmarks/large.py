@@ -6,7 +6,6 @@ import argparse
 import functools
 import math
 import os
-import tracemalloc
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -22,18 +21,17 @@ from jax.experimental import jet
 
 import dualad as ad
 from large_workloads import bratu, bratu_in_place, composition, heat, rosenbrock
-from timing import Table, best_of, print_machine, print_table, seconds, use_cold_caches
+from timing import (
+    Table,
+    best_of,
+    peak_megabytes,
+    print_machine,
+    print_table,
+    seconds,
+    use_cold_caches,
+)
 
 Runs = dict[str, Callable[[], Any]]
-
-
-def peak_megabytes(run: Callable[[], object]) -> float:
-    tracemalloc.start()
-    try:
-        run()
-        return tracemalloc.get_traced_memory()[1] / 1e6
-    finally:
-        tracemalloc.stop()
 
 
 def add_column(table: Table, column: dict[str, float], unit: float = 1e3) -> None:

@@ -8,6 +8,7 @@ import platform
 import statistics
 import tempfile
 import time
+import tracemalloc
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import metadata
@@ -39,6 +40,15 @@ def seconds(run: Callable[[], object]) -> float:
     elapsed = time.perf_counter() - start
     del result  # after the clock has stopped
     return elapsed
+
+
+def peak_megabytes(run: Callable[[], object]) -> float:
+    tracemalloc.start()
+    try:
+        run()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
 
 
 def best_of(runs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:

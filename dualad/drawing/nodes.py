@@ -6,7 +6,6 @@ elements about makes no node: its result is a `Bundle` of nodes that exist alrea
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -32,6 +31,7 @@ from dualad.rules.structure import (
     Linear,
     Mapping,
     element,
+    positions_end_to_end,
 )
 
 _ZERO = Constant(0.0, ())
@@ -187,8 +187,7 @@ class _Builder:
 
 
 def _joined(operation: Operation, operands: list[Bundle]) -> Bundle:
-    starts = itertools.accumulate((len(x.items) for x in operands), initial=0)
-    places = [_counted(x) + start for x, start in zip(operation.operands, starts, strict=False)]
+    places = positions_end_to_end([x.shape for x in operation.operands])
     items = [item for x in operands for item in x.items]
     return _elements([items[i] for i in np.concatenate(places, operation.spec).flat])
 

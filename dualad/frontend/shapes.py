@@ -175,10 +175,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Number:
 
 def _rejoined(arrays: Sequence[Any], call: Callable[..., Any]) -> Number:
     """`call(*arrays)`, for a call that only copies elements around."""
-    parts, positions, start = _parts(arrays), [], 0
-    for part in parts:
-        positions.append(start + np.arange(part.size).reshape(part.shape))
-        start += part.size
+    parts = _parts(arrays)
+    positions = structure.positions_end_to_end([part.shape for part in parts])
     return structure.take(concatenate(parts, None), call(*positions))
 
 

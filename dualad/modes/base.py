@@ -123,8 +123,8 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
         linear = whole = primitive.linearize(values, result, active, spec)
         if result.dtype.kind == "c":
             whole = RealOperands(linear, [not is_complex(x) for x in values])
-        if isinstance(result, Value) and (domain := richest([result])) is not None:
-            operands = [x if x is None else x._promoted(domain) for x in operands]
+        if isinstance(result, Value):
+            operands = in_domain_of(result, operands)
         return self._chain(unboxed(result), whole, operands), linear
 
     def _chain(self, result: Number, linear: Linearization, operands: Sequence[Any]) -> Mode:
@@ -137,6 +137,13 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
 
     def __bool__(self) -> bool:
         return bool(m.not_equal(self, 0) if WATCHING_BRANCHES else self._value)
+
+
+def in_domain_of(result: Value, operands: Sequence[Any]) -> Sequence[Any]:
+    """The operands with derivatives as rich as `result` is. None stands for a constant."""
+    if (domain := richest([result])) is None:
+        return operands
+    return [x if x is None else x._promoted(domain) for x in operands]
 
 
 def unboxed(x: Number) -> Number:

@@ -26,11 +26,10 @@ from dualad.core.values import (
     current,
     floats_under,
     promote,
-    richest,
 )
 from dualad.core.watching import WATCHING_BRANCHES, unwatched
 from dualad.modes import recurrences
-from dualad.modes.base import Mode, unboxed
+from dualad.modes.base import Mode, in_domain_of, unboxed
 from dualad.modes.dual import make_dual
 from dualad.modes.recurrences import Recurrence, Terms, is_zero
 from dualad.rules.chain import CHAIN, Elementwise
@@ -103,8 +102,8 @@ class Series(Mode):
         result: Number,
         operands: Sequence[Any],
     ) -> tuple[Mode, Any]:
-        if isinstance(result, Value) and (domain := richest([result])) is not None:
-            operands = [x if x is None else x._promoted(domain) for x in operands]
+        if isinstance(result, Value):
+            operands = in_domain_of(result, operands)
         args = [v if x is None else x for v, x in zip(values, operands, strict=True)]
         y: Series = _make(
             self._level, result, lambda: _recurrence(primitive, args, values, active, spec, y)

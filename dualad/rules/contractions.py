@@ -123,9 +123,6 @@ class Multiplied(NamedTuple):
     b_shape: Shape
     shape: Shape
 
-    def constants(self) -> list[Number]:
-        return [self.b] if self.a is None else [self.a] if self.b is None else []
-
     def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
         terms, ndim = [], len(self.shape)
         if self.b is not None:

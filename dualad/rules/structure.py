@@ -49,6 +49,12 @@ class Move(NamedTuple):
         old, new, _ = self
         return tuple([i for i in range(-len(old), 0) if old[i] != new[i]])
 
+    @property
+    def by_value(self) -> tuple[Shape, Shape, Any]:
+        """Its fields, with `Positions` as bytes, so that equal moves compare equal."""
+        old, new, where = self
+        return old, new, where.flat.tobytes() if type(where) is Positions else where
+
 
 class Positions:
     """Flat positions in an array: the `where` of `TAKE` and `SCATTER`. Hashed by identity."""
@@ -382,6 +388,16 @@ def concatenate(parts: Sequence[Number], axis: int) -> Number:
         shapes = ", ".join(str(shape) for shape in dict.fromkeys(part.shape for part in parts))
         raise ValueError(f"cannot join arrays whose shapes do not match: {shapes}")
     return parts[0] if len(parts) == 1 else CONCATENATE.bind(parts, axis)
+
+
+def positions_end_to_end(shapes: Sequence[Shape]) -> list[np.ndarray[Any, Any]]:
+    """For arrays of these shapes, where each element lies once they are flattened and joined."""
+    positions, start = [], 0
+    for shape in shapes:
+        stop = start + math.prod(shape)
+        positions.append(np.arange(start, stop).reshape(shape))
+        start = stop
+    return positions
 
 
 def stack(parts: Sequence[Number]) -> Number:

@@ -8,7 +8,6 @@ and a cotangent for each colour of the long rows is pulled back.
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -33,7 +32,7 @@ from dualad.sparsity.pattern import Structure, pattern_of, structure_of
 from dualad.sparsity.program import Program
 from dualad.sparsity.rows import Indices
 from dualad.transforms.capacity import reuse_freed_memory
-from dualad.transforms.dense import from_axes, from_parts, size_of
+from dualad.transforms.dense import from_axes, from_parts, size_of, spans
 from dualad.transforms.jacobians import Argnums, Jacobian, grad
 from dualad.transforms.passes import reverse
 
@@ -66,11 +65,6 @@ def _planned(program: Program, structure: Structure) -> _Plan:
     return _Plan(structure, last_uses, indices, starts, width, *coloured(pattern, width))
 
 
-def _spans(numbers: Sequence[Number]) -> list[slice]:
-    ends = itertools.accumulate((size_of([x]) for x in numbers), initial=0)
-    return list(itertools.starmap(slice, itertools.pairwise(ends)))
-
-
 class _Mode(NamedTuple):
     """`run` gives the derivatives of the numbers `read`, from seeds for those `seeded`."""
 
@@ -86,7 +80,7 @@ class _Mode(NamedTuple):
         lead = chosen.shape[:1]
         seeds = [
             chosen[:, span].astype(dtype_of(x)).reshape(lead + shape_of(x))
-            for x, span in zip(self.seeded, _spans(self.seeded), strict=True)
+            for x, span in zip(self.seeded, spans(self.seeded), strict=True)
         ]
         results = self.run(seeds, lead)
         if not is_complex(seeds[0]):
@@ -103,7 +97,7 @@ class _Mode(NamedTuple):
             for first in range(0, len(colours), width):
                 own = np.array(colours[first : first + width], np.int32)[:, None]
                 results = self.along(colouring.colours == own)
-                for span, result in zip(_spans(self.read), results, strict=True):
+                for span, result in zip(spans(self.read), results, strict=True):
                     rows = compressed[first : first + width, span]
                     rows[...] = 0 if result is None else np.reshape(result, rows.shape)
             if type(entries) is slice:

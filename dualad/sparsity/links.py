@@ -136,9 +136,9 @@ def _elementwise(linear: Scaled, i: int, old: Shape, new: Shape, inputs: int) ->
 
 
 def _product(linear: Multiplied, i: int, old: Shape, new: Shape) -> Link:
-    constant = next(iter(linear.constants()), None)
-    if _is_matrix(constant):
-        return _times_matrix, old, new, _mask(constant), i == 1
+    own, other = (linear.b, linear.a) if i else (linear.a, linear.b)
+    if own is None and _is_matrix(other):  # it would be kept if the other were traced
+        return _times_matrix, old, new, _mask(other), i == 1
     return _pooled, old, (*old[:-2], 1, old[-1]) if i else (*old[:-1], 1), new
 
 
@@ -151,9 +151,7 @@ def link(linear: Any, i: int, old: Shape, new: Shape, inputs: int) -> Link | Non
     if kind is Moved:
         if linear.primitive is RESHAPE:
             return (same,)
-        *shapes, where = linear.move
-        where = where.flat.tobytes() if type(where) is Positions else where
-        return _moved, linear.primitive, old, *shapes, where
+        return _moved, linear.primitive, old, *linear.move.by_value
     if kind is Picked:
         return picked, linear.position
     if kind is Multiplied:

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualad.core.values import Shape
-from dualad.rules.structure import Joined
+from dualad.rules.structure import Joined, positions_end_to_end
 from dualad.sparsity.links import Link, link, picked
 from dualad.sparsity.program import Program, Step
-from dualad.sparsity.rows import SHORT, Pattern, Shorthand, numbered, row_of, rows_of, stacked
+from dualad.sparsity.rows import SHORT, Pattern, Shorthand, row_of, rows_of, stacked
 
 
 class _Join(NamedTuple):
@@ -74,10 +74,7 @@ def _after(links: Any, given: Sequence[Any], size: int, columns: int) -> Pattern
         parts: list[Any] = [
             (set() if n == 1 else n) if x is None else x for x, n in zip(given, sizes, strict=True)
         ]
-        starts = itertools.accumulate(sizes, initial=0)
-        places = [
-            start + numbered(shape) for start, shape in zip(starts, links.shapes, strict=False)
-        ]
+        places = positions_end_to_end(links.shapes)
         return rows_of(stacked(parts, columns), np.concatenate(places, links.axis))
     total = None
     for each, x in zip(links, given, strict=True):

@@ -40,6 +40,12 @@ def size_of(numbers: Sequence[Number]) -> int:
     return sum([x.size if type(x) is not float else 1 for x in numbers])
 
 
+def spans(numbers: Sequence[Number]) -> list[slice]:
+    """Where each of `numbers` lies among the elements of them all."""
+    ends = itertools.accumulate((size_of([x]) for x in numbers), initial=0)
+    return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+
 def _is_traced(numbers: Sequence[Number]) -> bool:
     """A kernel drops the zeros of its seeds, and holds no array of directions."""
     return any(map(is_symbol, numbers))
@@ -91,10 +97,9 @@ class _Stack:
         stacked = concatenate(parts, -1 - len(own))
         if len(numbers) == 1:
             return [reshape(stacked, shape_of(numbers[0]) + own)]
-        ends = itertools.pairwise(itertools.accumulate((size_of([x]) for x in numbers), initial=0))
         return [
-            reshape(slice_axis(stacked, 0, slice(start, stop)), shape_of(x) + own)
-            for x, (start, stop) in zip(numbers, ends, strict=True)
+            reshape(slice_axis(stacked, 0, span), shape_of(x) + own)
+            for x, span in zip(numbers, spans(numbers), strict=True)
         ]
 
 

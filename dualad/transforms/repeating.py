@@ -100,8 +100,7 @@ def _described(item: Any, numbers: list[Number]) -> object:
 
 def _kind(linear: Any, numbers: list[Number]) -> object:
     if type(linear) is Moved:
-        old, new, where = linear.move
-        return old, new, where.flat.tobytes() if type(where) is Positions else where
+        return linear.move.by_value
     if hasattr(linear, "summary"):  # a checkpoint's
         return linear.summary.numbers, linear.summary.steps
     return linear.position if type(linear) is Picked else _described(linear, numbers)

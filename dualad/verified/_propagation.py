@@ -25,6 +25,7 @@ from dualad.rules.structure import (
     SUM,
     TAKE,
     flat,
+    positions_end_to_end,
     reshape,
     take,
 )
@@ -68,13 +69,9 @@ def _solved(
 ) -> Iterator[tuple[int, Number, Any]]:
     """For some operands: their place, what they must lie in, and the elements that this is for."""
     if node.primitive in _MOVES:
-        ends = np.cumsum([0, *(x.size for x in operands)])
-        places = [
-            start + np.arange(x.size).reshape(x.shape)
-            for x, start in zip(operands, ends, strict=False)
-        ]
+        places = positions_end_to_end([x.shape for x in operands])
         used = np.ravel(node.primitive.evaluate(*places, node.spec))
-        source = np.full(ends[-1], -1)
+        source = np.full(sum(x.size for x in operands), -1)
         source[used[np.ravel(needed)]] = np.flatnonzero(needed)
         for k, own in enumerate(places):
             yield k, take(y, np.maximum(source[own], 0)), source[own] >= 0
