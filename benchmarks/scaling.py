@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 import dualad as ad
-from dualad.batching.arguments import sort_arguments
-from dualad.batching.traces import trace
-from dualad.lowering.program import every_scalar
+from dualad._compiler.lowering.program import every_scalar
+from dualad._compiler.pipeline.arguments import sort_arguments
+from dualad._compiler.pipeline.traces import trace
 from timing import best_of, run_workloads
 from workloads import PROGRAMS, WORKLOADS
 

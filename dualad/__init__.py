@@ -2,13 +2,30 @@
 
 import importlib as _importlib
 
-from dualad import matrices, specials, verified  # noqa: F401 (they register their rules)
-from dualad.adapting.adapt import adapt
-from dualad.batching.batch import batch
-from dualad.batching.jit import jit
-from dualad.batching.loops import fori_loop, while_loop
-from dualad.domains.interval import Interval
-from dualad.drawing.graph import graph
+from dualad import _linalg, _numpy, _released, _special, verified  # noqa: F401 (three register rules)
+from dualad._adapt.adapt import adapt
+from dualad._autodiff.modes.adjoint import Adjoint
+from dualad._autodiff.modes.dual import Dual
+from dualad._autodiff.sparse.jacobians import sparse_hessian, sparse_jacobian
+from dualad._autodiff.transforms.checking import check_grad
+from dualad._autodiff.transforms.checkpoint import checkpoint
+from dualad._autodiff.transforms.custom import primitive
+from dualad._autodiff.transforms.directional import hvp, jvp, stop_gradient, vjp
+from dualad._autodiff.transforms.jacobians import (
+    grad,
+    hessian,
+    jacobian,
+    value_and_grad,
+    value_and_jacobian,
+)
+from dualad._autodiff.transforms.strict import strict
+from dualad._autodiff.transforms.taylor import derivative, taylor
+from dualad._compiler.capture.loops import fori_loop, while_loop
+from dualad._compiler.opencl.devices import devices
+from dualad._compiler.pipeline.batch import batch
+from dualad._compiler.pipeline.jit import jit
+from dualad._domains.interval.interval import Interval
+from dualad._drawing.graph import graph
 from dualad.errors import (
     DeviceError,
     DualadError,
@@ -17,17 +34,6 @@ from dualad.errors import (
     NonSmoothError,
     UndecidedError,
 )
-from dualad.modes.adjoint import Adjoint
-from dualad.modes.dual import Dual
-from dualad.opencl.devices import devices
-from dualad.sparsity.jacobians import sparse_hessian, sparse_jacobian
-from dualad.transforms.checking import check_grad
-from dualad.transforms.checkpoint import checkpoint
-from dualad.transforms.custom import primitive
-from dualad.transforms.directional import hvp, jvp, stop_gradient, vjp
-from dualad.transforms.jacobians import grad, hessian, jacobian, value_and_grad, value_and_jacobian
-from dualad.transforms.strict import strict
-from dualad.transforms.taylor import derivative, taylor
 
 __version__ = "0.1.0"
 __all__ = [
@@ -66,6 +72,8 @@ __all__ = [
     "vjp",
     "while_loop",
 ]
+
+_released.install_aliases()
 
 
 def __dir__() -> list[str]:

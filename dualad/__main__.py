@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 
 from dualad import __version__
+from dualad._compiler.opencl.devices import HOW_TO_GET_ONE, Device, choose, discover, resolve
 from dualad.errors import DeviceError
-from dualad.opencl.devices import HOW_TO_GET_ONE, Device, choose, discover, resolve
 
 
 def _rounding(device: Device) -> str:

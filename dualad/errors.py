@@ -12,8 +12,27 @@ from types import FrameType, TracebackType
 _LIBRARIES = frozenset({"dualad", "numpy", "scipy", "mpmath", "pandas", "contextlib", "functools"})
 
 
+class Message(str):
+    """The text of an error, with its parts as fields, so that no code has to parse it."""
+
+    problem: str
+    #: The user's line, quoted as in a traceback, or "" if there is none
+    line: str
+    way_out: str
+    #: The operation that was refused, if the error is about one
+    operation: str | None = None
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
 class DualadError(Exception):
     """The base of every error that is particular to dualad."""
+
+    @property
+    def _message(self) -> Message:
+        text = self.args[0] if self.args else ""
+        return text if isinstance(text, Message) else _joined(str(text), "", "")
 
 
 class LostDerivativeError(DualadError, TypeError):
@@ -67,9 +86,19 @@ def user_line(trace: TracebackType | None = None) -> str:
     return ""
 
 
-def explain(problem: str, way_out: str, trace: TracebackType | None = None) -> str:
+def _joined(problem: str, line: str, way_out: str) -> Message:
+    message = Message(f"{problem}{line}\n{way_out}".rstrip())
+    message.problem, message.line, message.way_out = problem, line, way_out
+    return message
+
+
+def explain(
+    problem: str, way_out: str, trace: TracebackType | None = None, operation: str | None = None
+) -> Message:
     """The message of an error: what went wrong, on which line, and what to do."""
-    return f"{problem}{user_line(trace)}\n{way_out}"
+    message = _joined(problem, user_line(trace), way_out)
+    message.operation = operation
+    return message
 
 
 def no_rule(operation: str) -> LostDerivativeError:
@@ -79,6 +108,7 @@ def no_rule(operation: str) -> LostDerivativeError:
             "Write it with the functions listed in docs/functions.md, give it a rule with "
             "dualad.primitive or, if it is meant to be a constant, pass it "
             "dualad.stop_gradient(x).",
+            operation=operation,
         )
     )
 

@@ -1,17 +1,17 @@
-/* Interval arithmetic, IEEE 1788 set-based: the twin of dualad/domains/arithmetic.py.
+/* Interval arithmetic, IEEE 1788 set-based: the twin of dualad/_domains/interval/arithmetic.py.
  *
  * OpenCL rounds only to nearest, so each end is computed to nearest and then moved one double
  * outward. `lo` is never +inf nor `hi` -inf; both are NaN for the empty set. A condition is an
  * interval too: [0, 0] is false, [1, 1] true and [0, 1] undecided.
  *
- * `rough` is a mask, clear only where the function so far is proved defined and continuous.
+ * `discontinuous` is a mask, clear only where the function so far is proved defined and continuous.
  */
 typedef struct {
     lanes lo, hi;
 } ends;
 typedef struct {
     lanes lo, hi;
-    bits rough;
+    bits discontinuous;
 } real;
 
 #define NOWHERE ((bits)(0))
@@ -22,9 +22,9 @@ typedef struct {
 INLINE lanes least(lanes a, lanes b) { return a < b ? a : b; }
 INLINE lanes greatest(lanes a, lanes b) { return a > b ? a : b; }
 
-INLINE real make(lanes lo, lanes hi, bits rough) { return (real){lo, hi, rough}; }
+INLINE real make(lanes lo, lanes hi, bits discontinuous) { return (real){lo, hi, discontinuous}; }
 INLINE ends ends_of(real x) { return (ends){x.lo, x.hi}; }
-INLINE real with(ends x, bits rough) { return make(x.lo, x.hi, rough); }
+INLINE real with(ends x, bits discontinuous) { return make(x.lo, x.hi, discontinuous); }
 INLINE ends unless(bits empty, lanes lo, lanes hi)
 {
     return (ends){empty ? K(NAN) : lo, empty ? K(NAN) : hi};
@@ -33,20 +33,20 @@ INLINE ends unless(bits empty, lanes lo, lanes hi)
 #define HOLDS_ZERO(x) MASK((x.lo <= ZERO) & (x.hi >= ZERO))
 #define IS_ZERO(x) MASK((x.lo == ZERO) & (x.hi == ZERO))
 
-#define INTERVAL(lo, hi, rough) make(K(lo), K(hi), MASK(K(rough) != ZERO))
+#define INTERVAL(lo, hi, discontinuous) make(K(lo), K(hi), MASK(K(discontinuous) != ZERO))
 #define CONSTANT(x) make(least(K(DBL_MAX), K(x)), greatest(K(-DBL_MAX), K(x)), MASK(K(x) != K(x)))
 #define TABLE(index) make(K(table[2 * (index)]), K(table[2 * (index) + 1]), NOWHERE)
 #define LOAD(array, width, index) \
     make(READ(array##_lo, width, index), READ(array##_hi, width, index), NOWHERE)
-/* An output has one mark of roughness for each point: that of any of its elements. */
+/* An output has one mark of discontinuity for each point: that of any of its elements. */
 #define STORE(array, width, index, value)          \
     {                                              \
         WRITE(array##_lo, width, index, value.lo); \
         WRITE(array##_hi, width, index, value.hi); \
-        array##_any |= value.rough;                \
+        array##_any |= value.discontinuous;                \
     }
 #define OPEN_RESULT(array) bits array##_any = NOWHERE;
-#define CLOSE_RESULT(array) WRITE(array##_rough, 1, 0, (array##_any != 0 ? K(1) : ZERO));
+#define CLOSE_RESULT(array) WRITE(array##_discontinuous, 1, 0, (array##_any != 0 ? K(1) : ZERO));
 /* A value that is known to be smooth is kept without its mask. */
 #define SMOOTH(x) make(x.lo, x.hi, NOWHERE)
 #define SET_SMOOTH(x, value)      \
@@ -91,10 +91,10 @@ INLINE lanes above(lanes x) { return -below(-x); }
 
 /* ---- Arithmetic ---- */
 
-INLINE real op_negative(real x) { return make(-x.hi, -x.lo, x.rough); }
+INLINE real op_negative(real x) { return make(-x.hi, -x.lo, x.discontinuous); }
 
 INLINE ends sum(ends a, ends b) { return (ends){below_sum(a.lo + b.lo), above_sum(a.hi + b.hi)}; }
-INLINE real op_add(real a, real b) { return with(sum(ends_of(a), ends_of(b)), a.rough | b.rough); }
+INLINE real op_add(real a, real b) { return with(sum(ends_of(a), ends_of(b)), a.discontinuous | b.discontinuous); }
 INLINE real op_subtract(real a, real b) { return op_add(a, op_negative(b)); }
 #define op_accumulate op_add
 
@@ -138,11 +138,11 @@ INLINE ends product(ends a, ends b, bool zero_wins)
 }
 INLINE real op_multiply(real a, real b)
 {
-    return with(product(ends_of(a), ends_of(b), false), a.rough | b.rough);
+    return with(product(ends_of(a), ends_of(b), false), a.discontinuous | b.discontinuous);
 }
-INLINE real op_chain(real a, real b)
+INLINE real op_strong_multiply(real a, real b)
 {
-    return with(product(ends_of(a), ends_of(b), true), a.rough | b.rough);
+    return with(product(ends_of(a), ends_of(b), true), a.discontinuous | b.discontinuous);
 }
 
 /* The product with a finite, positive double */
@@ -153,18 +153,18 @@ INLINE ends scaled(ends x, lanes factor)
         return outward(lo, hi);
     return unless(EMPTY(x), below((x.lo + ZERO) * factor), -below((ZERO - x.hi) * factor));
 }
-INLINE real op_scale(real x, real factor) { return with(scaled(ends_of(x), factor.lo), x.rough); }
+INLINE real op_scale(real x, real factor) { return with(scaled(ends_of(x), factor.lo), x.discontinuous); }
 #define op_scale_negated(x, factor) op_negative(op_scale(x, factor))
 
 INLINE ends magnitudes(ends x)
 {
     return (ends){fabs(greatest(ZERO, greatest(x.lo, -x.hi))), fabs(greatest(-x.lo, x.hi))};
 }
-INLINE real op_absolute(real x) { return with(magnitudes(ends_of(x)), x.rough); }
+INLINE real op_absolute(real x) { return with(magnitudes(ends_of(x)), x.discontinuous); }
 INLINE real op_magnitude(real x)
 {
     const lanes size = magnitudes(ends_of(x)).hi;
-    return make(size, size, x.rough);
+    return make(size, size, x.discontinuous);
 }
 
 /* The divisor is made positive, and a zero end +0, so that it gives the right infinity. */
@@ -180,7 +180,7 @@ INLINE ends quotient(ends a, ends b)
 }
 INLINE real op_divide(real a, real b)
 {
-    return with(quotient(ends_of(a), ends_of(b)), a.rough | b.rough | HOLDS_ZERO(b));
+    return with(quotient(ends_of(a), ends_of(b)), a.discontinuous | b.discontinuous | HOLDS_ZERO(b));
 }
 
 /* Bounds on a * b for a, b >= 0 */
@@ -193,79 +193,79 @@ INLINE ends squared(ends x)
     const ends p = positive_product(magnitudes(x), magnitudes(x));
     return unless(EMPTY(x), p.lo, p.hi);
 }
-INLINE real op_square(real x) { return with(squared(ends_of(x)), x.rough); }
+INLINE real op_square(real x) { return with(squared(ends_of(x)), x.discontinuous); }
 
 INLINE ends root(ends x)
 {
     const lanes hi = x.hi == ZERO ? ZERO : above(sqrt(x.hi));
     return unless(MASK(!(x.hi >= ZERO)), below(sqrt(greatest(x.lo, ZERO))), hi);
 }
-INLINE real op_sqrt(real x) { return with(root(ends_of(x)), x.rough | MASK(x.lo < ZERO)); }
+INLINE real op_sqrt(real x) { return with(root(ends_of(x)), x.discontinuous | MASK(x.lo < ZERO)); }
 
 /* ---- Choices and steps ---- */
 
 INLINE real op_maximum(real a, real b)
 {
-    return with(unless(EMPTY(a), greatest(a.lo, b.lo), greatest(a.hi, b.hi)), a.rough | b.rough);
+    return with(unless(EMPTY(a), greatest(a.lo, b.lo), greatest(a.hi, b.hi)), a.discontinuous | b.discontinuous);
 }
 INLINE real op_minimum(real a, real b)
 {
-    return with(unless(EMPTY(a), least(a.lo, b.lo), least(a.hi, b.hi)), a.rough | b.rough);
+    return with(unless(EMPTY(a), least(a.lo, b.lo), least(a.hi, b.hi)), a.discontinuous | b.discontinuous);
 }
 
 INLINE real op_within(real x, real low, real high)
 {
     const lanes lo = greatest(x.lo, low.lo), hi = least(x.hi, high.hi);
     const bits empty = EMPTY(x) | MASK(!(lo <= hi));
-    return with(unless(empty, lo, hi), x.rough | empty);
+    return with(unless(empty, lo, hi), x.discontinuous | empty);
 }
 
-INLINE real steps(lanes lo, lanes hi, bits rough) { return make(lo, hi, rough | MASK(lo != hi)); }
+INLINE real steps(lanes lo, lanes hi, bits discontinuous) { return make(lo, hi, discontinuous | MASK(lo != hi)); }
 INLINE lanes sign_of(lanes x) { return x > ZERO ? K(1) : x < ZERO ? K(-1) : x; }
-#define op_sign(x) steps(sign_of(x.lo), sign_of(x.hi), x.rough)
-#define op_floor(x) steps(floor(x.lo), floor(x.hi), x.rough)
-#define op_ceil(x) steps(ceil(x.lo), ceil(x.hi), x.rough)
-#define op_trunc(x) steps(trunc(x.lo), trunc(x.hi), x.rough)
-#define op_rint(x) steps(rint(x.lo), rint(x.hi), x.rough)
+#define op_sign(x) steps(sign_of(x.lo), sign_of(x.hi), x.discontinuous)
+#define op_floor(x) steps(floor(x.lo), floor(x.hi), x.discontinuous)
+#define op_ceil(x) steps(ceil(x.lo), ceil(x.hi), x.discontinuous)
+#define op_trunc(x) steps(trunc(x.lo), trunc(x.hi), x.discontinuous)
+#define op_rint(x) steps(rint(x.lo), rint(x.hi), x.discontinuous)
 
 /* An empty operand makes a comparison false, as NaN does in NumPy. */
-#define CONDITION(surely, possibly, rough) \
-    steps((surely) ? K(1) : ZERO, (possibly) ? K(1) : ZERO, rough)
+#define CONDITION(surely, possibly, discontinuous) \
+    steps((surely) ? K(1) : ZERO, (possibly) ? K(1) : ZERO, discontinuous)
 INLINE real op_less(real a, real b)
 {
-    return CONDITION(a.hi < b.lo, a.lo < b.hi, a.rough | b.rough);
+    return CONDITION(a.hi < b.lo, a.lo < b.hi, a.discontinuous | b.discontinuous);
 }
 INLINE real op_less_equal(real a, real b)
 {
-    return CONDITION(a.hi <= b.lo, a.lo <= b.hi, a.rough | b.rough);
+    return CONDITION(a.hi <= b.lo, a.lo <= b.hi, a.discontinuous | b.discontinuous);
 }
 INLINE real op_equal(real a, real b)
 {
     return CONDITION((a.hi <= b.lo) & (b.hi <= a.lo), (a.lo <= b.hi) & (b.lo <= a.hi),
-                     a.rough | b.rough);
+                     a.discontinuous | b.discontinuous);
 }
-INLINE real op_isnan(real x) { return CONDITION(EMPTY(x), EMPTY(x) | x.rough, x.rough); }
-INLINE real op_logical_not(real x) { return CONDITION(IS_ZERO(x), HOLDS_ZERO(x), x.rough); }
+INLINE real op_isnan(real x) { return CONDITION(EMPTY(x), EMPTY(x) | x.discontinuous, x.discontinuous); }
+INLINE real op_logical_not(real x) { return CONDITION(IS_ZERO(x), HOLDS_ZERO(x), x.discontinuous); }
 
 /* The hull of the branches that can be taken */
 INLINE real op_where(real c, real a, real b)
 {
     const bits then = MASK(c.hi != ZERO), otherwise = MASK(c.lo == ZERO);
     const ends p = unless(~then, a.lo, a.hi), q = unless(~otherwise, b.lo, b.hi);
-    const bits rough = c.rough | (then & a.rough) | (otherwise & b.rough) | (then & otherwise);
-    return make(fmin(p.lo, q.lo), fmax(p.hi, q.hi), rough);
+    const bits discontinuous = c.discontinuous | (then & a.discontinuous) | (otherwise & b.discontinuous) | (then & otherwise);
+    return make(fmin(p.lo, q.lo), fmax(p.hi, q.hi), discontinuous);
 }
 
 /* Wherever a tie is possible, both one-sided derivatives count. */
 INLINE real op_step(real a, real b, real tie)
 {
-    const real share = CONDITION(a.lo > b.hi, a.hi >= b.lo, a.rough | b.rough);
-    return with(unless(EMPTY(a) | EMPTY(b), share.lo, share.hi), share.rough);
+    const real share = CONDITION(a.lo > b.hi, a.hi >= b.lo, a.discontinuous | b.discontinuous);
+    return with(unless(EMPTY(a) | EMPTY(b), share.lo, share.hi), share.discontinuous);
 }
 
 /* An element that alone can be the extremum is it; among several, each may get any share. */
 INLINE real op_tie_share(real hit, real count)
 {
     const lanes lo = count.hi < K(2) ? hit.hi : ZERO;
-    return with(unless(EMPTY(count), lo, hit.hi), count.rough | MASK(lo != hit.hi));
+    return with(unless(EMPTY(count), lo, hit.hi), count.discontinuous | MASK(lo != hit.hi));
 }

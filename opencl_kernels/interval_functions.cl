@@ -1,4 +1,4 @@
-/* The elementary functions on intervals: the twin of dualad/domains/elementary.py.
+/* The elementary functions on intervals: the twin of dualad/_domains/interval/elementary.py.
  *
  * Each takes a function's value at the ends and widens it by an error bound in ulp: OpenCL's for a
  * built-in, and at least that for one of vector_math.cl. docs/intervals.md lists the bounds.
@@ -38,7 +38,7 @@ INLINE lanes far_above(lanes x, const long ulps) { return -far_below(-x, ulps); 
             low == -INFINITY ? NOWHERE : MASK(poles ? x.lo <= K(low) : x.lo < K(low));             \
         const bits leaves_high =                                                                   \
             high == INFINITY ? NOWHERE : MASK(poles ? x.hi >= K(high) : x.hi > K(high));           \
-        return with(range_of_##name(ends_of(x)), x.rough | leaves_low | leaves_high);              \
+        return with(range_of_##name(ends_of(x)), x.discontinuous | leaves_low | leaves_high);              \
     }
 #define ALL_REALS -INFINITY, INFINITY, false
 #define EXPAND(macro, ...) macro(__VA_ARGS__)
@@ -87,7 +87,7 @@ INLINE ends range_of_hypot(ends a, ends b)
 }
 INLINE real op_hypot(real a, real b)
 {
-    return with(range_of_hypot(magnitudes(ends_of(a)), magnitudes(ends_of(b))), a.rough | b.rough);
+    return with(range_of_hypot(magnitudes(ends_of(a)), magnitudes(ends_of(b))), a.discontinuous | b.discontinuous);
 }
 
 /* ---- The circle. The quadrants of an interval's ends come from the signs of sin and cos. ---- */
@@ -142,8 +142,8 @@ INLINE ends range_of_cos(ends x)
     const arc a = arc_of(x);
     return wave(x, a, a.cos_lo, a.cos_hi, 0);
 }
-#define op_sin(x) with(range_of_sin(ends_of(x)), x.rough)
-#define op_cos(x) with(range_of_cos(ends_of(x)), x.rough)
+#define op_sin(x) with(range_of_sin(ends_of(x)), x.discontinuous)
+#define op_cos(x) with(range_of_cos(ends_of(x)), x.discontinuous)
 
 INLINE ends range_of_tan(ends x)
 {
@@ -155,7 +155,7 @@ INLINE ends range_of_tan(ends x)
 INLINE real op_tan(real x)
 {
     const ends y = range_of_tan(ends_of(x));
-    return with(y, x.rough | MASK(y.hi == INF));
+    return with(y, x.discontinuous | MASK(y.hi == INF));
 }
 
 /* ---- Functions of two arguments, whose extremes are at the corners of the box ---- */
@@ -177,7 +177,7 @@ INLINE real op_arctan2(real y, real x)
                           hull(angle(y.hi, x.lo), angle(y.hi, x.hi)));
     const bits cut = MASK((x.lo < ZERO) & (y.lo < ZERO) & (y.hi >= ZERO));
     return with(unless(EMPTY(x) | EMPTY(y), cut ? -PI_ABOVE : all.lo, cut ? PI_ABOVE : all.hi),
-                x.rough | y.rough | cut | (HOLDS_ZERO(x) & HOLDS_ZERO(y)));
+                x.discontinuous | y.discontinuous | cut | (HOLDS_ZERO(x) & HOLDS_ZERO(y)));
 }
 
 /* Bounds on x^y for x >= +0, or on its limit */
@@ -201,7 +201,7 @@ INLINE real op_power(real x, real y)
     const bits outside =
         EMPTY(x) | EMPTY(y) | MASK((x.hi < ZERO) | ((x.hi == ZERO) & (y.hi <= ZERO)));
     return with(unless(outside, far == ZERO ? ZERO : all.lo, far == ZERO ? ZERO : all.hi),
-                x.rough | y.rough | MASK((x.lo < ZERO) | ((x.lo == ZERO) & (y.lo <= ZERO))));
+                x.discontinuous | y.discontinuous | MASK((x.lo < ZERO) | ((x.lo == ZERO) & (y.lo <= ZERO))));
 }
 
 /* The powers of the magnitudes in [near, far], if there are any */
@@ -220,7 +220,7 @@ INLINE real op_pown(real x, real exponent)
     const ends all =
         hull(one_side(x.lo, x.hi, k), (ends){odd ? -left.hi : left.lo, odd ? -left.lo : left.hi});
     return with(unless(EMPTY(x) | EMPTY(exponent), unknown ? -INF : all.lo, unknown ? INF : all.hi),
-                x.rough | exponent.rough | unknown | (MASK(k < ZERO) & HOLDS_ZERO(x)));
+                x.discontinuous | exponent.discontinuous | unknown | (MASK(k < ZERO) & HOLDS_ZERO(x)));
 }
 
 /* x^k for a constant k from 3 to 6, by products */
@@ -243,5 +243,5 @@ INLINE ends small_power(ends x, const int k)
 }
 INLINE real op_small_power(real x, real k)
 {
-    return with(small_power(ends_of(x), (int)FIRST(k.lo)), x.rough);
+    return with(small_power(ends_of(x), (int)FIRST(k.lo)), x.discontinuous);
 }

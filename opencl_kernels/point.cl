@@ -42,10 +42,10 @@ INLINE real gather(__global const scalar *table, int size, real place)
 #define op_negative(x) (-x)
 #define op_reciprocal(x) (K(1) / x)
 
-/* The arithmetic of derivatives. `op_chain` lets an exact zero win over NaN and infinity. */
+/* The arithmetic of derivatives. `op_strong_multiply` lets an exact zero win over NaN and infinity. */
 #define op_accumulate(a, b) (a + b)
-INLINE real op_chain(real a, real b) { return IS_SET(a) & IS_SET(b) ? a * b : K(0); }
-#define op_quick_chain(a, b) (a * b)
+INLINE real op_strong_multiply(real a, real b) { return IS_SET(a) & IS_SET(b) ? a * b : K(0); }
+#define op_quick_strong_multiply(a, b) (a * b)
 INLINE real op_multiply_add(real a, real b, real c)
 {
 #pragma OPENCL FP_CONTRACT ON

@@ -94,17 +94,17 @@ HEAVY lanes math_cos(lanes x)
 INLINE lanes scaled_erfc(lanes a)
 {
     a = a > K(28) ? K(28) : a;
-    const lanes u = K(1) / (a + K(4)), rough = (a - K(4)) * u;
+    const lanes u = K(1) / (a + K(4)), discontinuous = (a - K(4)) * u;
     const lanes z =
-        fma(fma(-rough, a, fma(rough + K(1), K(-4), a)), u, rough); /* one Newton step */
+        fma(fma(-discontinuous, a, fma(discontinuous + K(1), K(-4), a)), u, discontinuous); /* one Newton step */
     return POLYNOMIAL(ERFC_FIT, z) * u;
 }
 
 /* exp(-scale x^2) for a power of two `scale`, with the rounding of the square made good */
 INLINE lanes gaussian(lanes x, double scale)
 {
-    const lanes square = x * x, rough = math_exp(-square * K(scale));
-    return square > K(2000) ? K(0) : fma(rough * K(scale), fma(-x, x, square), rough);
+    const lanes square = x * x, discontinuous = math_exp(-square * K(scale));
+    return square > K(2000) ? K(0) : fma(discontinuous * K(scale), fma(-x, x, square), discontinuous);
 }
 
 HEAVY lanes math_erf(lanes x)

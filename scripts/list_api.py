@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import dualad
-from dualad.batching.batch import Batched
-from dualad.drawing.graph import Graph
-from dualad.frontend.protocol import ArrayLike
+from dualad._array.protocol import ArrayLike
+from dualad._compiler.pipeline.batch import Batched
+from dualad._drawing.graph import Graph
 
 INTRODUCTION = """\
 # API reference

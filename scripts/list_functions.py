@@ -13,8 +13,8 @@ import scipy.special
 
 import dualad
 import dualad.scipy
-from dualad.frontend.registry import FUNCTIONS, UFUNC_METHODS, UFUNCS
-from dualad.specials.declaring import s
+from dualad._array.registry import FUNCTIONS, UFUNC_METHODS, UFUNCS
+from dualad._special.declaring import s
 
 INTRODUCTION = """\
 # Supported functions

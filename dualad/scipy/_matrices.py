@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg as theirs
 
-from dualad.core.values import Linearization, Number, Primitive, Shape
-from dualad.frontend.array import hold
-from dualad.frontend.composing import constant
-from dualad.frontend.convert import as_array
-from dualad.matrices.systems import System, by_columns
-from dualad.rules.contractions import CHAIN_MATMUL
+from dualad._array.array import wrap_writable
+from dualad._array.convert import as_array
+from dualad._core.values import Linearization, Number, Primitive, Shape
+from dualad._linalg.systems import System, by_columns
+from dualad._numpy.composing import constant
+from dualad._rules.contractions import STRONG_MATMUL
 
 
 def _shifted(x: Any, by: int, axis: int) -> Any:
@@ -40,8 +40,8 @@ def banded(below: int, above: int) -> System:
 
 
 def _sylvester_times(a: Any, b: Any, x: Any) -> Any:
-    terms = [CHAIN_MATMUL(*pair) for pair in ((a, x), (x, b)) if all(v is not None for v in pair)]
-    return sum(map(hold, terms))
+    terms = [STRONG_MATMUL(*pair) for pair in ((a, x), (x, b)) if all(v is not None for v in pair)]
+    return sum(map(wrap_writable, terms))
 
 
 SYLVESTER: System = System(
@@ -63,11 +63,11 @@ class MatrixFunction(Primitive):
     def _of_each(self, a: Any) -> Any:
         return self._function(a) if a.ndim == 2 else np.stack([self._of_each(x) for x in a])
 
-    def result_shape(self, shapes: Sequence[Shape], spec: None) -> Shape:
+    def result_shape(self, shapes: Sequence[Shape], params: None) -> Shape:
         return shapes[0]
 
     def linearize(
-        self, args: Sequence[Number], result: Number, active: Sequence[bool], spec: None
+        self, args: Sequence[Number], result: Number, active: Sequence[bool], params: None
     ) -> Linearization:
         return _Frechet(self, args[0])
 
@@ -76,7 +76,7 @@ class MatrixFunction(Primitive):
 
         Its error is relative to its largest block, so t is scaled to make the wanted one large.
         """
-        terms: list[Any] = [x if x is None else hold(x) for x in operands[0]]
+        terms: list[Any] = [x if x is None else wrap_writable(x) for x in operands[0]]
         a, k = terms[0], len(result)
         if self._function is theirs.expm:
             reach: Any = k
@@ -90,7 +90,7 @@ class MatrixFunction(Primitive):
         scale, zero = 1 / np.where(rate > 0, rate, 1.0), np.zeros(a.shape, a.dtype)
         row = [zero if x is None else x * scale**j for j, x in enumerate(terms)]
         matrix = as_array(np.block([[zero] * i + row[: k + 1 - i] for i in range(k + 1)]))
-        return hold(self.bind((matrix,)))[..., : a.shape[-1], -a.shape[-1] :] / scale**k
+        return wrap_writable(self.bind((matrix,)))[..., : a.shape[-1], -a.shape[-1] :] / scale**k
 
 
 class _Frechet(NamedTuple):
@@ -103,10 +103,10 @@ class _Frechet(NamedTuple):
         sizes = [np.max(abs(constant(x)), (-2, -1), keepdims=True) for x in (a, e)]
         scale = np.where((sizes[0] > 0) & (sizes[1] > 0), sizes[0] / sizes[1], 1.0)
         both = as_array(np.block([[a, e * scale], [np.zeros(e.shape, e.dtype), a]]))
-        return as_array(hold(self.function.bind((both,)))[..., :n, n:] / scale)
+        return as_array(wrap_writable(self.function.bind((both,)))[..., :n, n:] / scale)
 
     def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
-        return self._along(hold(self.a), hold(tangents[0]))
+        return self._along(wrap_writable(self.a), wrap_writable(tangents[0]))
 
     def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
-        return [self._along(hold(self.a).mT, hold(cotangent))]
+        return [self._along(wrap_writable(self.a).mT, wrap_writable(cotangent))]

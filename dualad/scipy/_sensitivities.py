@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from dualad.frontend.array import hold
-from dualad.frontend.composing import constant
-from dualad.frontend.convert import as_inexact
+from dualad._array.array import wrap_writable
+from dualad._array.convert import as_inexact
+from dualad._autodiff.transforms.jacobians import jacobian
+from dualad._autodiff.transforms.sensitivity import Layers, floats_of
+from dualad._numpy.composing import constant
 from dualad.scipy._solving import Continuous, advanced, given, is_traced, on_floats
-from dualad.transforms.jacobians import jacobian
-from dualad.transforms.layers import Layers, floats_of
 
 
 class Problem:
@@ -25,7 +25,7 @@ class Problem:
 
     def __init__(self, rate: Callable[[Any, Any], Any], start: Any, y0: Any, solver: str) -> None:
         self._rate, self._solver, self._layers = rate, solver, Layers(solver)
-        self._start, y0 = floats_of(start, solver), np.atleast_1d(hold(as_inexact(y0)))
+        self._start, y0 = floats_of(start, solver), np.atleast_1d(wrap_writable(as_inexact(y0)))
         if y0.ndim != 1:
             raise ValueError("the initial state must have one axis")
         self._y0, self.size = advanced(self.rate, start, y0, self._start), y0.size
@@ -35,7 +35,7 @@ class Problem:
         return self._layers.copies
 
     def rate(self, t: Any, y: Any) -> Any:
-        return np.ravel(hold(as_inexact(self._rate(t, given(as_inexact(y))))))
+        return np.ravel(wrap_writable(as_inexact(self._rate(t, given(as_inexact(y))))))
 
     def _lengthened_rate(self, point: Any) -> Any:
         return self._layers.lengthened(self.rate(point[0].real, self._layers.traced(point[1:])))
@@ -56,10 +56,10 @@ class Problem:
 
     def states(self, rows: Any, times: Any) -> Any:
         """The traced states, a row for each of `times`, from the lengthened ones."""
-        states = hold(self._layers.traced(rows))
+        states = wrap_writable(self._layers.traced(rows))
         if not is_traced(times):
             return states
-        pairs = zip(hold(as_inexact(times)), states, strict=True)
+        pairs = zip(wrap_writable(as_inexact(times)), states, strict=True)
         return np.stack([advanced(self.rate, constant(t), y, t) for t, y in pairs])
 
     def tolerance(self, tolerance: Any) -> Any:

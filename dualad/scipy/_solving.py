@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad.core.levels import inside_transform
-from dualad.core.values import bottom
-from dualad.core.watching import Step, unwatched, watching
+from dualad._array.array import wrap, wrap_writable
+from dualad._array.convert import as_inexact
+from dualad._autodiff.transforms.jacobians import jacobian
+from dualad._autodiff.transforms.sensitivity import depth, floats_of
+from dualad._autodiff.transforms.taylor import taylor
+from dualad._core.levels import inside_transform
+from dualad._core.values import primal
+from dualad._core.watching import Step, unwatched, watching
+from dualad._numpy.composing import constant
+from dualad._rules.elementwise import JUMPS
 from dualad.errors import NonSmoothError, explain
-from dualad.frontend.array import expose, hold
-from dualad.frontend.composing import constant
-from dualad.frontend.convert import as_inexact
-from dualad.rules.elementwise import JUMPS
-from dualad.transforms.jacobians import jacobian
-from dualad.transforms.layers import depth, floats_of
-from dualad.transforms.taylor import taylor
 
 #: Each costs about 50 more calls of the function.
 _MOST_BRANCHES_CHECKED = 64
@@ -30,7 +30,7 @@ def is_traced(x: Any) -> bool:
 
 def given(x: Any) -> Any:
     """A solver's state for the user's function, which may write traced values into its like."""
-    return hold(x) if inside_transform() else expose(x)
+    return wrap_writable(x) if inside_transform() else wrap(x)
 
 
 def on_floats(function: Any, solver: str, args: Any = ()) -> Any:
@@ -53,7 +53,7 @@ def with_derivatives(residual: Callable[[Any], Any], root: Any, solver: str, rea
     shape, root = np.shape(root), np.array(root)
 
     def flat(z: Any) -> Any:
-        return np.ravel(hold(as_inexact(residual(given(as_inexact(z.reshape(shape)))))))
+        return np.ravel(wrap_writable(as_inexact(residual(given(as_inexact(z.reshape(shape)))))))
 
     z = root.ravel()
     r = flat(z)
@@ -92,7 +92,7 @@ def advanced(rate: Callable[[Any, Any], Any], t: Any, y: Any, to: Any) -> Any:
 
     for k in range(depth(span)):
         terms.append((taylor(slope, 0.0, k)[k] if k else rate(t, y)) / (k + 1))
-    return after(expose(span), terms)
+    return after(wrap(span), terms)
 
 
 class _Probe(NamedTuple):
@@ -119,7 +119,7 @@ class Continuous:
 
         def note(step: Step) -> None:
             if step.primitive.name in JUMPS:
-                outcomes.append(np.asarray(bottom(step.result)).tobytes())
+                outcomes.append(np.asarray(primal(step.result)).tobytes())
 
         with watching(note):
             result = self._function(point)

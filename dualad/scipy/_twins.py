@@ -7,17 +7,17 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from dualad.core.trees import flatten_all
-from dualad.frontend.array import hold
-from dualad.frontend.convert import holds_values
-from dualad.frontend.registry import require_form
+from dualad._array.array import wrap_writable
+from dualad._array.convert import holds_values
+from dualad._array.registry import require_form
+from dualad._core.pytrees import flatten_all
 
 #: By the id of SciPy's object
 TWINS: dict[int, Any] = {}
 
 
-def any_values(*nests: Any) -> bool:
-    return any(map(holds_values, flatten_all(nests)[0]))
+def any_values(*pytrees: Any) -> bool:
+    return any(map(holds_values, flatten_all(pytrees)[0]))
 
 
 def twin(theirs: Any, always: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -31,7 +31,7 @@ def twin(theirs: Any, always: bool = False) -> Callable[[Callable[..., Any]], Ca
             if not always and not any_values(args, kwargs):
                 return theirs(*args, **kwargs)
             require_form(f"SciPy's {theirs.__name__}", signature, args, kwargs)
-            return hold(ours(*args, **kwargs))
+            return wrap_writable(ours(*args, **kwargs))
 
         either.__name__ = either.__qualname__ = theirs.__name__
         either.__doc__ = ours.__doc__ or f"SciPy's `{theirs.__name__}`, differentiable."

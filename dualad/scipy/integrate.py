@@ -9,14 +9,14 @@ import numpy as np
 import scipy.integrate as theirs
 import scipy.sparse
 
+from dualad._array.array import wrap_writable
+from dualad._array.convert import as_inexact
+from dualad._autodiff.transforms.sensitivity import Layers, floats_of
+from dualad._numpy import grids
 from dualad.errors import no_rule
-from dualad.frontend import grids
-from dualad.frontend.array import hold
-from dualad.frontend.convert import as_inexact
 from dualad.scipy._sensitivities import Problem
 from dualad.scipy._solving import Continuous, advanced, given, is_traced, with_derivatives
 from dualad.scipy._twins import otherwise_from, twin
-from dualad.transforms.layers import Layers, floats_of
 
 __all__ = ["cumulative_trapezoid", "odeint", "quad", "solve_ivp", "trapezoid"]
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
@@ -63,7 +63,7 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), *more: Any, **options: Any) 
         ]
 
     results = layers.settled(run)
-    total = hold(layers.traced([result[0] for result in results]))[0]
+    total = wrap_writable(layers.traced([result[0] for result in results]))[0]
     for sign, end, limit in zip((-1, 1), ends, (a, b), strict=True):
         if is_traced(limit) and np.isfinite(end):
             if options.get("weight") is not None or len(more) > 5:  # the sixth is the weight
@@ -92,7 +92,7 @@ def odeint(
     def time_first(function: Any) -> Any:
         return lambda t, y: function(t, y, *args) if tfirst else function(y, t, *args)
 
-    t = hold(as_inexact(t))
+    t = wrap_writable(as_inexact(t))
     problem = Problem(time_first(func), t[0], y0, "odeint")
 
     def slopes(t: Any, y: Any) -> Any:
@@ -151,7 +151,7 @@ class _Dense:
         self.ts, self.t_min, self.t_max = solution.ts, solution.t_min, solution.t_max
 
     def __call__(self, t: Any) -> Any:
-        times = np.atleast_1d(hold(as_inexact(t)))
+        times = np.atleast_1d(wrap_writable(as_inexact(t)))
         states = self._problem.states(self._solution(floats_of(times, "solve_ivp")).T, times)
         return _result(states.T if np.ndim(t) else states[0])
 
@@ -205,13 +205,13 @@ def solve_ivp(
     if count:
         rows = found.y.T
         if t_eval is not None:
-            found.t = _result(hold(as_inexact(t_eval))[:count])
+            found.t = _result(wrap_writable(as_inexact(t_eval))[:count])
             found.y = _result(problem.states(rows, found.t).T)
         else:
             times = [start], found.t[1:-1], np.ravel(last)[: count - 1]
             pieces = rows[:1], rows[1:-1], rows[1:][-1:]
             found.y = _result(np.concatenate(list(map(problem.states, pieces, times))).T)
-            found.t = _result(np.concatenate([hold(as_inexact(x)) for x in times]))
+            found.t = _result(np.concatenate([wrap_writable(as_inexact(x)) for x in times]))
     if found.sol is not None:
         found.sol = _Dense(problem, found.sol)
     return found

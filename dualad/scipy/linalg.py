@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import scipy.linalg as theirs
 
+from dualad._array.convert import as_array
+from dualad._linalg import functions
+from dualad._linalg.decompositions import hermitian
+from dualad._linalg.elimination import adjoint
+from dualad._linalg.functions import matrices, solved
+from dualad._linalg.systems import SOLVE, SOLVE_LOWER, SOLVE_UPPER
+from dualad._numpy.composing import has_numbers, numbers_of, together
 from dualad.errors import no_rule
-from dualad.frontend.composing import has_numbers, numbers_of, together
-from dualad.frontend.convert import as_array
-from dualad.matrices import functions
-from dualad.matrices.decompositions import hermitian
-from dualad.matrices.elimination import adjoint
-from dualad.matrices.functions import matrices, solved
-from dualad.matrices.systems import SOLVE, SOLVE_LOWER, SOLVE_UPPER
 from dualad.scipy._matrices import SYLVESTER, MatrixFunction, banded
 from dualad.scipy._twins import otherwise_from, twin
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.optimize as theirs
 
+from dualad._autodiff.transforms.sensitivity import floats_of
 from dualad.scipy._solving import on_floats, with_derivatives
 from dualad.scipy._twins import otherwise_from, twin
-from dualad.transforms.layers import floats_of
 
 __all__ = ["bisect", "brenth", "brentq", "fsolve", "newton", "ridder", "root"]
 __getattr__, __dir__ = otherwise_from(theirs, __all__)

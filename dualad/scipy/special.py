@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import scipy.special as theirs
 
-from dualad.core.values import is_complex
+from dualad._array.array import wrap_writable
+from dualad._array.convert import as_array, as_inexact
+from dualad._array.indices import constant_index
+from dualad._autodiff.transforms.taylor import derivative as _derivative
+from dualad._core.values import is_complex
+from dualad._numpy.composing import constant, has_numbers, together
+from dualad._rules.chain import STRONG_MULTIPLY, Maths
+from dualad._special.bessel import SPHERICAL
+from dualad._special.declaring import s
 from dualad.errors import no_rule
-from dualad.frontend.array import hold
-from dualad.frontend.composing import constant, has_numbers, together
-from dualad.frontend.convert import as_array, as_inexact
-from dualad.frontend.indices import constant_index
-from dualad.rules.chain import CHAIN, Maths
 from dualad.scipy._twins import otherwise_from, twin
-from dualad.specials.bessel import SPHERICAL
-from dualad.specials.declaring import s
-from dualad.transforms.taylor import derivative as _derivative
 
 __all__ = [
     *("lambertw", "log_softmax", "logsumexp", "multigammaln", "polygamma", "softmax"),
@@ -56,7 +56,7 @@ def logsumexp(
         else:
             a, b = np.broadcast_arrays(a, b)
             top = _top(a, axis, constant(b) != 0)
-            total = np.sum(hold(CHAIN(b, np.exp(a - top))), axis, keepdims=True)
+            total = np.sum(wrap_writable(STRONG_MULTIPLY(b, np.exp(a - top))), axis, keepdims=True)
             sign = np.sign(constant(total))
             result = top + np.log(abs(total) if return_sign else total)
     if not keepdims:
@@ -81,8 +81,12 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 @twin(theirs.polygamma)
 def polygamma(n: Any, x: Any) -> Any:
     n, x = constant_index(n), as_inexact(x)
-    higher = (-1.0) ** (n + 1) * theirs.gamma(n + 1.0) * hold(s._zeta(np.maximum(n, 1) + 1.0, x))
-    return np.where(n == 0, hold(s.psi(x)), higher)
+    higher = (
+        (-1.0) ** (n + 1)
+        * theirs.gamma(n + 1.0)
+        * wrap_writable(s._zeta(np.maximum(n, 1) + 1.0, x))
+    )
+    return np.where(n == 0, wrap_writable(s.psi(x)), higher)
 
 
 @twin(theirs.multigammaln)

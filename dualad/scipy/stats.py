@@ -11,23 +11,23 @@ import numpy as np
 import scipy.special as sp
 import scipy.stats as theirs
 
-from dualad.core.values import current
-from dualad.errors import no_rule
-from dualad.frontend.array import hold
-from dualad.frontend.composing import constant, has_numbers, together
-from dualad.frontend.convert import as_array
-from dualad.frontend.registry import untraced
-from dualad.frontend.selection import select
-from dualad.matrices.elimination import diagonal
-from dualad.matrices.systems import SOLVE_LOWER
-from dualad.rules.chain import Maths
-from dualad.scipy._twins import TWINS, any_values, otherwise_from
-from dualad.specials.incomplete import (
+from dualad._array.array import wrap_writable
+from dualad._array.convert import as_array
+from dualad._array.registry import untraced
+from dualad._core.values import unwrap
+from dualad._linalg.elimination import diagonal
+from dualad._linalg.systems import SOLVE_LOWER
+from dualad._numpy.composing import constant, has_numbers, together
+from dualad._numpy.selection import select
+from dualad._rules.chain import Maths
+from dualad._special.incomplete import (
     beta_density,
     gamma_density,
     power_times_exp,
     student_log_density,
 )
+from dualad.errors import no_rule
+from dualad.scipy._twins import TWINS, any_values, otherwise_from
 
 __all__ = [
     *("beta", "chi2", "dirichlet", "expon", "gamma", "lognorm", "multivariate_normal", "norm"),
@@ -51,7 +51,7 @@ class _Distribution:
             return getattr(self._theirs, method)(*args, **kwargs)
         if (ours := self._ours(method)) is not None:
             with np.errstate(all="ignore"):
-                return hold(as_array(ours(*args, **kwargs)))
+                return wrap_writable(as_array(ours(*args, **kwargs)))
         if (plain := untraced((args, kwargs))) is None:
             raise no_rule(f"scipy.stats.{self._name}.{method}")
         args, kwargs = plain
@@ -177,7 +177,7 @@ def _lognormal(z: Any, s: Any) -> Any:
 def _poisson(log: bool, k: Any, mu: Any) -> Any:
     k = constant(k)
     rest = -mu - sp.gammaln(k + 1)
-    mass = sp.xlogy(k, mu) + rest if log else hold(current(power_times_exp(mu, k, rest)))
+    mass = sp.xlogy(k, mu) + rest if log else wrap_writable(unwrap(power_times_exp(mu, k, rest)))
     return np.where(k == np.floor(k), mass, -np.inf if log else 0.0)
 
 
@@ -185,7 +185,7 @@ def _gamma(divisor: int) -> dict[str, Any]:
     """Chi-squared is the gamma distribution with shape and variable halved."""
 
     def of(function: Any) -> Any:
-        return lambda z, a: hold(current(function(a / divisor, z / divisor)))
+        return lambda z, a: wrap_writable(unwrap(function(a / divisor, z / divisor)))
 
     log_density = of(lambda a, z: sp.xlogy(a - 1, z) - z - sp.gammaln(a))
     return {
@@ -225,7 +225,7 @@ lognorm = _Univariate(
 t = _Univariate(
     "t",
     _LINE,
-    logpdf=lambda z, df: hold(current(student_log_density(df, z))),
+    logpdf=lambda z, df: wrap_writable(unwrap(student_log_density(df, z))),
     cdf=lambda z, df: sp.stdtr(df, z),
     sf=lambda z, df: sp.stdtr(df, -z),
     ppf=lambda q, df: sp.stdtrit(df, q),
@@ -246,7 +246,7 @@ expon = _Univariate(
 beta = _Univariate(
     "beta",
     _UNIT,
-    pdf=lambda z, a, b: hold(current(beta_density(a, b, z))),
+    pdf=lambda z, a, b: wrap_writable(unwrap(beta_density(a, b, z))),
     logpdf=lambda z, a, b: sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b),
     cdf=lambda z, a, b: sp.betainc(a, b, z),
     sf=lambda z, a, b: sp.betaincc(a, b, z),

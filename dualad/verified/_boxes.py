@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dualad.core.values import current
-from dualad.domains.arithmetic import given_ends
-from dualad.domains.interval import Interval, make_interval
-from dualad.frontend.array import expose
-from dualad.frontend.convert import holds_values
+from dualad._array.array import wrap
+from dualad._array.convert import holds_values
+from dualad._core.values import unwrap
+from dualad._domains.interval.arithmetic import given_ends
+from dualad._domains.interval.interval import Interval, make_interval
 
 Floats: TypeAlias = np.ndarray[Any, Any]
 
@@ -54,7 +54,7 @@ class Boxes(NamedTuple):
         return np.all((other.lo <= self.lo) & (self.hi <= other.hi), axis=-1)
 
     def interval(self) -> Any:
-        return expose(make_interval(given_ends(self.lo, self.hi)))
+        return wrap(make_interval(given_ends(self.lo, self.hi)))
 
 
 def joined(parts: Sequence[Boxes]) -> Boxes:
@@ -68,7 +68,7 @@ def read_box(box: Any) -> tuple[Boxes, bool]:
         if pairs.ndim != 2 or pairs.shape[1] != 2:
             raise ValueError("box must be an Interval of shape (n,), or a list of (lo, hi) pairs")
         box = Interval(pairs[:, 0], pairs[:, 1])
-    given = current(Interval(box))
+    given = unwrap(Interval(box))
     if given.ndim > 1 or not given.size:
         raise ValueError(f"box must have one axis that is not empty, not the shape {given.shape}")
     if np.any(given.is_empty):

@@ -11,19 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from dualad.batching.arguments import sort_arguments
-from dualad.batching.batch import Batched
-from dualad.batching.fingerprint import Snapshot
-from dualad.batching.traces import trace
-from dualad.core.levels import true_derivatives
-from dualad.core.values import Number, Shape, current
-from dualad.domains.arithmetic import Ends, given_ends
-from dualad.domains.interval import ends_of, make_interval
-from dualad.frontend.array import hold
-from dualad.frontend.convert import as_inexact
-from dualad.transforms.jacobians import grad, value_and_grad, value_and_jacobian
+from dualad._array.array import wrap_writable
+from dualad._array.convert import as_inexact
+from dualad._autodiff.transforms.jacobians import grad, value_and_grad, value_and_jacobian
+from dualad._compiler.purity.fingerprint import Snapshot
+from dualad._core.levels import true_derivatives
+from dualad._domains.interval.arithmetic import Ends
 from dualad.verified._boxes import Boxes
-from dualad.verified._propagation import narrowed
+from dualad.verified._compiled import Contractor, Kernel
 
 _MODELS_KEPT = 16
 
@@ -45,27 +40,13 @@ class Flat:
         y = as_inexact(result)
         if y.dtype.kind == "c":
             raise TypeError("a proof needs a real function: return the real and imaginary parts")
-        y = hold(y) if self.element is None else np.ravel(hold(y))[self.element]
+        y = wrap_writable(y) if self.element is None else np.ravel(wrap_writable(y))[self.element]
         return -y if self.negated else y
-
-
-class Kernel:
-    """A batch from ends to ends."""
-
-    def __init__(self, function: Callable[..., Any], device: Any) -> None:
-        self._batched = Batched(function, 0, device, progress=False)
-        self._batched._traces.is_checked = False  # `Model` has its own check, once for a proof
-
-    def __call__(self, *arguments: Any) -> list[Ends]:
-        """An argument is a pair of ends, or one array of points."""
-        pairs = ((x, x) if isinstance(x, np.ndarray) else x[:2] for x in arguments)
-        given = (make_interval(given_ends(lo, hi)) for lo, hi in pairs)
-        return [ends_of(current(y)) for y in self._batched(*given)]
 
 
 def is_smooth(y: Ends) -> Any:
     """For each row, whether its function was proved defined and continuous."""
-    return ~y.rough.reshape(len(y.lo), -1)[:, 0]
+    return ~y.discontinuous.reshape(len(y.lo), -1)[:, 0]
 
 
 class Model:
@@ -73,17 +54,12 @@ class Model:
 
     def __init__(self, function: Flat, domain: Boxes, device: Any) -> None:
         self.key, self._function = (function, domain.lo.shape, device), function
-        own = trace(function, sort_arguments((domain.interval(),), {}, 0))
-        self.shape: Shape = own.graph.nodes[own.graph.outputs[0]].shape
-        # With a status, the graph holds only for the paths that were traced.
-        self._graph = None if own.has_status else own.graph
+        contractor = Contractor(function, domain.interval())
+        self.shape, self._narrowed = contractor.shape, contractor.narrowed
         self.bounds = Kernel(self._bounds, device)
         self.curvature = Kernel(self._curvature, device)
         self.system = Kernel(self._system, device)
         self.snapshot = Snapshot(function)
-
-    def _narrowed(self, x: Any, allowed: Any) -> Number:
-        return x if self._graph is None else narrowed(self._graph, current(x), current(allowed))
 
     def _bounds(self, x: Any, c: Any, allowed: Any) -> Any:
         """The values, gradient and mean-value form, the value at `c`, and what `allowed` leaves."""

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad.domains.interval import Interval
+from dualad._array.boundary import require_callable
+from dualad._domains.interval.interval import Interval
 from dualad.errors import warn
-from dualad.frontend.boundary import require_callable
 from dualad.verified._boxes import Boxes, Floats, can_split, joined, merit_of, read_box, split
 from dualad.verified._descent import Incumbent, trials
 from dualad.verified._kernels import Flat, Model, is_smooth, model_of

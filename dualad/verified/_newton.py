@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dualad.domains.arithmetic import Ends
-from dualad.rules.chain import WHERE
-from dualad.rules.elementwise import m
+from dualad._domains.interval.arithmetic import Ends
+from dualad._rules.chain import WHERE
+from dualad._rules.elementwise import m
 from dualad.verified._boxes import Boxes
-from dualad.verified._kernels import Kernel
+from dualad.verified._compiled import Kernel
 
 
 def _gauss_seidel(x: Any, c: Any, y: Any, slopes: Any, inverse: Any) -> tuple[Any]:

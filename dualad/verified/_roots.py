@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad.core.fpu import default_environment
-from dualad.frontend.boundary import require_callable
+from dualad._array.boundary import require_callable
+from dualad._core.fpu import default_environment
 from dualad.verified._boxes import Boxes, Floats, can_split, joined, merit_of, read_box, split
 from dualad.verified._kernels import Flat, Model, is_smooth, model_of
 from dualad.verified._newton import newton

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dualad.batching.progress import check_progress, new_bar, wants_bar
-from dualad.core.fpu import default_environment
+from dualad._compiler.pipeline.progress import check_progress, new_bar, wants_bar
+from dualad._core.fpu import default_environment
 
 MOST_BOXES = 1_000_000
 #: The boxes of one round: enough to outweigh its fixed cost, and few enough to end in time

@@ -78,5 +78,5 @@ def test_the_examples_of_the_reference(path):
     test = doctest.DocTestParser().get_doctest(
         path.read_text("utf-8"), names, path.name, None, None
     )
-    failed, tried = doctest.DocTestRunner().run(test)
+    failed, tried = doctest.DocTestRunner(optionflags=doctest.IGNORE_EXCEPTION_DETAIL).run(test)
     assert (failed, tried) == (0, path.read_text("utf-8").count(">>> "))

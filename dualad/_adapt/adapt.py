@@ -1,0 +1,229 @@
+"""`adapt`, and the translation of whatever adapted code reads.
+
+A function is rebuilt over a dict that reads its module's globals live and translates each value as
+it is asked for. Its closure, defaults and arguments are translated at each call. The code is the
+very same, and nothing that exists is changed.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import dis
+import functools
+import sys
+import sysconfig
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dualad._adapt.libraries import library_twin
+from dualad._adapt.namespace import Globals
+from dualad._adapt.objects import Objects
+from dualad._adapt.twins import Constant, Instance, Twin, original, translated
+from dualad._array.boundary import Transformed, call_traced, name_of, require_callable
+from dualad._array.convert import holds_values
+from dualad._autodiff.transforms.custom import Custom
+from dualad._core.levels import inside_transform
+from dualad._core.pytrees import flatten_all
+from dualad._core.values import Handle, Value
+from dualad.errors import DualadError, explain
+
+_TWINNED = frozenset({"numpy", "scipy", "math", "cmath"})
+_AS_THEY_ARE = frozenset(
+    {float, int, bool, complex, str, bytes, type(None), list, tuple, dict, range, np.float64}
+)
+_INSTALLED = tuple(sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib"))
+
+
+def _package_of(value: Any) -> str:
+    if isinstance(value, types.ModuleType):
+        name = value.__name__
+    elif isinstance(value, types.FunctionType):
+        name = value.__globals__.get("__name__", "")
+    else:
+        owner = value if isinstance(value, type | types.BuiltinFunctionType) else type(value)
+        name = "numpy" if owner is type(np.sum) else owner.__module__
+    return str(name).partition(".")[0]
+
+
+@functools.cache
+def _is_library(package: str) -> bool:
+    if package in ("dualad", "numpy", "scipy", "builtins") or package in sys.builtin_module_names:
+        return True
+    path = getattr(sys.modules.get(package), "__file__", None) or ""
+    installed = path.startswith(_INSTALLED) or "-packages" in path
+    return installed and package != "__main__"
+
+
+@functools.lru_cache(maxsize=4096)
+def _rebound(code: types.CodeType) -> frozenset[str]:
+    """The variables of enclosing functions that `code` may assign to."""
+    names = set()
+    for step in dis.get_instructions(code):
+        if step.opname == "DELETE_GLOBAL":
+            problem = f"adapt cannot run {code.co_name}, which deletes the global {step.argval}."
+            raise DualadError(explain(problem, "Assign None to it instead."))
+        if step.opname in ("STORE_DEREF", "DELETE_DEREF"):
+            names.add(step.argval)
+    inner = (_rebound(c) for c in code.co_consts if isinstance(c, types.CodeType))
+    return frozenset(names).union(*inner)
+
+
+class _Translator:
+    """Gives the stand-ins for one call of an adapted function."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._globals: dict[int, Globals] = {}
+        self._objects = Objects(self.translate, lambda kind: self._is_users(_package_of(kind)))
+        #: By id, each value and its stand-in. Holding the value keeps its id from being reused.
+        self._known: dict[int, tuple[Any, Any]] = {}
+
+    def translate(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _AS_THEY_ARE or issubclass(kind, Value | Handle | Twin | Instance | Constant):
+            return value
+        if kind is np.ndarray:
+            return value.view(Constant) if value.ndim and value.dtype.kind in "biufc" else value
+        if id(value) in self._known:
+            _, twin = self._known[id(value)]
+            return twin
+        twin = self._stand_in(value)
+        if twin is not value and kind is not types.MethodType:  # each look-up makes a new method
+            self._known[id(value)] = value, twin
+        return twin
+
+    def _is_users(self, package: str) -> bool:
+        return not _is_library(package) or package == self._home
+
+    def _stand_in(self, value: Any) -> Any:
+        translate, package = self.translate, _package_of(value)
+        if isinstance(value, types.MethodType):
+            owner = translate(value.__self__)
+            decorated = dataclasses.is_dataclass(value.__func__)  # by `checkpoint` or `adapt`
+            if decorated or self._is_users(_package_of(value.__func__)):
+                return types.MethodType(translate(value.__func__), owner)
+            return value if owner is value.__self__ else getattr(owner, value.__name__)
+        if isinstance(value, functools.partial):
+            return functools.partial(translate(value.func), *value.args, **value.keywords)
+        if isinstance(value, types.ModuleType):
+            wanted = package in _TWINNED or self._is_users(package)
+            return Twin(value, None, translate) if wanted else value
+        if package == "dualad":
+            return _with_adapted_function(value)
+        if not self._is_users(package):
+            return library_twin(value, package, translate)
+        if isinstance(value, types.FunctionType):
+            if isinstance(value.__globals__, Globals):
+                return value
+            return _Function(value, functools.partial(self._call, value), translate)
+        if isinstance(value, type):
+            return self._objects.constructor(value)
+        return self._objects.instance(value)
+
+    def _call(self, function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+        code, real = function.__code__, function.__globals__
+        rebound = _rebound(code)
+
+        def seen(name: str, value: Any) -> Any:
+            return translated(value, name, code, self.translate)
+
+        def cell(name: str, own: types.CellType) -> types.CellType:
+            try:
+                value = own.cell_contents
+            except ValueError:  # not yet assigned
+                return own
+            twin = value if name in rebound or name == "__class__" else seen(name, value)
+            return own if twin is value else types.CellType(twin)
+
+        if id(real) not in self._globals:
+            self._globals[id(real)] = Globals(real, self.translate)
+        names = code.co_varnames[: code.co_argcount]
+        defaults = function.__defaults__ or ()
+        copy = types.FunctionType(
+            code,
+            self._globals[id(real)],
+            function.__name__,
+            tuple(map(seen, names[len(names) - len(defaults) :], defaults)),
+            tuple(map(cell, code.co_freevars, function.__closure__ or ())),
+        )
+        copy.__kwdefaults__ = {k: seen(k, v) for k, v in (function.__kwdefaults__ or {}).items()}
+        args = (*map(seen, names, args), *map(self.translate, args[len(names) :]))
+        self._flush()
+        try:
+            return copy(*args, **{name: seen(name, value) for name, value in kwargs.items()})
+        finally:
+            self._flush()
+
+    def _flush(self) -> None:
+        for own in list(self._globals.values()):
+            own.flush()
+
+
+class _Function(Twin):
+    """The stand-in for a function of the user's."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> Any:
+        return Adapted, (self._original,)
+
+
+def _with_adapted_function(value: Any) -> Any:
+    """A transformed function, around the adapted function. A `primitive` stays a black box."""
+    if isinstance(value, Transformed):
+        return value._around(Adapted(value._function))
+    if (
+        dataclasses.is_dataclass(value)
+        and callable(value)
+        and not isinstance(value, type | Custom | Adapted)
+    ):
+        name = dataclasses.fields(value)[0].name
+        return dataclasses.replace(value, **{name: Adapted(getattr(value, name))})
+    return value
+
+
+def _home_of(function: Any) -> str:
+    """An installed package counts as the user's if the adapted function is from it."""
+    while isinstance(function, functools.partial | types.MethodType):
+        function = function.func if isinstance(function, functools.partial) else function.__func__
+    package = _package_of(function)
+    return "" if package in {*_TWINNED, "dualad", *sys.stdlib_module_names} else package
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Adapted:
+    """What `adapt` returns. A class, so that it pickles."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function = original(self.function)
+        nested = _package_of(function) == "dualad"
+        leaves = flatten_all((args, kwargs))[0]
+        if not (nested or inside_transform() or any(map(holds_values, leaves))):
+            return function(*args, **kwargs)
+        twin = _Translator(_home_of(function)).translate(function)
+        return original(call_traced(twin, *args, **kwargs))
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"adapt({name_of(self.function)})"
+
+
+def adapt(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, and the helpers of yours that it calls, with NumPy, `math` and SciPy differentiable.
+
+    `np.zeros(n)` can then take traced values, `np.array([[a, b], [c, d]])` is one traced array,
+    and `math.exp`, `float` and SciPy's routines resolve to twins. Nothing is patched.
+
+    >>> import math
+    >>> print(grad(adapt(lambda x: x * math.exp(x)))(0.0))
+    1.0
+    """
+    require_callable(f, "adapt")
+    return f if isinstance(f, Adapted) else Adapted(f)

@@ -1,0 +1,4 @@
+"""What users hold: operators, NumPy's dispatch, and arrays with views and writes.
+
+Start at `protocol.py`, where NumPy's calls arrive, and `array.py`.
+"""

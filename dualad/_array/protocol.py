@@ -1,0 +1,297 @@
+"""`ArrayLike`: Python's operators, ndarray's methods and NumPy's dispatch hooks.
+
+All of them forward to the tables in `registry.py`. The base class of the number types and of
+their array handle. It has no `__getitem__`: NumPy would take a scalar with one for a sequence,
+and replace our error about a lost derivative with its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from dualad._array.registry import (
+    UFUNCS,
+    call,
+    call_method,
+    find_ufunc,
+    plain_write_error,
+    ufunc_name,
+    untraced,
+)
+from dualad._core.levels import inside_transform
+from dualad._core.values import Handle, Number, Shape, Value, is_tracer, unwrap
+from dualad._rules.elementwise import ELEMENTWISE
+from dualad.errors import LostDerivativeError, explain, lost, no_rule
+
+#: Python's binary operators, which also have reflected and in-place forms, and their ufuncs.
+ARITHMETIC = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pow": "power",
+    "matmul": "matmul",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+}
+COMPARISONS = {
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "eq": "equal",
+    "ne": "not_equal",
+}
+UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
+
+# Methods of ndarray that mean `np.name(self, ...)`. One without a rule raises when called.
+METHODS = """all any argmax argmin argpartition argsort choose clip conj conjugate copy cumprod
+    cumsum diagonal dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std
+    sum swapaxes take trace var""".split()
+
+#: NumPy comes to us for these through `like=`, but does not pass that argument on.
+_MAKERS: frozenset[Any] = frozenset({np.zeros, np.ones, np.empty, np.full, np.array, np.asarray})
+#: The operands that cannot decline an operator
+_USUAL = frozenset({float, int, np.float64, np.ndarray})
+
+
+class NumberType(type):
+    """Makes `isinstance(x, Dual)` hold for an array handle whose value is a `Dual`."""
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        if isinstance(instance, Handle):
+            instance = instance._read()
+        return super().__instancecheck__(instance)
+
+
+class ArrayLike:
+    __slots__ = ()
+    # Equality reads values, so a hash would let a cache return another point's derivative.
+    __hash__ = None  # type: ignore[assignment]
+    # Above pandas' containers, so that `series * x` comes to us.
+    __pandas_priority__ = 5000
+
+    if TYPE_CHECKING:
+
+        @property
+        def shape(self) -> Shape: ...
+        @property
+        def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def T(self) -> Any:
+        return call(np.transpose, (self,), {})
+
+    @property
+    def mT(self) -> Any:
+        return call(np.swapaxes, (self, -1, -2), {})
+
+    @property
+    def real(self) -> Any:
+        return call(np.real, (self,), {})
+
+    @property
+    def imag(self) -> Any:
+        return call(np.imag, (self,), {})
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+        return call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), kwargs)
+
+    def transpose(self, *axes: Any) -> Any:
+        return call(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
+
+    def flatten(self, order: str = "C") -> Any:
+        return call(np.ravel, (self, order), {}).copy()
+
+    def compress(self, condition: Any, axis: int | None = None) -> Any:
+        return call(np.compress, (condition, self, axis), {})
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        return call(np.astype, (self, dtype), {"copy": copy})
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        try:
+            if method == "__call__" and not kwargs:
+                return find_ufunc(ufunc)(*inputs)
+            return _with_keywords(ufunc, method, inputs, dict(kwargs))
+        except LostDerivativeError:
+            if (plain := untraced((inputs, kwargs))) is None:
+                raise
+        inputs, kwargs = plain  # no derivative is at stake, so NumPy may do what we cannot
+        return getattr(ufunc, method)(*inputs, **kwargs)
+
+    def __array_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        try:
+            if function in _MAKERS:
+                return call(function, args, {**kwargs, "like": self})
+            if "out" not in kwargs:
+                return call(function, args, kwargs)
+            result = call(function, args, {k: v for k, v in kwargs.items() if k != "out"})
+            return _written(kwargs["out"], result)
+        except LostDerivativeError:
+            if (plain := untraced((args, kwargs))) is None:
+                raise
+        args, kwargs = plain
+        return function(*args, **kwargs)
+
+    def _refuse_conversion(self) -> NoReturn:
+        problem = (
+            "A traced value was converted to a plain number, which drops its derivative. "
+            "float(x), int(x), the functions of `math`, a write into a plain array and a routine "
+            "that needs plain numbers all convert."
+        )
+        by_hand = (
+            "use NumPy's function (np.sin for math.sin), and make arrays with np.zeros_like(x) or "
+            "np.stack([...])."
+        )
+        constant = "If a constant is meant, as for a random draw or a plot, pass"
+        if inside_transform():
+            raise lost(problem, f"{by_hand} {constant} dualad.stop_gradient(x).")
+        raise LostDerivativeError(
+            explain(
+                problem,
+                f"{constant} x.value or dualad.stop_gradient(x).\n"
+                f"To keep the derivative, call dualad.adapt(f) in place of f, or {by_hand}",
+            )
+        )
+
+    def _convertible(self) -> Any:
+        value = unwrap(self)
+        return value._refuse_conversion() if isinstance(value, ArrayLike) else value
+
+    def __float__(self) -> float:
+        return float(self._convertible())
+
+    def __int__(self) -> int:
+        return int(self._convertible())
+
+    def __complex__(self) -> complex:
+        return complex(self._convertible())
+
+    def item(self, *index: Any) -> Any:
+        """One element as a scalar, which keeps its derivative."""
+        if not index and self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        if not isinstance(self, Handle):
+            return self
+        array: Any = self
+        return array[index] if len(index) > 1 else array.flat[index[0] if index else 0]
+
+    def _whole(self, name: str) -> Number:
+        result = ELEMENTWISE["stop_gradient"](ELEMENTWISE[name](self))
+        if is_tracer(result):
+            return ELEMENTWISE["whole"](result)
+        result = result._outside() if isinstance(result, Value) else result
+        return result if isinstance(result, Value) else int(result)
+
+    def __floor__(self) -> Number:
+        return self._whole("floor")
+
+    def __ceil__(self) -> Number:
+        return self._whole("ceil")
+
+    def __trunc__(self) -> Number:
+        return self._whole("trunc")
+
+    def __round__(self, ndigits: int | None = None) -> Number:
+        return self._whole("rint") if ndigits is None else call(np.round, (self, ndigits), {})
+
+    def __format__(self, spec: str) -> str:
+        value = ELEMENTWISE["stop_gradient"](self) if spec else unwrap(self)
+        formats_itself = not isinstance(value, Value) or "__format__" in vars(type(value))
+        return format(value, spec) if spec and formats_itself else str(value)
+
+
+def _declines(other: Any) -> bool:
+    return other is None or isinstance(other, str) or getattr(other, "__array_ufunc__", 0) is None
+
+
+def _written(target: Any, result: Any) -> Any:
+    if target is None:
+        return result
+    if not hasattr(target, "_store"):
+        raise plain_write_error()
+    return target._store(result)
+
+
+def _with_keywords(
+    ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    targets = kwargs.pop("out", (None,) * (ufunc.nout if method == "__call__" else 1))
+    if method != "__call__":
+        return _written(targets[0], call_method(ufunc, method, inputs, kwargs))
+    where, dtype = kwargs.pop("where", True), kwargs.pop("dtype", None)
+    if kwargs:
+        raise no_rule(f"{ufunc_name(ufunc)} with the keyword {next(iter(kwargs))!r}")
+    if dtype is not None:
+        inputs = tuple(call(np.astype, (x, dtype), {}) for x in inputs)
+    if where is True:
+        result = find_ufunc(ufunc)(*inputs)
+    else:
+        with np.errstate(all="ignore"):  # the elements that are left out must not warn
+            result = find_ufunc(ufunc)(*inputs)
+    results = []
+    for target, part in zip(targets, result if ufunc.nout > 1 else [result], strict=True):
+        if where is not True:
+            part = call(np.where, (where, part, 0.0 if target is None else target), {})
+        results.append(_written(target, part))
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        if type(other) not in _USUAL and _declines(other):
+            return NotImplemented
+        return UFUNCS[name](other, self) if reflected else UFUNCS[name](self, other)
+
+    return method
+
+
+def _ufunc_method(name: str) -> Callable[..., Any]:
+    return lambda *args: UFUNCS[name](*args)
+
+
+def _function_method(function: Any) -> Callable[..., Any]:
+    if isinstance(function, np.ufunc):
+        return lambda self: function(self)
+    return lambda *args, **kwargs: args[0].__array_function__(function, (), args, kwargs)
+
+
+for _symbol, _name in {**ARITHMETIC, "divmod": "divmod"}.items():
+    setattr(ArrayLike, f"__{_symbol}__", _operator(_name))
+    setattr(ArrayLike, f"__r{_symbol}__", _operator(_name, reflected=True))
+for _symbol, _name in COMPARISONS.items():
+    setattr(ArrayLike, f"__{_symbol}__", _operator(_name))
+for _symbol, _name in UNARY.items():
+    setattr(ArrayLike, f"__{_symbol}__", _ufunc_method(_name))
+# On an object array such as np.array([a, b]), np.sin calls each element's method `sin`.
+for _name in [*ELEMENTWISE, "fabs", "degrees", "radians"]:
+    if isinstance(getattr(np, _name, None), np.ufunc):
+        setattr(ArrayLike, _name, _ufunc_method(_name))
+for _name in METHODS:
+    setattr(ArrayLike, _name, _function_method(getattr(np, _name)))

@@ -1,0 +1,199 @@
+"""`sparse_jacobian` and `sparse_hessian`.
+
+Each call records the function once. If the recording has the structure of an earlier one, its
+pattern and colouring serve again. A tangent for each colour is then pushed through the recording,
+and a cotangent for each colour of the long rows is pulled back.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualad._array.boundary import name_of, require_callable
+from dualad._autodiff.sparse.colouring import Colouring, coloured
+from dualad._autodiff.sparse.pattern import Structure, pattern_of, structure_of
+from dualad._autodiff.sparse.program import Program
+from dualad._autodiff.sparse.rows import Indices
+from dualad._autodiff.transforms.capacity import reuse_freed_memory
+from dualad._autodiff.transforms.dense import from_axes, from_parts, size_of, spans
+from dualad._autodiff.transforms.jacobians import Argnums, Jacobian, grad
+from dualad._autodiff.transforms.passes import reverse
+from dualad._core.values import (
+    Number,
+    Shape,
+    Value,
+    dtype_of,
+    is_complex,
+    is_tracer,
+    primal,
+    shape_of,
+)
+from dualad.errors import LostDerivativeError, explain
+
+#: The structures that a function remembers: one for each way through its branches
+_REMEMBERED = 4
+#: The most elements in a typical tangent, so that it stays in the cache, and in all that are alive
+_WIDEST, _ALIVE = 1 << 16, 1 << 25
+
+
+class _Plan(NamedTuple):
+    structure: Structure
+    last_uses: list[list[int]]
+    indices: Indices
+    starts: Indices
+    #: The directions in one pass
+    width: int
+    by_columns: Colouring
+    by_rows: Colouring
+
+
+def _planned(program: Program, structure: Structure) -> _Plan:
+    reuse_freed_memory()
+    last_uses = program.last_uses()
+    pattern = pattern_of(structure, program.inputs, last_uses)
+    typical = 1 + sum(map(math.prod, program.shapes)) // (1 + len(program.shapes))
+    width = max(1, min(_WIDEST // typical, _ALIVE // max(program.most_alive(last_uses), 1)))
+    # SuperLU takes only 32-bit indices.
+    kind = np.int32 if max(pattern.nnz, *pattern.shape) < 2**31 else np.int64
+    indices, starts = pattern.indices.astype(kind), pattern.indptr.astype(kind)
+    return _Plan(structure, last_uses, indices, starts, width, *coloured(pattern, width))
+
+
+class _Mode(NamedTuple):
+    """`run` gives the derivatives of the numbers `read`, from seeds for those `seeded`."""
+
+    run: Callable[[list[Number], Shape], Sequence[Number | None]]
+    seeded: Sequence[Number]
+    read: Sequence[Number]
+    #: A complex number needs this second seed; `combine` joins the two results.
+    turn: complex
+    combine: Callable[[Number, Number, Number, Number], Number]
+
+    def along(self, chosen: Any) -> Sequence[Number | None]:
+        """`chosen` has a row for each direction, and a column for each seeded element."""
+        lead = chosen.shape[:1]
+        seeds = [
+            chosen[:, span].astype(dtype_of(x)).reshape(lead + shape_of(x))
+            for x, span in zip(self.seeded, spans(self.seeded), strict=True)
+        ]
+        results = self.run(seeds, lead)
+        if not is_complex(seeds[0]):
+            return results
+        turned = self.run([seed * self.turn for seed in seeds], lead)
+        return [
+            a if a is None else self.combine(seeds[0], x, a, b)
+            for x, a, b in zip(self.read, results, turned, strict=True)
+        ]
+
+    def fill(self, data: Any, colouring: Colouring, width: int) -> None:
+        for colours, entries, places in colouring.blocks:
+            compressed = np.empty((len(colours), size_of(self.read)), data.dtype)
+            for first in range(0, len(colours), width):
+                own = np.array(colours[first : first + width], np.int32)[:, None]
+                results = self.along(colouring.colours == own)
+                for span, result in zip(spans(self.read), results, strict=True):
+                    rows = compressed[first : first + width, span]
+                    rows[...] = 0 if result is None else np.reshape(result, rows.shape)
+            if type(entries) is slice:
+                compressed.take(places, out=data, mode="clip")  # "raise" would go through a copy
+            else:
+                data[entries] = compressed.take(places)
+
+
+def _require_floats(numbers: Sequence[Number], name: str) -> None:
+    for x in numbers:
+        if isinstance(x, Value):
+            is_traced = primal(x) is not x or is_tracer(x)
+            what = "derivatives or a batch's points" if is_traced else "intervals or mpf numbers"
+            raise LostDerivativeError(
+                explain(
+                    f"{name} returns a scipy.sparse array, which cannot hold {what}.",
+                    f"Use dualad.{name.removeprefix('sparse_')}, or its products with vectors: "
+                    "dualad.jvp, dualad.vjp or dualad.hvp.",
+                )
+            )
+    if len(set(map(is_complex, numbers))) > 1:
+        raise TypeError(f"{name} takes real or complex numbers on each side, but not a mixture")
+
+
+@dataclass(frozen=True, repr=False)
+class _Sparse:
+    function: Callable[..., Any]
+    name: str
+    argnums: Argnums
+    #: The latest first
+    plans: list[_Plan] = field(default_factory=list, compare=False)
+
+    def __post_init__(self) -> None:
+        require_callable(self.function, self.name)
+        self._dense()  # which checks `argnums`
+
+    def __repr__(self) -> str:
+        return f"{self.name}({name_of(self.function)})"
+
+    def __reduce__(self) -> Any:
+        return _Sparse, (self.function, self.name, self.argnums)
+
+    def _dense(self) -> Jacobian:
+        f, argnums = self.function, self.argnums
+        f = grad(f, argnums, mode="reverse") if self.name == "sparse_hessian" else f
+        return Jacobian(f, argnums, "reverse", has_aux=False, scalar=False, with_value=False)
+
+    def _plan(self, program: Program, structure: Structure) -> _Plan:
+        plans = list(self.plans)
+        plan = next((p for p in plans if p.structure == structure), None)
+        plan = plan or _planned(program, structure)
+        self.plans[:] = [plan, *(p for p in plans if p is not plan)][:_REMEMBERED]
+        return plan
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            from scipy.sparse import csr_array
+        except ImportError as error:
+            raise ImportError(f"{self.name} returns SciPy's arrays: pip install scipy") from error
+        problem = self._dense()._pose(args, kwargs)
+        _require_floats(xs := problem.inputs, self.name)
+        outcome, pull = reverse(problem, keep=True)
+        _require_floats(ys := outcome.outputs, self.name)
+        program = Program(pull)
+        plan = self._plan(program, structure_of(program, [size_of([y]) for y in ys]))
+        real = np.finfo(np.result_type(np.float16, *map(dtype_of, xs))).dtype
+        is_real = not any(map(is_complex, [*xs, *ys]))
+        data = np.empty(plan.indices.size, real if is_real else np.result_type(real, 1j))
+        push = functools.partial(program.push, last_uses=plan.last_uses)
+        _Mode(push, xs, ys, 1j, from_axes).fill(data, plan.by_columns, plan.width)
+        _Mode(pull, ys, xs, -1j, _parts).fill(data, plan.by_rows, plan.width)
+        arrays = data, plan.indices.copy(), plan.starts.copy()
+        return csr_array(arrays, (size_of(ys), size_of(xs)))
+
+
+def _parts(y: Number, x: Number, of_real: Number, of_imaginary: Number) -> Number:
+    return from_parts(x, y, of_real, of_imaginary)
+
+
+def sparse_jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
+    """The Jacobian of `f` as a `scipy.sparse.csr_array` of shape `(y.size, x.size)`.
+
+    The pattern is found automatically. It is structural: an entry that is zero only at this point
+    is stored. Keep the returned function, since it reuses pattern and colouring while they hold.
+
+    >>> sparse_jacobian(lambda x: x[1:] * x[:-1])([1, 2, 3]).toarray()
+    array([[2., 1., 0.],
+           [0., 3., 2.]])
+    """
+    return _Sparse(f, "sparse_jacobian", argnums)
+
+
+def sparse_hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
+    """The Hessian of the scalar function `f`, of shape `(x.size, x.size)`: see `sparse_jacobian`.
+
+    >>> sparse_hessian(lambda x: np.sum(x**3))(np.ones(100_000)).nnz
+    100000
+    """
+    return _Sparse(f, "sparse_hessian", argnums)

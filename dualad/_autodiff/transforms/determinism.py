@@ -1,0 +1,141 @@
+"""Noticing that a function, run again on the same arguments, did something else."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualad._autodiff.modes.adjoint import Adjoint, Picked
+from dualad._autodiff.modes.tape import Record, is_input, largest, parents_of, recorded
+from dualad._core.values import Number, Primitive, Value, is_tracer, primal
+from dualad._rules.structure import Joined, Moved, Positions
+from dualad.errors import DualadError, explain
+
+#: Fewer than a double has, since some BLAS round differently from call to call
+_BITS = 24
+_NUMBERS = (float, complex, Value)
+_ARRAYS = (np.ndarray, np.generic)
+
+
+@functools.lru_cache(maxsize=8)
+def _weights(size: int) -> Any:
+    return 2 + np.cos(np.arange(size) ** 2.0)
+
+
+def _floats(x: Number) -> Any:
+    x = primal(x)
+    if isinstance(x, Value):
+        x = 0.0 if is_tracer(x) else x._outside()
+        x = np.asarray(getattr(x, "mid", x), float)
+    return np.ravel(x.real + np.pi * x.imag if np.iscomplexobj(x) else x)
+
+
+@np.errstate(all="ignore")
+def digest(numbers: Iterable[Number]) -> int:
+    """A checksum of the values, which is blind to their last digits."""
+    features = []
+    for x in numbers:
+        if isinstance(x, float | int):
+            features.append(x)
+            continue
+        x = _floats(x)
+        size = abs(x) @ (weights := _weights(x.size))
+        if not size < np.inf:
+            size = abs(x := np.where(np.isfinite(x), x / x.size, 0.0)) @ weights
+        features += [size, 2 + x @ weights / size if size else 0.0]
+    fractions, exponents = np.frexp(np.nan_to_num(np.array(features, float)))
+    return zlib.crc32((np.rint(np.ldexp(fractions, _BITS)) * 2.0**exponents + 0.0).tobytes())
+
+
+class Summary(NamedTuple):
+    """What two recordings of one computation share. Equal results can have other derivatives."""
+
+    #: A checksum of the result and of the numbers that its steps hold
+    numbers: int
+    #: One of the steps, and of the elements that they move
+    steps: int
+    #: One of the earlier records that the steps read, and where
+    sources: int
+    #: The size of the largest array
+    largest: int
+
+
+def _only_moves(record: Record) -> bool:
+    return record[1] is None and type(record[3]) in (Moved, Picked, Joined)
+
+
+def is_computed(record: Record, horizon: int) -> bool:
+    """Whether there was arithmetic since `horizon` on the way to it: a mere move may be cached."""
+    waiting, seen = [record], set()
+    while waiting:
+        if (record := waiting.pop())[0] < horizon and record[0] not in seen:
+            if not _only_moves(record):
+                return True
+            seen.add(record[0])
+            waiting += filter(None, parents_of(record))
+    return False
+
+
+def _described(item: Any, numbers: list[Number]) -> object:
+    """Something to hash for a part of a linear map. The numbers in it are added to `numbers`."""
+    if item is None or isinstance(item, str | range):
+        return item
+    if isinstance(item, int):
+        return 2 * item  # since -1 and -2 have the same hash
+    if isinstance(item, _NUMBERS) or (isinstance(item, _ARRAYS) and item.dtype.kind in "biufc"):
+        numbers.append(item)
+        return Value
+    if isinstance(item, (tuple, list)):
+        return type(item), *[_described(part, numbers) for part in item]
+    if type(item) is Positions:
+        return item.flat.tobytes()
+    if callable(getattr(type(item), "contents", None)):
+        return _described(item.contents(), numbers)
+    return item.name if isinstance(item, Primitive) else type(item)
+
+
+def _kind(linear: Any, numbers: list[Number]) -> object:
+    if type(linear) is Moved:
+        return linear.move.by_value
+    if hasattr(linear, "summary"):  # a checkpoint's
+        return linear.summary.numbers, linear.summary.steps
+    return linear.position if type(linear) is Picked else _described(linear, numbers)
+
+
+def summarised(result: Adjoint, horizon: int) -> tuple[Summary, list[Record]]:
+    """The recording of `result` since `horizon`, and the records that it starts from.
+
+    An array hands out the same record whenever a part of it is read again. So moves count by what
+    they are, and are followed back even beyond the horizon.
+    """
+    records = recorded([result._record], horizon, _only_moves)
+    numbers, sources = [result._value], []
+    steps, reads = dict[int, int](), set[tuple[int, int, int]]()
+    for record in records:
+        key, parent, partial, linear, last = record
+        if is_input(record) or (key > horizon and not _only_moves(record)):
+            sources.append(record)
+            continue
+        if parent is not None:  # an operation on floats
+            numbers += partial, last
+        keys: list[Any] = [x and x[0] for x in parents_of(record)]
+        operands = [x if x is None else steps.get(x, 0) for x in keys]
+        step = steps[key] = hash((None if parent else _kind(linear, numbers), *operands))
+        if 0 in operands:
+            reads.update((step, i, x) for i, x in enumerate(keys) if operands[i] == 0)
+    checksums = digest(numbers), steps.get(result._record[0], 0), hash(frozenset(reads))
+    return Summary(*checksums, largest(records)), sources
+
+
+def changed(why_again: str) -> DualadError:
+    return DualadError(
+        explain(
+            f"{why_again}, and this one did not compute the same twice.",
+            "Pass it as arguments all that changes between its calls: a loop's variable, random "
+            "numbers, or an array that is written to later.",
+        )
+    )

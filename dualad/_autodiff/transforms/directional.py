@@ -1,0 +1,107 @@
+"""Derivatives along one direction: `jvp`, `vjp`, `hvp`; and `stop_gradient`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dualad._array.boundary import require_callable, to_output
+from dualad._array.convert import as_inexact, as_number, holds_values
+from dualad._autodiff.transforms.jacobians import grad
+from dualad._autodiff.transforms.passes import flatten_call, forward, reverse
+from dualad._core.levels import proof_level
+from dualad._core.pytrees import TreeDef, map_leaves
+from dualad._core.values import Number, Value, defensive_copy, is_complex, lift, shape_of
+from dualad._rules.elementwise import ELEMENTWISE
+from dualad.errors import LostDerivativeError, explain
+
+
+def checked_seeds(pytree: Any, tree: TreeDef, numbers: Sequence[Number], what: str) -> list[Number]:
+    """The leaves of `pytree`, checked against the `numbers` whose directions they are."""
+    seeds = []
+    for leaf, x in zip(tree.leaves_of(pytree, what), numbers, strict=True):
+        seed = defensive_copy(as_inexact(leaf))
+        if seed.shape != shape_of(x):
+            raise ValueError(f"{what} must have shape {shape_of(x)}, not {seed.shape}")
+        if is_complex(seed) and not is_complex(x):
+            raise TypeError(f"{what} is complex, but belongs to a real number")
+        seeds.append(seed if isinstance(seed, Value) else lift(seed, x))
+    return seeds
+
+
+def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """`f(*primals)` and its derivative along `tangents`, in one forward pass.
+
+    >>> y, dy = jvp(lambda a, b: a * b, (2.0, 3.0), (1.0, 0.0))
+    >>> print(y, dy)
+    6.0 3.0
+    """
+    require_callable(f, "jvp")
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError("jvp takes tuples of primals and tangents, as in jvp(f, (x,), (v,))")
+    problem = flatten_call(lambda args: f(*args), tuple(primals))
+    outcome, pushed = forward(
+        problem, checked_seeds(tangents, problem.tree, problem.inputs, "a tangent")
+    )
+    return outcome.value(), outcome.tree.unflatten(map(to_output, pushed))
+
+
+def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """`y = f(*primals)`, and a function that maps a cotangent of `y` to one for each primal.
+
+    >>> y, pullback = vjp(lambda a, b: a * b, 2.0, 3.0)
+    >>> print(*pullback(1.0))
+    3.0 2.0
+    """
+    require_callable(f, "vjp")
+    problem = flatten_call(lambda args: f(*args), primals)
+    outcome, pull = reverse(problem)
+
+    def pullback(cotangent: Any) -> tuple[Any, ...]:
+        seeds = checked_seeds(cotangent, outcome.tree, outcome.outputs, "the cotangent")
+        return tuple(problem.shaped(pull(seeds, ())))
+
+    return outcome.value(), pullback
+
+
+@dataclass(frozen=True)
+class _HessianProduct:
+    gradient: Callable[..., Any]
+
+    def __call__(self, x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+        return jvp(lambda point: self.gradient(point, *args, **kwargs), (x,), (v,))[1]
+
+
+def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of `(x, v, *args)`: the Hessian of `f(x, *args)` times `v`, never formed.
+
+    >>> hvp(lambda x: x[0] * x[1] ** 2)([3, 2], [0, 1])
+    array([4., 6.])
+    """
+    require_callable(f, "hvp")
+    return _HessianProduct(grad(f, mode="reverse"))
+
+
+def stop_gradient(x: Any) -> Any:
+    """The value of `x` as a constant to every transform. `x` may be a pytree of numbers.
+
+    >>> print(grad(lambda x: x * stop_gradient(x))(3.0))
+    3.0
+    """
+    return map_leaves(lambda v: to_output(_stopped(as_number(v))) if holds_values(v) else v, x)
+
+
+def _stopped(x: Number) -> Number:
+    proof = proof_level.get()
+    if proof is None or not isinstance(x, Value):
+        return ELEMENTWISE["stop_gradient"](x)
+    if x._level.rank > proof.rank:
+        raise LostDerivativeError(
+            explain(
+                "A proof needs true derivatives, which stop_gradient hides inside a transform, a "
+                "batch or an explicit loop.",
+                "Leave it out, or write the function's value without it.",
+            )
+        )
+    return ELEMENTWISE["positive"](x)

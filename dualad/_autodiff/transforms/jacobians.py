@@ -1,0 +1,185 @@
+"""Full derivatives: `grad`, `jacobian`, `hessian` and their `value_and_` forms."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dualad._array.boundary import name_of, require_callable, to_output
+from dualad._autodiff.transforms.capacity import require_room
+from dualad._autodiff.transforms.dense import FEW, Parts, by_columns, by_rows, size_of
+from dualad._autodiff.transforms.passes import Outcome, Problem, flatten_call, reverse
+from dualad._core.pytrees import LEAF
+from dualad._core.values import Number, Value, dtype_of, shape_of
+
+Argnums: TypeAlias = int | Sequence[int]
+
+_MODES = ("auto", "forward", "reverse")
+
+
+def require_scalar(outcome: Outcome) -> None:
+    if outcome.tree != LEAF:
+        found = f"a {getattr(outcome.tree.kind, '__name__', '')}. To return more, pass has_aux=True"
+    elif shape_of(outcome.outputs[0]):
+        found = f"shape {shape_of(outcome.outputs[0])}. Sum it, or use dualad.jacobian"
+    elif dtype_of(outcome.outputs[0]).kind == "c":
+        found = "a complex number. Use dualad.jacobian"
+    else:
+        return
+    raise ValueError(f"grad needs a function that returns a real scalar, but it returned {found}")
+
+
+def _like_input(block: Number, x: Number) -> Number:
+    """Give a derivative its input's precision, which float64 constants would otherwise raise."""
+    if isinstance(block, Value) or dtype_of(x) != np.float32 or dtype_of(block).kind != "f":
+        return block
+    return np.asarray(block, np.float32)
+
+
+def _delivered(jacobian: Number) -> Any:
+    """As `to_output`, without a second copy of a large result: it stems from our seeds alone."""
+    is_large = type(jacobian) is np.ndarray and jacobian.size > 1 << 16
+    return np.require(jacobian, requirements=("C", "W")) if is_large else to_output(jacobian)
+
+
+@dataclass(frozen=True, repr=False)
+class Jacobian:
+    """What the transforms of this module return. A class, so that it pickles."""
+
+    function: Callable[..., Any]
+    argnums: Argnums
+    mode: str
+    has_aux: bool
+    scalar: bool
+    with_value: bool
+
+    def __post_init__(self) -> None:
+        require_callable(self.function, self._name)
+        if self.mode not in _MODES:
+            raise ValueError(f"mode must be 'auto', 'forward' or 'reverse', not {self.mode!r}")
+        numbers = self.argnums if isinstance(self.argnums, tuple | list) else [self.argnums]
+        if not numbers or not all(isinstance(i, int | np.integer) for i in numbers):
+            raise TypeError(f"argnums must be an int or a tuple of ints, not {self.argnums!r}")
+
+    @property
+    def _name(self) -> str:
+        return "value_and_" * self.with_value + ("grad" if self.scalar else "jacobian")
+
+    def __repr__(self) -> str:
+        return f"{self._name}({name_of(self.function)})"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        problem = self._pose(args, kwargs)
+        outcome, parts = self._differentiate(problem)
+        finish = (
+            _delivered if len(parts) == len(problem.inputs) == 1 and not self.scalar else to_output
+        )
+        derivative = outcome.tree.unflatten(
+            problem.shaped(map(_like_input, row, problem.inputs), finish) for row in parts
+        )
+        if self.with_value:
+            return (outcome.value(), outcome.aux) if self.has_aux else outcome.value(), derivative
+        return (derivative, outcome.aux) if self.has_aux else derivative
+
+    def _pose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
+        several = isinstance(self.argnums, tuple | list)
+        numbers: Any = self.argnums if several else [self.argnums]
+        if self.argnums == 0 and type(self.argnums) is int and args and args[0] is not None:
+            rest = args[1:]
+            return flatten_call(
+                lambda x: self.function(x, *rest, **kwargs),
+                args[0],
+                self.has_aux,
+                (*rest, *kwargs.values()),
+            )
+        if not all(-len(args) <= i < len(args) for i in numbers):
+            raise TypeError(
+                f"argnums={self.argnums!r}, but the call has {len(args)} positional arguments"
+            )
+        chosen = [operator.index(i) % len(args) for i in numbers]
+        if len(set(chosen)) < len(chosen):
+            raise ValueError(f"argnums={self.argnums!r} names an argument twice")
+
+        def function(point: Any) -> Any:
+            traced = dict(zip(chosen, point if several else [point], strict=True))
+            return self.function(*(traced.get(i, arg) for i, arg in enumerate(args)), **kwargs)
+
+        point = tuple(args[i] for i in chosen) if several else args[chosen[0]]
+        if point is None:
+            raise TypeError("expected a number or an array of numbers, got None")
+        return flatten_call(function, point, self.has_aux, (*args, *kwargs.values()))
+
+    def _differentiate(self, problem: Problem) -> tuple[Outcome, Parts]:
+        auto, inputs = self.mode == "auto", size_of(problem.inputs)
+        if isinstance(self.function, Jacobian) and self.function.argnums == self.argnums:
+            require_room(inputs, inputs)  # a Hessian: do not wait for its first block
+        if self.mode == "reverse" or (auto and inputs > (1 if self.scalar else FEW)):
+            outcome, pull = reverse(problem)
+            if self.scalar:
+                require_scalar(outcome)
+            if not auto or size_of(outcome.outputs) <= inputs:
+                return outcome, by_rows(problem, outcome, pull)
+            del pull  # forward mode needs no recording
+        return by_columns(problem, require_scalar if self.scalar else lambda _: None)
+
+
+def grad(
+    f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
+) -> Callable[..., Any]:
+    """The gradient of the scalar function `f`, with the structure of its argument `argnums`.
+
+    `mode` is "forward", "reverse" or "auto". With `has_aux`, `f` returns `(y, aux)` and the
+    result is `(gradient, aux)`.
+
+    >>> grad(lambda x: x[0] * x[1] ** 2)([3, 2])
+    array([ 4., 12.])
+    """
+    return Jacobian(f, argnums, mode, has_aux, scalar=True, with_value=False)
+
+
+def value_and_grad(
+    f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
+) -> Callable[..., Any]:
+    """As `grad`, but gives `(y, gradient)`, or `((y, aux), gradient)` with `has_aux`."""
+    return Jacobian(f, argnums, mode, has_aux, scalar=True, with_value=True)
+
+
+def jacobian(
+    f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
+) -> Callable[..., Any]:
+    """The Jacobian of `f`, of shape `y.shape + x.shape`. The arguments are those of `grad`.
+
+    >>> jacobian(lambda x: [x[0] * x[1], x[1]])([3, 2])
+    array([[2., 3.],
+           [0., 1.]])
+    """
+    return Jacobian(f, argnums, mode, has_aux, scalar=False, with_value=False)
+
+
+def value_and_jacobian(
+    f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
+) -> Callable[..., Any]:
+    """As `jacobian`, but gives `(y, jacobian)`, or `((y, aux), jacobian)` with `has_aux`."""
+    return Jacobian(f, argnums, mode, has_aux, scalar=False, with_value=True)
+
+
+def hessian(
+    f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto"
+) -> Callable[..., Any]:
+    """The second derivatives of `f`, of shape `y.shape + x.shape + x.shape`.
+
+    "auto" is forward mode over reverse mode; another `mode` is used for both orders.
+
+    >>> hessian(lambda x: x[0] * x[1] ** 2)([3, 2])
+    array([[0., 4.],
+           [4., 6.]])
+    """
+    require_callable(f, "hessian")
+    inner = Jacobian(f, argnums, mode, has_aux=False, scalar=False, with_value=False)
+    if mode != "auto":
+        return replace(inner, function=inner)
+    return replace(inner, function=replace(inner, mode="reverse"), mode="forward")

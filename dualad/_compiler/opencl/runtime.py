@@ -1,0 +1,145 @@
+"""One OpenCL device at work: its context and queue, its compiled kernels, its self-test."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import platform
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from dualad._compiler.opencl import binaries, sources
+from dualad.errors import DeviceError
+
+GPU_GROUP = 64
+_KERNELS_KEPT = 256
+_UNSAFE_OPTIONS = (
+    *("-cl-fast-relaxed-math", "-cl-unsafe-math-optimizations", "-cl-finite-math-only"),
+    *("-cl-no-signed-zeros", "-cl-denorms-are-zero", "-cl-single-precision-constant"),
+    "-cl-mad-enable",
+)
+# One lock for all devices: a build changes the process's warning filters.
+_building = threading.Lock()
+
+
+def _build_options() -> str:
+    """What pyopencl adds to every build."""
+    return os.environ.get("PYOPENCL_BUILD_OPTIONS", "")
+
+
+def _processor() -> str:
+    """A CPU's binary is for its instruction set, and a home folder may serve many machines."""
+    with suppress(OSError), open("/proc/cpuinfo") as info:
+        return next((line for line in info if line.startswith(("flags", "Features"))), "")
+    return platform.node()
+
+
+class Runtime:
+    def __init__(self, device: Any) -> None:
+        self.device = device
+        self.name = device.name.strip()
+        with self.reporting("open"):
+            self.context = cl.Context([device])
+            self.queue = cl.CommandQueue(self.context)
+        #: The size in bytes of the largest buffer, and of all of one launch's buffers together
+        self.largest_buffer: int = device.max_mem_alloc_size
+        self.memory: int = device.global_mem_size // 4
+        self._launching = threading.Lock()  # a kernel's arguments are shared state
+        #: By source, never by the user's function, whose globals and closure can change
+        self._kernels = functools.lru_cache(_KERNELS_KEPT)(self._build)
+        self._identity = device.platform.version, device.name, device.driver_version, _processor()
+        self._rounds_right_with: set[str] = set()
+
+    @contextmanager
+    def reporting(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except cl.Error as error:
+            raise DeviceError(f"{self.name} failed to {action}: {str(error)[:2000]}") from error
+
+    def kernel(self, source: str) -> Any:
+        """The one kernel in `source`, built."""
+        _, kernel = self._kernels(source, _build_options())
+        return kernel
+
+    def own_kernel(self, source: str) -> Any:
+        """As `kernel`, but with arguments that nobody else sets."""
+        program, _ = self._kernels(source, _build_options())
+        return program.all_kernels()[0]
+
+    def _build(self, source: str, options: str) -> tuple[Any, Any]:
+        """The program and its kernel."""
+        if unsafe := set(options.split()).intersection(_UNSAFE_OPTIONS):
+            raise DeviceError(
+                f"PYOPENCL_BUILD_OPTIONS holds {min(unsafe)}, which changes results; remove it"
+            )
+        with _building, self.reporting("build a kernel"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            key = "\n".join([*self._identity, options, source])
+            if (binary := binaries.load(key)) is not None:
+                with suppress(cl.Error):
+                    program = cl.Program(self.context, [self.device], [binary]).build()
+                    return program, program.all_kernels()[0]
+            program = cl.Program(self.context, source).build(["-w"])
+            with suppress(cl.Error):
+                binaries.store(key, program.binaries[0])
+            return program, program.all_kernels()[0]
+
+    def launch(self, kernel: Any, items: int, group: int, *args: Any) -> None:
+        with self._launching:
+            kernel.set_args(*args)
+            cl.enqueue_nd_range_kernel(self.queue, kernel, (items,), (group,))
+
+    def group_size(self, kernel: Any) -> int:
+        """The size of a work-group in the frame for GPUs."""
+        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
+        return int(min(GPU_GROUP, limit))
+
+    def upload(self, array: np.ndarray[Any, Any], flags: int = cl.mem_flags.READ_ONLY) -> Any:
+        """A buffer with a copy of `array`. OpenCL has no empty buffers."""
+        content = array if array.size else np.zeros(1, array.dtype)
+        return cl.Buffer(self.context, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=content)
+
+    def upload_joined(self, parts: Sequence[Any], dtype: Any) -> Any:
+        """A buffer with the elements of all `parts`, end to end."""
+        return self.upload(np.concatenate([np.zeros(0, dtype), *parts], axis=None, dtype=dtype))
+
+    def allocate(self, size: int) -> Any:
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 8))
+
+    def _try(self, name: str, x: Any, items: int, count: int) -> Any:
+        """The `count` results of the test kernel `name`, on vectors of four."""
+        kernel, y = self.kernel(sources.preamble(x.dtype, 4, name)), np.zeros(count, x.dtype)
+        with self.reporting("run a kernel"):
+            given, result = self.upload(x), self.allocate(y.nbytes)
+            self.launch(kernel, items, 1, given, result)
+            cl.enqueue_copy(self.queue, y, result)
+        return y
+
+    def self_test(self, real: np.dtype[Any]) -> None:
+        """Build and run a small kernel; raise `DeviceError` unless its results are right."""
+        x = np.linspace(0.1, 2.0, 8, dtype=real)
+        expected = np.exp(x) * np.sin(x) + np.sqrt(x) / (x + 1)
+        if not np.allclose(self._try("self_test", x, 2, 8), expected, 32 * np.finfo(real).eps, 0):
+            raise DeviceError(f"{self.name} computed wrong results in its self-test")
+
+    def require_ieee_rounding(self) -> None:
+        """Raise `DeviceError` unless intervals can rely on this device, as it builds right now."""
+        if (options := _build_options()) in self._rounds_right_with:
+            return
+        if self.device.profile != "FULL_PROFILE":
+            raise DeviceError(f"{self.name} does not promise the accuracy that intervals need")
+        half_ulp, tiny = 2.0**-53, 2.0**-1022
+        expected = [1, 1 + 4 * half_ulp, half_ulp, 0, -half_ulp / 2, 5 / 3, math.sqrt(3)]
+        expected += [tiny / 2, 1.5 * tiny, math.inf, -math.inf, 1]
+        got = self._try("rounding_test", np.array([1, half_ulp, tiny, 3, 0]), 1, len(expected))
+        if got.tolist() != expected:
+            raise DeviceError(f"{self.name} failed the self-test of rounding that intervals need")
+        self._rounds_right_with.add(options)

@@ -1,0 +1,54 @@
+"""Runs a program at one point, on a CPU, with as little as can be done for each call."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from dualad._compiler.lowering.program import Program
+from dualad._compiler.opencl.emitter import emit
+from dualad._compiler.opencl.memory import ALIGNMENT
+from dualad._compiler.opencl.runtime import Runtime
+from dualad._compiler.opencl.signature import signature_of
+from dualad._compiler.opencl.target import Target
+from dualad.errors import DeviceError
+
+
+class Single:
+    """Its arrays are in memory that host and device share, so a call is one launch."""
+
+    def __init__(self, runtime: Runtime, program: Program) -> None:
+        signature, real = signature_of(program), program.real
+        self._kernel = runtime.own_kernel(emit(program, Target("gpu", False), careful=True))
+        with runtime.reporting("share memory"):
+            if not runtime.device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_BUFFER:
+                raise DeviceError(f"{runtime.name} cannot share memory")
+            self._inputs, self._outputs = (
+                [
+                    cl.fsvm_empty(runtime.context, size, real, alignment=ALIGNMENT)
+                    for _, size in arrays
+                ]
+                for arrays in (signature.inputs, signature.outputs)
+            )
+            self._fixed = (
+                runtime.upload_joined(program.tables, real),
+                runtime.upload_joined(program.positions, np.int32),
+                runtime.allocate(signature.scratch * real.itemsize),
+                runtime.allocate(4),
+            )
+            given = [part for x in self._inputs for part in (cl.SVM(x), np.int32(0))]
+            self._queue = cl.CommandQueue(runtime.context)
+            self._kernel.set_args(np.uint64(1), *self._fixed, *given, *map(cl.SVM, self._outputs))
+        self._numbers, self._lock = program.point_numbers, threading.Lock()
+
+    def __call__(self, points: Sequence[Any]) -> list[Any]:
+        """The flat outputs that have elements."""
+        with self._lock:
+            for array, number in zip(self._inputs, self._numbers, strict=True):
+                array[:] = np.ravel(points[number])
+            cl.enqueue_nd_range_kernel(self._queue, self._kernel, (1,), (1,)).wait()
+            return [np.array(array) for array in self._outputs]

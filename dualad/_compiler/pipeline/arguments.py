@@ -1,0 +1,151 @@
+"""Sorting the arguments of a batched call into points, shared data and static values."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from dualad._array.array import wrap
+from dualad._array.convert import as_array
+from dualad._core.pytrees import LEAF, TreeDef, flatten, flatten_all
+from dualad._core.values import FLOAT64, Handle, Number, Value, common_domain, dtype_of
+from dualad._domains.interval.interval import Interval
+from dualad._rules.structure import permute
+
+
+class Role(enum.Enum):
+    BATCHED = enum.auto()  # one row for each point
+    UNIFORM = enum.auto()  # real numbers for all points: an argument of the kernel
+    STATIC = enum.auto()  # anything else, such as a count or an index array: part of the trace
+
+
+class Arguments(NamedTuple):
+    """The leaves of `(args, kwargs)`. A point leaf has its rows along the first axis."""
+
+    leaves: list[Any]
+    roles: list[Role]
+    tree: TreeDef
+    real: np.dtype[Any]
+    intervals: bool
+
+    def having(self, role: Role) -> list[Any]:
+        return [leaf for leaf, own in zip(self.leaves, self.roles, strict=True) if own is role]
+
+    @property
+    def rows(self) -> Any:
+        return self.leaves[self.roles.index(Role.BATCHED)].shape[0]
+
+    @property
+    def in_axes(self) -> Any:
+        """For the positional arguments as they are now."""
+        return self.tree.unflatten(0 if role is Role.BATCHED else None for role in self.roles)[0]
+
+    def at(self, rows: Any) -> Arguments:
+        pairs = zip(self.leaves, self.roles, strict=True)
+        return self._replace(
+            leaves=[as_array(wrap(x)[rows]) if r is Role.BATCHED else x for x, r in pairs]
+        )
+
+    @property
+    def signature(self) -> Hashable:
+        """All that a trace depends on, apart from the function and the static values."""
+        points = tuple((x.shape[1:], x.dtype.kind == "b") for x in self.having(Role.BATCHED))
+        shared = tuple(x.shape for x in self.having(Role.UNIFORM))
+        boxes = tuple(isinstance(common_domain([x]), Interval) for x in self.leaves)
+        return self.tree, tuple(self.roles), points, shared, self.real, boxes
+
+    def without_shared(self) -> Arguments:
+        """With the plain shared data as a part of the trace."""
+        return self._replace(
+            roles=[
+                Role.STATIC if r is Role.UNIFORM and not isinstance(x, Value) else r
+                for x, r in zip(self.leaves, self.roles, strict=True)
+            ]
+        )
+
+
+def check_axes(in_axes: Any) -> None:
+    for axis in flatten_all(in_axes)[0]:
+        if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+            raise TypeError(f"in_axes must be made of ints and None, not {axis!r}")
+
+
+def sort_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> Arguments:
+    if isinstance(in_axes, tuple | list) and len(in_axes) != len(args):
+        raise ValueError(f"in_axes has {len(in_axes)} entries for {len(args)} arguments")
+    if isinstance(in_axes, dict):
+        raise TypeError("in_axes has one entry for each argument: wrap the dict in a tuple")
+    leaves: list[Any] = []
+    roles: list[Role] = []
+
+    def walk(pytree: Any, axes: Any) -> TreeDef:
+        if isinstance(axes, dict | tuple | list):
+            outline = flatten(pytree, lambda items: items is not pytree)[1]
+            outline = outline._replace(children=(LEAF,) * len(outline.children))
+            what = "this part of in_axes"
+            pairs = zip(outline.leaves_of(pytree, what), outline.leaves_of(axes, what), strict=True)
+            if outline.kind is None:
+                raise ValueError(f"in_axes has {axes!r} for an argument that is one array")
+            return outline._replace(children=tuple(walk(*pair) for pair in pairs))
+        # A batched list is a list of points, even if they are arrays.
+        own, tree = flatten(pytree) if axes is None else flatten(pytree, lambda _: True)
+        for leaf in own:
+            leaf, role = _shared(leaf) if axes is None else (_point(leaf, axes), Role.BATCHED)
+            leaves.append(leaf)
+            roles.append(role)
+        return tree
+
+    tree = TreeDef(tuple, (), (walk(args, in_axes), walk(kwargs, None)))
+    points = [leaf for leaf, role in zip(leaves, roles, strict=True) if role is Role.BATCHED]
+    # Dask gives an unknown length as NaN, which is not equal to itself.
+    lengths = ["nan" if math.isnan(point.shape[0]) else point.shape[0] for point in points]
+    if not lengths:
+        raise ValueError("batch needs at least one argument with an axis of points")
+    if len(set(lengths)) > 1:
+        raise ValueError(
+            f"the batched arguments have different lengths, {lengths}; to share an argument "
+            "among all points, give it None in in_axes"
+        )
+    domain = common_domain(leaves)
+    single = {dtype_of(point).name for point in points} - {"bool"} == {"float32"}
+    real = np.dtype(np.float32) if single and domain is None else FLOAT64
+    return Arguments(leaves, roles, tree, real, isinstance(domain, Interval))
+
+
+def is_lazy(x: Any) -> bool:
+    return hasattr(type(x), "__dask_graph__") and hasattr(type(x), "chunks")
+
+
+def _point(leaf: Any, axis: int) -> Number:
+    array = leaf if is_lazy(leaf) else as_array(leaf)
+    if not array.ndim:
+        raise ValueError(
+            "a batched argument needs an axis of points, but this one is a scalar; to share it "
+            "among all points, give it None in in_axes"
+        )
+    if array.dtype.kind == "c":
+        raise TypeError("batch takes real numbers, not complex ones")
+    axis = normalize_axis_index(axis, array.ndim)
+    order = [axis, *(i for i in range(array.ndim) if i != axis)]
+    return array.transpose(order) if is_lazy(array) else permute(array, order)
+
+
+def _shared(leaf: Any) -> tuple[Any, Role]:
+    numeric = (
+        isinstance(leaf, float | list | Value | Handle)
+        or hasattr(leaf, "__array__")
+        or hasattr(leaf, "_mpf_")
+    )
+    if numeric and not hasattr(leaf, "iloc") and not is_lazy(leaf):
+        try:
+            array = as_array(leaf)
+        except TypeError:
+            return leaf, Role.STATIC
+        if array.dtype.kind == "f":
+            return array, Role.UNIFORM
+    return leaf, Role.STATIC

@@ -1,0 +1,282 @@
+"""Values, and the primitives that act on them.
+
+A *number* is a plain scalar or array, or a `Value`: an immutable scalar or array that belongs to
+a level. Values of a *mode* (`Dual`, `Adjoint`) wrap numbers of lower levels. Values of a *domain*
+(intervals, mpf, graph nodes) sit at the bottom, as plain numbers do. `Primitive.bind` hands an
+operation to the highest level among its operands, which peels itself off and binds it again.
+
+Users hold arrays through a mutable `Handle`; nothing below the frontend sees mutation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+import numpy as np
+
+from dualad._core.levels import Level
+
+#: An immutable scalar or array with a shape and a dtype. A `Handle` is no number, nor is a `float`.
+Number: TypeAlias = "Value | np.ndarray[Any, Any] | np.number[Any] | np.bool_"
+#: What a primitive takes. It reads a handle, and a Python scalar is weak in NumPy's promotion.
+Operand: TypeAlias = "Number | Handle | complex"
+Shape: TypeAlias = tuple[int, ...]
+
+FLOAT64 = np.dtype(np.float64)
+
+
+class Value:
+    """An immutable number of some level."""
+
+    __slots__ = ()
+    _level: Level
+    #: Whether it stands for a node of a graph that is being traced, and so has no numbers
+    _is_tracer = False
+    #: Whether, as an exponent, it can stand for a whole number, which allows a negative base
+    _may_be_whole = False
+
+    @property
+    def shape(self) -> Shape:
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        raise NotImplementedError
+
+    if TYPE_CHECKING:  # `ArrayLike` defines these. An operator gives a handle for an array.
+
+        @property
+        def ndim(self) -> int: ...
+        @property
+        def size(self) -> int: ...
+        def __add__(self, other: Any) -> Any: ...
+        def __radd__(self, other: Any) -> Any: ...
+        def __sub__(self, other: Any) -> Any: ...
+        def __rsub__(self, other: Any) -> Any: ...
+        def __mul__(self, other: Any) -> Any: ...
+        def __rmul__(self, other: Any) -> Any: ...
+        def __truediv__(self, other: Any) -> Any: ...
+        def __rtruediv__(self, other: Any) -> Any: ...
+        def __pow__(self, other: Any) -> Any: ...
+        def __rpow__(self, other: Any) -> Any: ...
+        def __matmul__(self, other: Any) -> Any: ...
+        def __rmatmul__(self, other: Any) -> Any: ...
+        def __and__(self, other: Any) -> Any: ...
+        def __or__(self, other: Any) -> Any: ...
+        def __lt__(self, other: Any) -> Any: ...
+        def __le__(self, other: Any) -> Any: ...
+        def __gt__(self, other: Any) -> Any: ...
+        def __ge__(self, other: Any) -> Any: ...
+        def __neg__(self) -> Any: ...
+        def __abs__(self) -> Any: ...
+        def __invert__(self) -> Any: ...
+
+    def _apply(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
+        """Carry out `primitive`. No operand has a higher level than this value's."""
+        raise NotImplementedError
+
+    def _constant(self, plain: Number) -> Number:
+        """`plain` as a number of the domain at the bottom of this value."""
+        raise NotImplementedError
+
+    def _element(self, position: int) -> Number | None:
+        """The element at a flat position, if there is a quicker way to it than `take`."""
+        return None
+
+    def _can_gather(self, table: Number) -> bool:
+        """Whether these places can be looked up in `table` directly."""
+        return False
+
+    def _primal(self) -> Number:
+        """The number of a domain, or the plain number, under all modes."""
+        return self
+
+    def _promoted(self, domain: Value) -> Value:
+        """This value with its bottom lifted into `domain`, which lies below its own level."""
+        return self
+
+    def _plain(self) -> Any:
+        """A domain's value as plain numbers, for an index or a search; raises if it has none."""
+        raise NotImplementedError
+
+    def _as_index(self) -> Any:
+        """As `_plain`, when it is Python or NumPy that wants the numbers, for a plain array."""
+        return self._plain()
+
+    def _outside(self) -> Any:
+        """What the user gets for this value outside all transforms, if not the value itself."""
+        return self
+
+    def __copy__(self) -> Value:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Value:
+        return self
+
+
+class Handle:
+    """A mutable name for a value."""
+
+    __slots__ = ()
+
+    def _read(self) -> Number:
+        raise NotImplementedError
+
+
+class Linearization(Protocol):
+    """The derivative of one application of a primitive, as a linear map.
+
+    Tangents and cotangents may have leading axes beyond their value's: many directions at once.
+    `None` stands for an exact zero. `checkpoint` compares two runs by what their maps hold: the
+    fields of a tuple, or else what a method `contents()` returns.
+    """
+
+    def push(self, tangents: Sequence[Any], lead: Shape) -> Number | None:
+        """The result's tangent, from one tangent for each operand."""
+
+    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
+        """One cotangent for each operand, from the result's."""
+
+
+class Primitive:
+    """An operation that every mode and domain knows. All else is composed from these.
+
+    `params` is an application's hashable, constant parameter.
+    """
+
+    #: False if the result is a constant to every mode, as that of a comparison is.
+    differentiable = True
+    #: True if, given plain arrays, `linearize` does no arithmetic and so cannot warn.
+    is_quiet = False
+    #: True if whole numbers and truth values among its operands must not be taken as reals.
+    keeps_kinds = False
+    #: False if a graph cannot hold it, so that `batch` must go point by point.
+    traceable = True
+    #: If set, a function of the operands and the params by which domains compute the result.
+    composite: Callable[..., Number] | None = None
+    #: True if its derivative is the same map at all points nearby, so it maps series term by term.
+    is_piecewise_linear = False
+    #: If set, gives the next term of the result's Taylor series, from the list of each operand's
+    #: terms up to that one and the list of the result's before it. None stands for a zero.
+    next_term: Callable[..., Number] | None = None
+    #: If set, a function of the plain operands and result: where the derivative is not smooth.
+    kink: Callable[..., Any] | None = None
+
+    def __init__(self, name: str, evaluate: Callable[..., Number]) -> None:
+        self.name = name
+        self.evaluate = evaluate
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def bind(self, args: Sequence[Operand], params: Hashable = None) -> Number:
+        top = None
+        for arg in args:
+            if isinstance(arg, Value):
+                if top is None or arg._level.rank > top._level.rank:
+                    top = arg
+            elif isinstance(arg, Handle):
+                return self.bind([unwrap(a) for a in args], params)
+        if top is None:
+            return self.evaluate(*args) if params is None else self.evaluate(*args, params)
+        if not top._level.alive:
+            top._level.require_alive()
+        return top._apply(self, args, params)
+
+    def result_shape(self, shapes: Sequence[Shape], params: Any) -> Shape:
+        raise NotImplementedError
+
+    def result_dtype(self, dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
+        return np.result_type(*set(dtypes))
+
+    def bind_batched(self, args: Sequence[Number], batched: Sequence[bool], params: Any) -> Number:
+        """Apply the primitive row by row; the marked operands have an extra first axis."""
+        return self.bind(args, params)
+
+    def linearize(
+        self, args: Sequence[Number], result: Number, active: Sequence[bool], params: Any
+    ) -> Linearization:
+        """The derivative with respect to the `active` operands.
+
+        It must not keep an inactive plain array without copying it: the user may overwrite it.
+        """
+        raise NotImplementedError
+
+
+def unwrap(x: Operand) -> Number:
+    """The value behind `x` if it is a handle, else `x`."""
+    return x._read() if isinstance(x, Handle) else x
+
+
+def shape_of(x: Operand) -> Shape:
+    return getattr(x, "shape", ())
+
+
+def dtype_of(x: Operand) -> np.dtype[Any]:
+    if type(x) is float:
+        return FLOAT64
+    dtype: np.dtype[Any] | None = getattr(x, "dtype", None)
+    if dtype is None:
+        return np.result_type(type(x)) if isinstance(x, int | complex) else FLOAT64
+    return dtype
+
+
+def is_complex(x: Operand) -> bool:
+    return dtype_of(x).kind == "c"
+
+
+def primal(x: Operand) -> Number:
+    """`x` without any derivative: a plain number, or a value of a domain."""
+    return x._primal() if isinstance(x, Value) else x
+
+
+def is_tracer(x: Operand) -> bool:
+    """Whether `x`, under all its modes, is being traced for a kernel."""
+    return isinstance(under := primal(x), Value) and under._is_tracer
+
+
+def floats_under(x: Number) -> Any:
+    """The plain numbers under `x`; None for intervals and symbols, which have none."""
+    under = primal(x)
+    if not isinstance(under, Value):
+        return under
+    outside = under._outside()
+    return None if isinstance(outside, Value) or is_complex(x) else np.asarray(outside, float)
+
+
+def lift(plain: Operand, like: Operand) -> Number:
+    """The constant `plain` in the domain and precision of `like`.
+
+    Seeds and the constants in rules are lifted before any arithmetic is done on them, so that
+    the domain sees every rounding.
+    """
+    if isinstance(like, Value):
+        return like._constant(plain)
+    dtype = dtype_of(like)
+    dtype = dtype if dtype.kind in "fc" else FLOAT64
+    return np.asarray(plain, np.result_type(dtype, 1j) if is_complex(plain) else dtype)[()]
+
+
+def common_domain(numbers: Iterable[Operand]) -> Value | None:
+    """A value of the highest domain at the bottom of any of `numbers`; None if all are plain."""
+    top = None
+    for x in numbers:
+        x = x._primal() if isinstance(x, Value) else None
+        if isinstance(x, Value) and (top is None or x._level.rank > top._level.rank):
+            top = x
+    return top
+
+
+def promote(x: Operand, domain: Value | None) -> Number:
+    """`x` in `domain`, so that nothing is computed from it in a poorer arithmetic."""
+    if domain is None:
+        return x
+    if isinstance(x, Value) and x._level.rank >= domain._level.rank:
+        return x._promoted(domain)
+    return domain._constant(x)
+
+
+def defensive_copy(x: Number) -> Number:
+    """`x`, safe from later writes by the user."""
+    return x.copy() if isinstance(x, np.ndarray) else x

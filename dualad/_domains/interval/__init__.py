@@ -1,0 +1,1 @@
+"""Interval arithmetic. Start at `arithmetic.py`, and then `interval.py`."""

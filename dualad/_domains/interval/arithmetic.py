@@ -1,0 +1,231 @@
+"""Interval arithmetic on bare ends: all that needs no elementary function.
+
+The functions follow IEEE 1788's set-based model. `opencl_kernels/interval.cl` is their twin.
+A condition is an interval too: [0, 0] is false, [1, 1] true and [0, 1] undecided.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualad._core.fpu import default_environment
+from dualad._domains.interval import rounding
+from dualad._domains.interval.rounding import LARGEST, Floats
+
+
+class Ends(NamedTuple):
+    """Intervals `[lo, hi]`. `lo` is never +inf nor `hi` -inf; both are NaN for the empty set.
+
+    `discontinuous` is False only where the function that gave the interval is proved to be
+    defined and continuous on its whole input. The operations here report their own discontinuity;
+    `Interval` adds that of the operands.
+    """
+
+    lo: Floats
+    hi: Floats
+    discontinuous: Any = np.False_
+
+    @property
+    def empty(self) -> Any:
+        return np.isnan(self.lo)
+
+    @property
+    def is_zero(self) -> Any:
+        return (self.lo == 0) & (self.hi == 0)
+
+    def holds(self, x: float) -> Any:
+        return (self.lo <= x) & (x <= self.hi)
+
+
+#: The operations that intervals have of their own, by the name of their primitive
+OPERATIONS: dict[str, Callable[..., Ends]] = {}
+#: These decide themselves how their operands' discontinuity and emptiness count.
+SELF_CONTAINED = frozenset(
+    "where strong_multiply within less less_equal equal isnan logical_not".split()
+)
+
+
+def operation(function: Callable[..., Ends]) -> Callable[..., Ends]:
+    OPERATIONS[function.__name__.rstrip("_")] = function
+    return function
+
+
+def apply(name: str, operands: list[Ends]) -> Ends:
+    """The operation `name`, with all three parts of one shape."""
+    with default_environment(), np.errstate(all="ignore"):
+        lo, hi, discontinuous = OPERATIONS[name](*operands)
+        empty = ~(lo <= hi)
+        if name not in SELF_CONTAINED:
+            for operand in operands:
+                discontinuous, empty = discontinuous | operand.discontinuous, empty | operand.empty
+        discontinuous, empty = np.broadcast_arrays(discontinuous | empty, empty)
+        return Ends(
+            np.where(empty, np.nan, lo + 0.0), np.where(empty, np.nan, hi + 0.0), discontinuous
+        )
+
+
+def points(x: Floats) -> Ends:
+    """Doubles as intervals. An infinity stands for all beyond the largest double, NaN for none."""
+    return Ends(np.minimum(x, LARGEST), np.maximum(x, -LARGEST), np.isnan(x))
+
+
+def given_ends(lo: Floats, hi: Floats) -> Ends:
+    """Intervals that no function has computed, so that each is continuous."""
+    return Ends(lo, hi, np.broadcast_to(False, lo.shape))
+
+
+@operation
+def add(a: Ends, b: Ends) -> Ends:
+    return Ends(rounding.add(a.lo, b.lo)[0], rounding.add(a.hi, b.hi)[1])
+
+
+@operation
+def negative(x: Ends) -> Ends:
+    return Ends(-x.hi, -x.lo)
+
+
+@operation
+def subtract(a: Ends, b: Ends) -> Ends:
+    return add(a, negative(b))
+
+
+@operation
+def multiply(a: Ends, b: Ends) -> Ends:
+    a_lo, a_hi, b_lo, b_hi = np.broadcast_arrays(a.lo, a.hi, b.lo, b.hi)
+    corners = np.stack([a_lo, a_hi])[:, None], np.stack([b_lo, b_hi])
+    lo, hi = rounding.multiply(*corners)
+    return Ends(lo.min(axis=(0, 1)), hi.max(axis=(0, 1)))
+
+
+@operation
+def strong_multiply(a: Ends, b: Ends) -> Ends:
+    """Where one factor is zero, the other need not be defined."""
+    product = apply("multiply", [a, b])
+    zero = product.empty & (a.holds(0) | b.holds(0))
+    discontinuous = (
+        product.discontinuous & ~(a.is_zero & ~a.discontinuous) & ~(b.is_zero & ~b.discontinuous)
+    )
+    return Ends(np.where(zero, 0.0, product.lo), np.where(zero, 0.0, product.hi), discontinuous)
+
+
+@operation
+def divide(a: Ends, b: Ends) -> Ends:
+    flip = b.hi <= 0  # make the divisor positive; an end of zero becomes +0
+    lo, hi = np.where(flip, -a.hi, a.lo), np.where(flip, -a.lo, a.hi)
+    near, far, _ = absolute(b)
+    straddles = (b.lo < 0) & (b.hi > 0) & ~a.is_zero
+    lo = np.where(straddles, -np.inf, rounding.divide(lo, np.where(lo >= 0, far, near))[0])
+    hi = np.where(straddles, np.inf, rounding.divide(hi, np.where(hi <= 0, far, near))[1])
+    return Ends(np.where(b.is_zero, np.nan, lo), hi, b.holds(0))
+
+
+@operation
+def absolute(x: Ends) -> Ends:
+    return Ends(np.maximum(np.maximum(x.lo, -x.hi), 0.0) + 0.0, np.maximum(-x.lo, x.hi) + 0.0)
+
+
+@operation
+def magnitude(x: Ends) -> Ends:
+    size = absolute(x).hi
+    return Ends(size, size, x.discontinuous)
+
+
+@operation
+def square(x: Ends) -> Ends:
+    near, far, _ = absolute(x)
+    return Ends(rounding.multiply(near, near)[0], rounding.multiply(far, far)[1])
+
+
+@operation
+def sqrt(x: Ends) -> Ends:
+    return Ends(rounding.sqrt(np.maximum(x.lo, 0.0))[0], rounding.sqrt(x.hi)[1], x.lo < 0)
+
+
+@operation
+def maximum(a: Ends, b: Ends) -> Ends:
+    return Ends(np.maximum(a.lo, b.lo), np.maximum(a.hi, b.hi))
+
+
+@operation
+def minimum(a: Ends, b: Ends) -> Ends:
+    return Ends(np.minimum(a.lo, b.lo), np.minimum(a.hi, b.hi))
+
+
+def _staircase(function: np.ufunc, x: Ends) -> Ends:
+    lo, hi = function(x.lo), function(x.hi)
+    return Ends(lo, hi, lo != hi)
+
+
+for _name in ("sign", "floor", "ceil", "trunc", "rint"):
+    OPERATIONS[_name] = functools.partial(_staircase, getattr(np, _name))
+
+
+@operation
+def within(x: Ends, low: Ends, high: Ends) -> Ends:
+    """What is left of `x` between the least of `low` and the greatest of `high`."""
+    return Ends(np.maximum(x.lo, low.lo), np.minimum(x.hi, high.hi), x.discontinuous)
+
+
+def _condition(surely: Any, possibly: Any, *operands: Ends) -> Ends:
+    """An empty operand makes it false, as NaN does in NumPy."""
+    discontinuous = functools.reduce(
+        np.logical_or, (x.discontinuous for x in operands), surely != possibly
+    )
+    return Ends(np.asarray(surely, float), np.asarray(possibly, float), discontinuous)
+
+
+@operation
+def less(a: Ends, b: Ends) -> Ends:
+    return _condition(a.hi < b.lo, a.lo < b.hi, a, b)
+
+
+@operation
+def less_equal(a: Ends, b: Ends) -> Ends:
+    return _condition(a.hi <= b.lo, a.lo <= b.hi, a, b)
+
+
+@operation
+def equal(a: Ends, b: Ends) -> Ends:
+    return _condition((a.hi <= b.lo) & (b.hi <= a.lo), (a.lo <= b.hi) & (b.lo <= a.hi), a, b)
+
+
+@operation
+def isnan(x: Ends) -> Ends:
+    return _condition(x.empty, x.discontinuous, x)
+
+
+@operation
+def logical_not(x: Ends) -> Ends:
+    return _condition(x.is_zero, x.holds(0), x)
+
+
+@operation
+def where(c: Ends, a: Ends, b: Ends) -> Ends:
+    """The hull of the branches that can be taken."""
+    then, otherwise = c.hi != 0, c.lo == 0
+    return Ends(
+        np.fmin(np.where(then, a.lo, np.nan), np.where(otherwise, b.lo, np.nan)),
+        np.fmax(np.where(then, a.hi, np.nan), np.where(otherwise, b.hi, np.nan)),
+        c.discontinuous
+        | (then & a.discontinuous)
+        | (otherwise & b.discontinuous)
+        | (then & otherwise),
+    )
+
+
+@operation
+def step(a: Ends, b: Ends, tie: Ends) -> Ends:
+    """Wherever a tie is possible, both one-sided derivatives count, whatever a point gets."""
+    lo, hi = np.asarray(a.lo > b.hi, float), np.asarray(a.hi >= b.lo, float)
+    return Ends(lo, hi, lo != hi)
+
+
+@operation
+def tie_share(hit: Ends, count: Ends) -> Ends:
+    """An element that alone can be the extremum is it; among several, each may get any share."""
+    lo = np.where(count.hi < 2, hit.hi, 0.0)
+    return Ends(lo, hit.hi, lo != hit.hi)

@@ -1,0 +1,302 @@
+"""`Interval`: the domain of closed real intervals. `arithmetic.py` describes its `Ends`."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dualad._array.array import wrap
+from dualad._array.convert import as_number, holds_values
+from dualad._array.protocol import ArrayLike, NumberType
+from dualad._core.fpu import default_environment
+from dualad._core.levels import Level
+from dualad._core.printing import array_text, call_text, indented
+from dualad._core.values import (
+    FLOAT64,
+    Number,
+    Primitive,
+    Shape,
+    Value,
+    dtype_of,
+    is_complex,
+    unwrap,
+)
+from dualad._domains import complex_pairs
+from dualad._domains.interval import literals, rounding
+from dualad._domains.interval.arithmetic import Ends, apply, given_ends, points
+from dualad._domains.interval.arrays import combine
+from dualad._domains.interval.composed import cannot_enclose, formula_for
+from dualad._domains.interval.elementary import PI
+from dualad._domains.mpf import MpfArray
+from dualad._rules.chain import Elementwise, Maths
+from dualad._rules.elementwise import m
+from dualad.errors import LostDerivativeError, UndecidedError, explain
+
+_BOOL = np.dtype(bool)
+
+
+class Interval(Value, ArrayLike, metaclass=NumberType):
+    """Closed real intervals, whose arithmetic never loses the true value (IEEE 1788, set-based).
+
+    The ends are scalars or arrays. A float is taken exactly; text, a `Fraction`, a `Decimal`, an
+    `mpf` or a large int is enclosed. NumPy's functions and dualad's transforms take intervals.
+
+    >>> print(Interval(1, 2) + 1, Interval(-1, 2) ** 2)
+    [2, 3] [0, 4]
+    >>> print(Interval("0.1"))
+    [0.09999999999999999, 0.10000000000000001]
+    """
+
+    # A comparison's result is an Interval of dtype bool, which may be undecided.
+    __slots__ = ("_dtype", "_ends")
+    __module__ = "dualad"
+    _level = Level(2)
+    _ends: Ends
+    _dtype: np.dtype[Any]
+
+    def __new__(cls, lo: Any, hi: Any = None) -> Any:
+        if not holds_values((lo, hi)):
+            low, high = literals.read_ends(lo, lo if hi is None else hi)
+            return wrap(make_interval(given_ends(low, high)))
+        least = _given(lo)
+        if hi is None:
+            return wrap(make_interval(least))
+        return Interval(least.lo, _given(hi).hi)
+
+    @staticmethod
+    def empty() -> Interval:
+        """The empty set."""
+        return make_interval(points(np.float64(np.nan)))
+
+    @staticmethod
+    def entire() -> Interval:
+        """All real numbers."""
+        return make_interval(Ends(-math.inf, math.inf))
+
+    @staticmethod
+    def pi() -> Interval:
+        """The tightest interval around pi."""
+        return make_interval(Ends(math.pi, PI))
+
+    @property
+    def shape(self) -> Shape:
+        return np.shape(self._ends.lo)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def lo(self) -> Any:
+        """The lower end; +inf for the empty set."""
+        return np.where(self.is_empty, np.inf, self._ends.lo)[()]
+
+    @property
+    def hi(self) -> Any:
+        """The upper end; -inf for the empty set."""
+        return np.where(self.is_empty, -np.inf, self._ends.hi)[()]
+
+    @property
+    def mid(self) -> Any:
+        """The double nearest the middle: finite even if an end is not, and NaN if empty."""
+        lo, hi, _ = self._ends
+        with default_environment(), np.errstate(all="ignore"):
+            middle = np.where(np.isinf(lo + hi), lo / 2 + hi / 2, (lo + hi) / 2)
+        return np.clip(np.where(lo == -hi, 0.0, middle), -rounding.LARGEST, rounding.LARGEST)
+
+    @property
+    def rad(self) -> Any:
+        """The least radius around `mid` that covers the interval."""
+        mid = self.mid
+        return np.maximum(_distance(self._ends.lo, mid), _distance(mid, self._ends.hi))
+
+    @property
+    def width(self) -> Any:
+        """`hi - lo`, rounded up; NaN for the empty set."""
+        return _distance(self._ends.lo, self._ends.hi)
+
+    @property
+    def is_empty(self) -> Any:
+        """For each interval, whether it is the empty set."""
+        return self._ends.empty
+
+    @property
+    def _continuous(self) -> Any:
+        """For each interval, whether what computed it was defined and continuous throughout."""
+        return np.logical_not(self._ends.discontinuous)
+
+    @default_environment()
+    def equals(self, other: Any) -> Any:
+        """For each interval, whether it is the same set as `other`."""
+        a, b = self._ends, _given(other)
+        return ((a.lo == b.lo) & (a.hi == b.hi)) | (a.empty & b.empty)
+
+    @default_environment()
+    def contains(self, x: Any) -> Any:
+        """For each interval, whether the number `x` is a member, or the interval `x` a subset."""
+        a = self._ends
+        if holds_values(x):
+            b = _given(x)
+            return ((a.lo <= b.lo) & (b.hi <= a.hi)) | b.empty
+        lo, hi = literals.read_ends(x, x, check=False)
+        return (a.lo <= lo) & (hi <= a.hi) & (lo < np.inf) & (hi > -np.inf)
+
+    def __contains__(self, x: Any) -> bool:
+        return bool(np.all(self.contains(x)))
+
+    @default_environment()
+    def _as_sets(self, name: str, operands: Sequence[Number]) -> Interval:
+        """`a & b` is the intersection and `a | b` the hull."""
+        a, b = map(_given, operands)
+        if name == "bitwise_and":
+            return make_interval(
+                apply("within", [a._replace(discontinuous=a.discontinuous | b.discontinuous), b, b])
+            )
+        if name == "bitwise_or":
+            return make_interval(
+                Ends(np.fmin(a.lo, b.lo), np.fmax(a.hi, b.hi), a.discontinuous | b.discontinuous)
+            )
+        raise TypeError(f"{name} takes conditions, not intervals")
+
+    @default_environment()
+    def _apply(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
+        if primitive.composite is not None:
+            return unwrap(primitive.composite(*map(self._constant, args), params))
+        if complex_pairs.concerns(primitive, args):
+            if (result := complex_pairs.apply(primitive, args, params, self)) is None:
+                raise cannot_enclose(f"{primitive.name} of complex numbers")
+            return result
+        dtypes = [dtype_of(arg) for arg in args]
+        is_condition = all(dtype.kind == "b" for dtype in dtypes)
+        if not isinstance(primitive, Elementwise):
+            ends = combine(primitive, [ends_of(arg) for arg in args], params)
+            return make_interval(ends, is_condition and primitive.name != "matmul")
+        is_condition = primitive.yields_condition(dtypes)
+        primitive = primitive.on_conditions() if is_condition else primitive
+        formula = formula_for(primitive)
+        if formula is None:
+            ends = apply(primitive.name, [ends_of(arg) for arg in args])
+        else:
+            operands = [self._constant(arg) for arg in args]
+            ends = unwrap(formula(Maths(self), *operands))._ends
+        return make_interval(ends, is_condition)
+
+    def _constant(self, plain: Number) -> Number:
+        if is_complex(plain):
+            return complex_pairs.paired(plain, self)
+        return plain if isinstance(plain, Interval) else make_interval(ends_of(plain))
+
+    def _plain(self) -> Any:
+        lo, hi, _ = self._ends
+        if self._dtype != _BOOL or np.any(lo != hi):
+            raise UndecidedError(
+                explain(
+                    "This comparison of intervals is true for some members and false for others, "
+                    "so `if`, `while`, `min`, `max`, a mask or an index cannot use it.",
+                    "Use np.where(condition, a, b), np.minimum and np.maximum, which enclose "
+                    "both outcomes. To compare two intervals as sets, use a.equals(b).",
+                )
+            )
+        return lo != 0
+
+    def __bool__(self) -> bool:
+        return bool((self if self._dtype == _BOOL else m.not_equal(self, 0))._plain())
+
+    def _refuse_conversion(self) -> NoReturn:
+        raise LostDerivativeError(
+            explain(
+                "An interval was converted to a plain number, which would lose the enclosure. "
+                "float(x), the functions of `math` and a write into a plain array all convert.",
+                "Use NumPy's function (np.sin for math.sin), make arrays with np.zeros_like(x) "
+                "or np.stack([...]), or read .lo, .hi or .mid.",
+            )
+        )
+
+    def __reduce__(self) -> Any:
+        lo, hi, discontinuous = (np.array(part) for part in self._ends)
+        return _restore, (1, lo, hi, discontinuous, self._dtype == _BOOL)
+
+    def _texts(self, text: Callable[[float, float], str]) -> str:
+        lo, hi, _ = self._ends
+
+        def element(i: Any) -> str:
+            return text(float(lo.flat[i]), float(hi.flat[i]))
+
+        return array_text(self.shape, element) if self.shape else element(0)
+
+    def __format__(self, spec: str) -> str:
+        if self._dtype == _BOOL:
+            return self._texts(lambda lo, hi: str(bool(lo)) if lo == hi else "undecided")
+
+        def text(lo: float, hi: float) -> str:
+            if math.isnan(lo):
+                return "[empty]"
+            return f"[{literals.end_text(lo, False, spec)}, {literals.end_text(hi, True, spec)}]"
+
+        return self._texts(text)
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __repr__(self) -> str:
+        if self._dtype == _BOOL or np.any(self.is_empty):
+            is_empty_set = not self.shape and self._dtype != _BOOL
+            return "Interval.empty()" if is_empty_set else indented("<Interval ", f"{self}>")
+        lo = self._texts(lambda lo, _: literals.end_text(lo, False))
+        hi = self._texts(lambda _, hi: literals.end_text(hi, True))
+        if self.size > np.get_printoptions()["threshold"]:  # the texts leave elements out
+            return call_text("Interval", lo, hi, f"shape={self.shape}")
+        return call_text("Interval", lo, hi)
+
+
+def make_interval(ends: Ends, is_condition: bool = False) -> Interval:
+    interval = object.__new__(Interval)
+    interval._ends = Ends(*(np.asarray(part)[()] for part in ends))
+    interval._dtype = _BOOL if is_condition else FLOAT64
+    return interval
+
+
+@default_environment()
+def ends_of(x: Any) -> Ends:
+    """An operand as intervals, exactly if its numbers are doubles and enclosed if not."""
+    if type(x) is Interval:
+        return x._ends
+    x = x._numbers if isinstance(x, MpfArray) else x
+    if dtype_of(x).kind == "c":
+        raise cannot_enclose("complex numbers")
+    if literals.are_doubles(array := np.asarray(x)):
+        return points(array.astype(float))
+    lo, hi = literals.read_ends(x, x, check=False)
+    return Ends(points(lo).lo, points(hi).hi, np.isnan(lo))
+
+
+def _given(x: Any) -> Ends:
+    """What the user passes to a method, as intervals."""
+    if not holds_values(x):
+        return ends_of(unwrap(Interval(x)))
+    number = as_number(x)
+    if isinstance(number, Value) and number._level.rank > Interval._level.rank:
+        raise TypeError(
+            "an Interval cannot hold a traced value: make it outside the function, and pass it "
+            "as the argument"
+        )
+    return ends_of(number)
+
+
+def _distance(lo: Any, hi: Any) -> Any:
+    with default_environment(), np.errstate(all="ignore"):
+        return rounding.add(hi, -lo)[1][()]
+
+
+def _restore(version: int, lo: Any, hi: Any, discontinuous: Any, is_condition: bool) -> Any:
+    """What a pickle calls. Its name, place and arguments are a stored format: keep them."""
+    if version != 1:
+        raise ValueError(f"this Interval was stored by a later dualad (format {version})")
+    return wrap(make_interval(Ends(lo, hi, discontinuous), is_condition))
+
+
+numbers.Number.register(Interval)  # for np.isscalar

@@ -1,0 +1,78 @@
+"""Names for a function, its arguments, their leaves and their elements, as a user would write."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualad._core.pytrees import TreeDef
+from dualad._core.values import Shape
+
+_LONGEST = 40
+
+
+def printable(text: str) -> str:
+    """A user's text on one short line. Neither XML nor DOT can hold every character."""
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."
+
+
+def _inside(f: Any) -> Any:
+    """The function that `f` transforms, if `f` is the result of one of our transforms."""
+    if type(f).__module__.partition(".")[0] != "dualad":
+        return None
+    return getattr(f, "function", None) or getattr(f, "_function", None)
+
+
+def function_name(f: Any) -> str:
+    if isinstance(f, functools.partial):
+        return function_name(f.func)
+    if (inner := _inside(f)) is not None:
+        transform = getattr(f, "_name", None) or type(f).__name__.strip("_").lower()
+        return f"{transform}({function_name(inner)})"
+    name = str(getattr(f, "__name__", "f"))
+    return "f" if name == "<lambda>" else printable(name)
+
+
+def argument_names(f: Callable[..., Any], count: int) -> list[str]:
+    """The names of the first `count` positional parameters."""
+    while (inner := _inside(f)) is not None:
+        f = inner
+    try:
+        parameters = list(inspect.signature(f).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = [p.name for p in parameters if p.kind is p.VAR_POSITIONAL]
+    if rest and (names or rest != ["args"]):
+        names += [f"{rest[0]}[{i}]" for i in range(count - len(names))]
+    if len(names) < count:
+        return ["x"] if count == 1 else [f"x{i + 1}" for i in range(count)]
+    return names[:count]
+
+
+def leaf_names(name: str, tree: TreeDef) -> Iterator[str]:
+    if tree.kind is None:
+        yield name
+    fields = getattr(tree.kind, "_fields", None)
+    for i, child in enumerate(tree.children):
+        key = printable(repr(tree.keys[i])) if tree.kind is dict else i
+        yield from leaf_names(f"{name}.{fields[i]}" if fields else f"{name}[{key}]", child)
+
+
+def element_name(name: str, shape: Shape, position: int) -> str:
+    if not shape:
+        return name
+    return f"{name}[{', '.join(map(str, np.unravel_index(position, shape)))}]"
+
+
+def free_name(choices: str, taken: Sequence[str]) -> str:
+    """The first of `choices` that no argument has, even with a number after it."""
+    stems = {name.partition("[")[0].rstrip("0123456789") for name in taken}
+    names = (choice + "_" * k for k in itertools.count() for choice in choices.split())
+    return next(name for name in names if name not in stems)

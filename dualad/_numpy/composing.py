@@ -1,0 +1,58 @@
+"""Aids for the functions that are composed from other NumPy calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from dualad._array.array import wrap
+from dualad._array.convert import as_array, as_inexact, as_operands
+from dualad._core.values import Number, Value, common_domain, primal, promote
+from dualad._rules.elementwise import m
+from dualad._rules.structure import permute
+
+
+def together(*operands: Any) -> list[Any]:
+    """Inexact operands in one domain, ready for NumPy's functions. None stays None.
+
+    If one is an interval, all are, so that what is computed from the others is enclosed too.
+    """
+    numbers = as_operands([x for x in operands if x is not None])
+    domain = common_domain(numbers)
+    weak = any(getattr(x, "dtype", None) == np.float32 for x in numbers) and domain is None
+    ready = (
+        np.float32(x) if weak and type(x) in (float, int) else promote(as_inexact(x), domain)
+        for x in numbers
+    )
+    return [None if x is None else wrap(next(ready)) for x in operands]
+
+
+def constant(x: Any) -> Any:
+    """`x` without its derivatives, for a test of our own that is no branch of the user's."""
+    return wrap(m.stop_gradient(as_array(x)))
+
+
+def numbers_of(x: Any) -> Any:
+    """The plain numbers of `x`. It raises if there are none, as inside `batch`."""
+    value = m.stop_gradient(as_array(x))
+    return value._plain() if isinstance(value, Value) else value
+
+
+def has_numbers(*operands: Any) -> bool:
+    """Whether all are floats underneath, so that an algorithm may look at them."""
+    return not any(isinstance(primal(as_array(x)), Value) for x in operands)
+
+
+def along(axis: int, x: Number, function: Callable[[Number], Number]) -> Number:
+    """Apply a function that works on the last axis of a number to another axis."""
+    axis = normalize_axis_index(axis, x.ndim)
+    order = [*range(axis), *range(axis + 1, x.ndim), axis]
+    return permute(as_array(function(permute(x, order))), np.argsort(order).tolist())
+
+
+def part(x: Any, axis: int, key: Any) -> Any:
+    """`x[..., key, ...]`, with `key` on `axis`."""
+    return x[(slice(None),) * normalize_axis_index(axis, x.ndim) + (key,)]

@@ -1,0 +1,151 @@
+"""NumPy's functions that make an array like another, or that only inspect one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dualad._array.array import Array, wrap_writable
+from dualad._array.convert import as_array, as_number
+from dualad._array.protocol import ArrayLike
+from dualad._array.registering import implements
+from dualad._array.registry import FUNCTIONS
+from dualad._core.pytrees import map_leaves
+from dualad._core.values import Number, common_domain, dtype_of, promote
+from dualad._numpy.composing import numbers_of
+from dualad._rules.structure import reshape
+from dualad.errors import no_rule
+
+
+def _filled(shape: Any, fill: Any, dtype: Any, like: Any) -> Any:
+    """A new array. If it is real it is a handle, so that traced values can be written into it."""
+    zeros = np.zeros(shape, dtype)
+    if zeros.dtype.kind not in "fc":
+        return np.full(shape, _cast(fill, zeros.dtype))
+    return Array(promote(zeros, common_domain([as_number(like)])))._store(fill)
+
+
+def _require_rows_first(order: str | None) -> None:
+    if order == "F":
+        raise no_rule("an array in Fortran's order, which decides what is a view of it")
+
+
+def _like(fill: float) -> Callable[..., Any]:
+    return lambda a, dtype=None, order="K", *, shape=None: full_like(
+        a, fill, dtype, order, shape=shape
+    )
+
+
+def _new(fill: float) -> Callable[..., Any]:
+    return lambda shape, dtype=None, order="C", *, like, device=None: full(
+        shape, fill, dtype or float, order, like=like
+    )
+
+
+implements(np.zeros_like, np.empty_like)(_like(0))
+implements(np.ones_like)(_like(1))
+implements(np.zeros, np.empty)(_new(0))
+implements(np.ones)(_new(1))
+
+
+@implements(np.full_like)
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Any:
+    _require_rows_first(order)
+    like = as_array(a)
+    return _filled(like.shape if shape is None else shape, fill_value, dtype or like.dtype, like)
+
+
+@implements(np.full)
+def full(
+    shape: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    like: Any,
+    device: None = None,
+) -> Any:
+    _require_rows_first(order)
+    return _filled(shape, fill_value, dtype or dtype_of(as_number(fill_value)), like)
+
+
+@implements(np.copy)
+def copy(a: Any, order: str = "K") -> Any:
+    _require_rows_first(order)
+    return Array(a._read()) if type(a) is Array else as_number(a)
+
+
+@implements(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    like: Any,
+) -> Any:
+    _require_rows_first(order)
+    same = isinstance(object, Array) and (dtype is None or np.dtype(dtype) == object.dtype)
+    if not copy and same and object.ndim >= ndmin:
+        return object
+    value = as_array(
+        object if dtype is None or np.dtype(dtype).kind == "O" else _cast(object, dtype)
+    )
+    value = reshape(value, (1,) * (ndmin - value.ndim) + value.shape)
+    if value.dtype.kind not in "fc":
+        return value
+    return _filled(value.shape, value, value.dtype, like) if value.shape else value
+
+
+@implements(np.asarray)
+def asarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, like: Any
+) -> Any:
+    return array(a, dtype, copy=copy, order=order, like=like)
+
+
+def _cast(x: Any, dtype: Any) -> Any:
+    return FUNCTIONS[np.astype](wrap_writable(as_array(x)), dtype)
+
+
+def _inspecting(function: Any, stand_in: Callable[[Any], Any]) -> Callable[..., Any]:
+    def replace(pytree: Any) -> Any:
+        return map_leaves(lambda x: stand_in(x) if isinstance(x, ArrayLike) else x, pytree)
+
+    return lambda *args, **kwargs: function(*replace(args), **replace(kwargs))
+
+
+def _outline(x: Any) -> Number:
+    return np.broadcast_to(np.zeros((), x.dtype), x.shape)
+
+
+for _function in (
+    np.shape,
+    np.ndim,
+    np.size,
+    np.result_type,
+    np.iscomplexobj,
+    np.isrealobj,
+    np.diag_indices_from,
+    np.tril_indices_from,
+    np.triu_indices_from,
+):
+    implements(_function)(_inspecting(_function, _outline))
+# Their results are indices or truth values, which have no derivative to lose.
+for _finder in (
+    np.nonzero,
+    np.flatnonzero,
+    np.argwhere,
+    np.isin,
+    np.lexsort,
+    np.array_equal,
+    np.linalg.matrix_rank,
+    np.nanargmax,
+    np.nanargmin,
+):
+    implements(_finder)(_inspecting(_finder, numbers_of))

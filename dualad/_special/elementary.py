@@ -1,0 +1,76 @@
+"""The special functions that are elementary ones with care taken at their edges."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+
+from dualad._core.values import Number
+from dualad._numpy.composing import constant
+from dualad._rules.chain import Maths
+from dualad._rules.elementwise import m
+from dualad._rules.sinc import quotient
+from dualad._special.declaring import composed, s, special
+
+
+def _relative_entropy(m: Maths, x: Number, y: Number) -> Number:
+    return m.where(m.logical_or(x < 0, y < 0), inf, m.strong_multiply(x, m.log(x / y)))
+
+
+def _boxcox(x: Number, logarithm: Callable[[Number], Number], shift: int, power: Number) -> Number:
+    """((x + shift) ** power - 1) / power: by `exprel`, except where the logarithm is infinite."""
+    edge, positive = constant(x) == -shift, constant(power) > 0
+    log = logarithm(m.where(edge, 1.0, x))
+    base, exponent = m.where(edge, x + shift, 1.0), m.where(positive, power, 1.0)
+    limit = m.where(positive, (m.power(base, exponent) - 1) / exponent, -inf)
+    return m.where(edge, limit, log * s.exprel(power * log))
+
+
+def _huber(d: Number, r: Number) -> Number:
+    return m.where(constant(d) < 0, inf, m.where(abs(r) <= d, r * r / 2, d * (abs(r) - d / 2)))
+
+
+def _pseudo_huber(d: Number, r: Number) -> Number:
+    return m.where(constant(d) < 0, inf, r * (d * m.ratio(r, d + m.hypot(d, r))))
+
+
+special("logit", lambda m, x, y: m.log_slope(x * (1 - x)), formula=lambda m, x: m.log(x / (1 - x)))
+special("log_expit", lambda m, x, y: m.expit(-x), formula=lambda m, x: -m.logaddexp(0.0, -x))
+special("exp10", lambda m, x, y: y * m.log(m.exact(10)), formula=lambda m, x: m.power(10.0, x))
+special("cosm1", lambda m, x, y: -m.sin(x), formula=lambda m, x: -2 * m.square(m.sin(x / 2)))
+special(
+    "xlogy",
+    lambda m, a, b, y: m.log(b),
+    lambda m, a, b, y: m.strong_multiply(a, m.log_slope(b)),
+    formula=lambda m, a, b: m.strong_multiply(a, m.log(b)),
+    analytic=True,
+)
+special(
+    "xlog1py",
+    lambda m, a, b, y: m.log1p(b),
+    lambda m, a, b, y: m.strong_multiply(a, m.log_slope(1 + b)),
+    formula=lambda m, a, b: m.strong_multiply(a, m.log1p(b)),
+    analytic=True,
+)
+special(
+    "entr",
+    lambda m, x, y: -1 - m.log(x),
+    formula=lambda m, x: m.where(x < 0, -inf, -m.strong_multiply(x, m.log(x))),
+)
+special(
+    "rel_entr",
+    lambda m, a, b, y: m.log(a / b) + 1,
+    lambda m, a, b, y: -m.strong_multiply(a, m.log_slope(b)),
+    formula=_relative_entropy,
+)
+special(
+    "kl_div",
+    lambda m, a, b, y: m.log(a / b),
+    lambda m, a, b, y: m.where(a == 0, 1.0, (b - a) / b),
+    formula=lambda m, a, b: _relative_entropy(m, a, b) - a + b,
+)
+composed("exprel", quotient("exponential", 0))
+composed("boxcox", lambda x, power: _boxcox(x, m.log, 0, power))
+composed("boxcox1p", lambda x, power: _boxcox(x, m.log1p, 1, power))
+composed("huber", _huber)
+composed("pseudo_huber", _pseudo_huber)

@@ -1,3 +1,0 @@
-"""Linear algebra: its primitives, and `np.linalg`. Importing it registers those functions."""
-
-from dualad.matrices import functions, norms  # noqa: F401
