@@ -59,9 +59,12 @@ class Trait(enum.Flag):
     LONG = enum.auto()
     #: Kernels have a second, faster form of it, whose result is either right or NaN.
     SPECULATIVE = enum.auto()
+    #: It has all its derivatives between its poles, for real operands. The solvers take a
+    #: primitive without this trait to have jumps or kinks.
+    SMOOTH = enum.auto()
 
     REGULAR = KEEPS_NAN | TOTAL
-    ARITHMETIC = REGULAR | CHEAP
+    ARITHMETIC = REGULAR | CHEAP | SMOOTH
 
 
 class Maths:
@@ -363,7 +366,7 @@ STRONG_MULTIPLY = Elementwise(
     evaluate=_strong_multiply,
     traits=Trait.ARITHMETIC | Trait.SPECULATIVE,
 )
-ACCUMULATE = Elementwise("accumulate", 1, 1, evaluate=np.add, traits=Trait.KEEPS_NAN)
+ACCUMULATE = Elementwise("accumulate", 1, 1, evaluate=np.add, traits=Trait.KEEPS_NAN | Trait.SMOOTH)
 WHERE = Elementwise(
     "where",
     None,
