@@ -49,3 +49,16 @@ def examine(
         return Examination(result, Verdict.REUSABLE, "", snapshot)
     verdict = Verdict.FOR_THIS_CALL if same(result, run()) else Verdict.MOVING
     return Examination(result, verdict, str(obstacle(root)), snapshot)
+
+
+def without_side_effects(root: Any, run: Callable[[], Result]) -> tuple[Result | None, str | None]:
+    """Call `run`, which traces a loop's body that can reach only what `root` reaches.
+
+    If a reason comes back, one trace cannot stand for every iteration. The result is then None,
+    and what the trace changed has been undone as far as that is possible.
+    """
+    before = fingerprint(root)
+    result = run()
+    if fingerprint(root) == before:
+        return result, None
+    return None, "it changes a variable or an object outside itself"
