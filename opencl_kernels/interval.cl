@@ -4,7 +4,8 @@
  * outward. `lo` is never +inf nor `hi` -inf; both are NaN for the empty set. A condition is an
  * interval too: [0, 0] is false, [1, 1] true and [0, 1] undecided.
  *
- * `discontinuous` is a mask, clear only where the function so far is proved defined and continuous.
+ * `discontinuous` is zero only where the function so far is proved defined and continuous. It is
+ * negative, as a mask is, where the function may be undefined, and JUMP where it can only jump.
  */
 typedef struct {
     lanes lo, hi;
@@ -15,6 +16,7 @@ typedef struct {
 } real;
 
 #define NOWHERE ((bits)(0))
+#define JUMP ((bits)(2))
 #define ZERO K(0)
 #define INF K(INFINITY)
 #define SIGN_BIT ((bits)(LONG_MIN))
@@ -33,20 +35,26 @@ INLINE ends unless(bits empty, lanes lo, lanes hi)
 #define HOLDS_ZERO(x) MASK((x.lo <= ZERO) & (x.hi >= ZERO))
 #define IS_ZERO(x) MASK((x.lo == ZERO) & (x.hi == ZERO))
 
-#define INTERVAL(lo, hi, discontinuous) make(K(lo), K(hi), MASK(K(discontinuous) != ZERO))
+#define UNDEFINED(x) MASK(x.discontinuous < 0)
+#define JUMPS_IF(condition) (MASK(condition) & JUMP)
+
+/* The host's decorations are numbers: 0, JUMP, or an odd one for what may be undefined. */
+#define INTERVAL(lo, hi, decoration) \
+    make(K(lo), K(hi), (bits)((int)(decoration) & 1 ? -1 : (int)(decoration)))
 #define CONSTANT(x) make(least(K(DBL_MAX), K(x)), greatest(K(-DBL_MAX), K(x)), MASK(K(x) != K(x)))
 #define TABLE(index) make(K(table[2 * (index)]), K(table[2 * (index) + 1]), NOWHERE)
 #define LOAD(array, width, index) \
     make(READ(array##_lo, width, index), READ(array##_hi, width, index), NOWHERE)
-/* An output has one mark of discontinuity for each point: that of any of its elements. */
+/* An output has one decoration for each point: the worst of its elements'. */
 #define STORE(array, width, index, value)          \
     {                                              \
         WRITE(array##_lo, width, index, value.lo); \
         WRITE(array##_hi, width, index, value.hi); \
-        array##_any |= value.discontinuous;                \
+        array##_any |= value.discontinuous;        \
     }
 #define OPEN_RESULT(array) bits array##_any = NOWHERE;
-#define CLOSE_RESULT(array) WRITE(array##_discontinuous, 1, 0, (array##_any != 0 ? K(1) : ZERO));
+#define CLOSE_RESULT(array) \
+    WRITE(array##_discontinuous, 1, 0, (array##_any < 0 ? K(1) : array##_any > 0 ? K(2) : ZERO));
 /* A value that is known to be smooth is kept without its mask. */
 #define SMOOTH(x) make(x.lo, x.hi, NOWHERE)
 #define SET_SMOOTH(x, value)      \
@@ -164,7 +172,7 @@ INLINE real op_absolute(real x) { return with(magnitudes(ends_of(x)), x.disconti
 INLINE real op_magnitude(real x)
 {
     const lanes size = magnitudes(ends_of(x)).hi;
-    return make(size, size, x.discontinuous);
+    return make(size, size, JUMPS_IF(x.discontinuous != 0) | EMPTY(x));
 }
 
 /* The divisor is made positive, and a zero end +0, so that it gives the right infinity. */
@@ -220,7 +228,10 @@ INLINE real op_within(real x, real low, real high)
     return with(unless(empty, lo, hi), x.discontinuous | empty);
 }
 
-INLINE real steps(lanes lo, lanes hi, bits discontinuous) { return make(lo, hi, discontinuous | MASK(lo != hi)); }
+INLINE real steps(lanes lo, lanes hi, bits discontinuous)
+{
+    return make(lo, hi, discontinuous | JUMPS_IF(lo != hi));
+}
 INLINE lanes sign_of(lanes x) { return x > ZERO ? K(1) : x < ZERO ? K(-1) : x; }
 #define op_sign(x) steps(sign_of(x.lo), sign_of(x.hi), x.discontinuous)
 #define op_floor(x) steps(floor(x.lo), floor(x.hi), x.discontinuous)
@@ -228,44 +239,56 @@ INLINE lanes sign_of(lanes x) { return x > ZERO ? K(1) : x < ZERO ? K(-1) : x; }
 #define op_trunc(x) steps(trunc(x.lo), trunc(x.hi), x.discontinuous)
 #define op_rint(x) steps(rint(x.lo), rint(x.hi), x.discontinuous)
 
-/* An empty operand makes a comparison false, as NaN does in NumPy. */
-#define CONDITION(surely, possibly, discontinuous) \
-    steps((surely) ? K(1) : ZERO, (possibly) ? K(1) : ZERO, discontinuous)
-INLINE real op_less(real a, real b)
+/* A condition has a value everywhere, though its operands may have none. */
+INLINE real condition(bits surely, bits possibly, bits discontinuous)
 {
-    return CONDITION(a.hi < b.lo, a.lo < b.hi, a.discontinuous | b.discontinuous);
+    return steps(surely ? K(1) : ZERO, possibly ? K(1) : ZERO, JUMPS_IF(discontinuous != 0));
 }
-INLINE real op_less_equal(real a, real b)
-{
-    return CONDITION(a.hi <= b.lo, a.lo <= b.hi, a.discontinuous | b.discontinuous);
-}
+/* A comparison is false where an operand is undefined, as one with NaN is in NumPy. */
+#define COMPARISON(surely, possibly, a, b)                                   \
+    condition(MASK(surely) & ~(UNDEFINED(a) | UNDEFINED(b)), MASK(possibly), \
+              a.discontinuous | b.discontinuous)
+INLINE real op_less(real a, real b) { return COMPARISON(a.hi < b.lo, a.lo < b.hi, a, b); }
+INLINE real op_less_equal(real a, real b) { return COMPARISON(a.hi <= b.lo, a.lo <= b.hi, a, b); }
 INLINE real op_equal(real a, real b)
 {
-    return CONDITION((a.hi <= b.lo) & (b.hi <= a.lo), (a.lo <= b.hi) & (b.lo <= a.hi),
-                     a.discontinuous | b.discontinuous);
+    return COMPARISON((a.hi <= b.lo) & (b.hi <= a.lo), (a.lo <= b.hi) & (b.lo <= a.hi), a, b);
 }
-INLINE real op_isnan(real x) { return CONDITION(EMPTY(x), EMPTY(x) | x.discontinuous, x.discontinuous); }
-INLINE real op_logical_not(real x) { return CONDITION(IS_ZERO(x), HOLDS_ZERO(x), x.discontinuous); }
+INLINE real op_isnan(real x)
+{
+    return condition(EMPTY(x), EMPTY(x) | UNDEFINED(x), x.discontinuous);
+}
+INLINE real op_is_broken(real x)
+{
+    return condition(EMPTY(x), EMPTY(x) | MASK(x.discontinuous != 0), x.discontinuous);
+}
+INLINE real op_logical_not(real x)
+{
+    return condition(IS_ZERO(x) & ~UNDEFINED(x), HOLDS_ZERO(x), x.discontinuous);
+}
 
 /* The hull of the branches that can be taken */
 INLINE real op_where(real c, real a, real b)
 {
     const bits then = MASK(c.hi != ZERO), otherwise = MASK(c.lo == ZERO);
     const ends p = unless(~then, a.lo, a.hi), q = unless(~otherwise, b.lo, b.hi);
-    const bits discontinuous = c.discontinuous | (then & a.discontinuous) | (otherwise & b.discontinuous) | (then & otherwise);
-    return make(fmin(p.lo, q.lo), fmax(p.hi, q.hi), discontinuous);
+    const bits taken =
+        (then & (a.discontinuous | EMPTY(a))) | (otherwise & (b.discontinuous | EMPTY(b)));
+    return make(fmin(p.lo, q.lo), fmax(p.hi, q.hi),
+                taken | JUMPS_IF((c.discontinuous | (then & otherwise)) != 0));
 }
 
 /* Wherever a tie is possible, both one-sided derivatives count. */
 INLINE real op_step(real a, real b, real tie)
 {
-    const real share = CONDITION(a.lo > b.hi, a.hi >= b.lo, a.discontinuous | b.discontinuous);
-    return with(unless(EMPTY(a) | EMPTY(b), share.lo, share.hi), share.discontinuous);
+    const real share = condition(MASK(a.lo > b.hi), MASK(a.hi >= b.lo), NOWHERE);
+    return with(unless(EMPTY(a) | EMPTY(b), share.lo, share.hi),
+                share.discontinuous | a.discontinuous | b.discontinuous);
 }
 
 /* An element that alone can be the extremum is it; among several, each may get any share. */
 INLINE real op_tie_share(real hit, real count)
 {
     const lanes lo = count.hi < K(2) ? hit.hi : ZERO;
-    return with(unless(EMPTY(count), lo, hit.hi), count.discontinuous | MASK(lo != hit.hi));
+    return with(unless(EMPTY(count), lo, hit.hi), count.discontinuous | JUMPS_IF(lo != hit.hi));
 }

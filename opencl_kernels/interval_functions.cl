@@ -1,4 +1,5 @@
-/* The elementary functions on intervals: the twin of dualad/_domains/interval/elementary.py.
+/* The elementary functions on intervals: the twin of dualad/_domains/interval/elementary.py
+ * and of powers.py beside it.
  *
  * Each takes a function's value at the ends and widens it by an error bound in ulp: OpenCL's for a
  * built-in, and at least that for one of vector_math.cl. docs/intervals.md lists the bounds.
@@ -177,7 +178,7 @@ INLINE real op_arctan2(real y, real x)
                           hull(angle(y.hi, x.lo), angle(y.hi, x.hi)));
     const bits cut = MASK((x.lo < ZERO) & (y.lo < ZERO) & (y.hi >= ZERO));
     return with(unless(EMPTY(x) | EMPTY(y), cut ? -PI_ABOVE : all.lo, cut ? PI_ABOVE : all.hi),
-                x.discontinuous | y.discontinuous | cut | (HOLDS_ZERO(x) & HOLDS_ZERO(y)));
+                x.discontinuous | y.discontinuous | (cut & JUMP) | (HOLDS_ZERO(x) & HOLDS_ZERO(y)));
 }
 
 /* Bounds on x^y for x >= +0, or on its limit */
@@ -221,6 +222,67 @@ INLINE real op_pown(real x, real exponent)
         hull(one_side(x.lo, x.hi, k), (ends){odd ? -left.hi : left.lo, odd ? -left.lo : left.hi});
     return with(unless(EMPTY(x) | EMPTY(exponent), unknown ? -INF : all.lo, unknown ? INF : all.hi),
                 x.discontinuous | exponent.discontinuous | unknown | (MASK(k < ZERO) & HOLDS_ZERO(x)));
+}
+
+/* The largest power of `sizes` by the whole exponents from `first` to `last` of one parity. From
+ * 2^53 on the doubles skip the odd numbers, so there an end stands for both. */
+INLINE lanes to_parity(lanes k, const int parity)
+{
+    return (k - K(2) * floor(k * K(0.5)) != K(parity)) & (fabs(k) < K(0x1p53)) ? K(1) : ZERO;
+}
+INLINE lanes largest_power(ends sizes, lanes first, lanes last, const int parity)
+{
+    first += to_parity(first, parity), last -= to_parity(last, parity);
+    return greatest(power_at(sizes.lo, first).hi, greatest(power_at(sizes.hi, first).hi,
+           greatest(power_at(sizes.lo, last).hi, power_at(sizes.hi, last).hi)));
+}
+/* Adds to `result` what only the whole members of y give: negative bases, and 0^0. */
+APART void add_whole_powers(real *result, const real *base, const real *exponent)
+{
+    const real x = *base, y = *exponent;
+    const lanes first = ceil(y.lo), last = floor(y.hi);
+    const bits several = MASK((first < last) & (x.lo < ZERO));
+    const bits single = MASK((first == last) & (x.lo < ZERO));
+    const real whole = op_pown(x, make(first, first, y.discontinuous));
+    ends all = hull(ends_of(*result), unless(~single, whole.lo, whole.hi));
+    all = hull(all, unless(~(HOLDS_ZERO(x) & HOLDS_ZERO(y)), K(1), K(1)));
+    if (ANY(several)) {
+        const ends sizes = {greatest(-x.hi, ZERO), fabs(x.lo)};
+        all = hull(all, unless(~several, -largest_power(sizes, first, last, 1),
+                               largest_power(sizes, first, last, 0)));
+    }
+    const bits thin = MASK((first == last) & (y.lo == y.hi) & (x.lo <= ZERO));
+    *result = make(thin ? whole.lo : all.lo, thin ? whole.hi : all.hi,
+                   thin ? whole.discontinuous : result->discontinuous);
+}
+/* NumPy's power: pown at the whole members of y, and pow at the others */
+INLINE real op_any_power(real x, real y)
+{
+    real result = op_power(x, y);
+    if (ANY((x.lo <= ZERO) & (ceil(y.lo) <= y.hi)))
+        add_whole_powers(&result, &x, &y);
+    return result;
+}
+
+/* x log(x / y), which is 0 at x = 0. It falls with y, and is convex in x, least at y / e. */
+INLINE ends thin_ends(lanes x) { return (ends){least(K(DBL_MAX), x), x}; }
+APART ends log_ratio_at(lanes x, lanes y)
+{
+    return product(thin_ends(x), range_of_op_log(quotient(thin_ends(x), thin_ends(y))), true);
+}
+INLINE real op_x_log_ratio(real x, real y)
+{
+    const lanes left = greatest(x.lo, ZERO), low = greatest(y.lo, ZERO);
+    const lanes right = y.hi == ZERO ? least(x.hi, ZERO) : x.hi;
+    const ends e = {K(0x1.5bf0a8b145769p+1), K(0x1.5bf0a8b14576ap+1)};
+    const ends turn = quotient(thin_ends(y.hi), e);
+    const lanes nearest = log_ratio_at(right < turn.lo ? right : left, y.hi).lo;
+    const lanes lo = (right < turn.lo) | (left > turn.hi) ? nearest : -turn.hi;
+    const lanes hi = greatest(log_ratio_at(left, low).hi, log_ratio_at(right, low).hi);
+    const bits outside = EMPTY(x) | EMPTY(y) | MASK((left > right) | (y.hi < ZERO));
+    const bits leaves = MASK((x.lo < ZERO) | (y.lo < ZERO) | ((y.lo == ZERO) & (x.hi > ZERO)));
+    return with(unless(outside, lo, (low == ZERO) & (right > ZERO) ? INF : hi),
+                x.discontinuous | y.discontinuous | leaves);
 }
 
 /* x^k for a constant k from 3 to 6, by products */

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dualad._core.values import Number, Value, common_domain, dtype_of, is_complex
+from dualad._core.values import Number, Value, common_domain, dtype_of, is_complex, primal
 from dualad._rules.chain import WHERE
 from dualad._rules.complexes import COMPLEX
 from dualad._rules.elementwise import m
@@ -16,13 +16,13 @@ _LARGEST_WHOLE_EXPONENT = 2.0**53
 
 
 def power(base: Number, exponent: Number) -> Number:
-    """`**`. A constant whole exponent means the integer power, which takes a negative base."""
+    """`**`. A whole exponent means the integer power, which takes a negative base."""
     if type(exponent) is int and exponent == 2:
         return m.square(base)
     if is_complex(exponent):
         return m.power(base if is_complex(base) else COMPLEX(base, 0.0), exponent)
     if isinstance(exponent, Value):
-        return (m.any_power if exponent._may_be_whole else m.power)(base, exponent)
+        return (m.any_power if _may_be_whole(base, exponent) else m.power)(base, exponent)
     if _is_rounded(exponent) and common_domain([base]) is not None:
         return _long_power(base, exponent)
     if isinstance(exponent, int | float):
@@ -37,6 +37,12 @@ def power(base: Number, exponent: Number) -> Number:
     if np.all(whole):
         return m.pown(base, exponent)
     return m.any_power(base, exponent) if np.any(whole) else m.power(base, exponent)
+
+
+def _may_be_whole(base: Number, exponent: Value) -> bool:
+    """Whether to ask a domain for the integer power too. Floats have one power for both."""
+    under = primal(exponent)
+    return under._may_be_whole if isinstance(under, Value) else common_domain([base]) is not None
 
 
 def _is_rounded(exponent: Number) -> bool:

@@ -97,7 +97,7 @@ rule(
     lambda m, a, b, y: m.strong_multiply(y, m.log(a)),
     kink=_root_of_zero,
 )
-# A constant exponent that may or may not be whole. Only intervals tell it from `power`.
+# An exponent that may or may not be whole. Only intervals tell it from `power`.
 rule(
     "any_power",
     lambda m, a, b, y: m.strong_multiply(b, m.any_power(a, b - 1)),
@@ -285,6 +285,8 @@ real_rule("tie_share", None, None, formula=lambda m, hit, count: hit / count, di
 rule("magnitude", None, formula=lambda m, x: m.absolute(x), differentiable=False)
 # A term of at most this size that is left out: 0 at a point, but an interval holds all it can be
 rule("neglected", None, formula=lambda m, size: 0 * size, differentiable=False)
+# Whether x is NaN. Over an interval it is undecided if the function may be undefined, or may jump.
+rule("is_broken", None, formula=lambda m, x: m.isnan(x), differentiable=False)
 # x, of which intervals drop what is known to be impossible
 real_rule("within", 1, None, None, formula=lambda m, x, low, high: x)
 # a ** b with 0 ** 0 = 1, which intervals leave undefined but the slope of x ** 1 needs
@@ -299,6 +301,13 @@ rule(
     lambda m, x, y: -m.square(y),
     evaluate=lambda x: 1 / _real_or_nan(x),
     traits=Trait.KEEPS_NAN,
+)
+# a log(a / b), and 0 where a is. Intervals bound it there, which they cannot do for the product.
+real_rule(
+    "x_log_ratio",
+    lambda m, a, b, y: m.log(a / b) + 1,
+    lambda m, a, b, y: -m.strong_multiply(a, m.log_slope(b)),
+    formula=lambda m, a, b: m.strong_multiply(a, m.log(a / b)),
 )
 rule("one_minus_square", lambda m, x, y: -2 * x, formula=lambda m, x: (1 - x) * (1 + x))
 rule(

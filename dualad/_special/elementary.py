@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import inf
 
-from dualad._core.values import Number
+from dualad._core.values import Number, is_tracer
 from dualad._numpy.composing import constant
 from dualad._rules.chain import Maths
 from dualad._rules.elementwise import m
@@ -14,7 +14,14 @@ from dualad._special.declaring import composed, s, special
 
 
 def _relative_entropy(m: Maths, x: Number, y: Number) -> Number:
-    return m.where(m.logical_or(x < 0, y < 0), inf, m.strong_multiply(x, m.log(x / y)))
+    return m.where(m.logical_or(x < 0, y < 0), inf, m.x_log_ratio(x, y))
+
+
+def _x_log_y(m: Maths, x: Number, y: Number) -> Number:
+    """Only a trace knows one variable when it sees it: one interval may stand for two."""
+    if x is y and is_tracer(x):
+        return m.x_log_ratio(x, 1.0)
+    return m.strong_multiply(x, m.log(y))
 
 
 def _boxcox(x: Number, logarithm: Callable[[Number], Number], shift: int, power: Number) -> Number:
@@ -42,7 +49,7 @@ special(
     "xlogy",
     lambda m, a, b, y: m.log(b),
     lambda m, a, b, y: m.strong_multiply(a, m.log_slope(b)),
-    formula=lambda m, a, b: m.strong_multiply(a, m.log(b)),
+    formula=_x_log_y,
     analytic=True,
 )
 special(
@@ -55,7 +62,7 @@ special(
 special(
     "entr",
     lambda m, x, y: -1 - m.log(x),
-    formula=lambda m, x: m.where(x < 0, -inf, -m.strong_multiply(x, m.log(x))),
+    formula=lambda m, x: m.where(x < 0, -inf, -m.x_log_ratio(x, 1.0)),
 )
 special(
     "rel_entr",

@@ -19,7 +19,6 @@ from hypothesis import strategies as st
 import dualad as ad
 from dualad import Interval
 from dualad._compiler.opencl import devices, sources
-from dualad._core.values import unwrap
 from interval_oracle import exact, same
 
 INF = math.inf
@@ -162,7 +161,7 @@ def test_pickles():
     x = np.floor(np.sqrt(Interval([-2, 1, 1], [-1, 2, 9])))
     for twin in (pickle.loads(pickle.dumps(x)), copy.deepcopy(x)):
         assert np.all(twin.equals(x))
-        assert list(unwrap(twin)._continuous) == [False, True, False]
+        assert list(twin.is_continuous) == [False, True, False]
     # Format 1, which must keep loading
     stored = b"cdualad.domains.interval\n_restore\n(I1\nF1.0\nF2.0\nI00\nI00\ntR."
     assert same(pickle.loads(stored) + 1, 2, 3)
@@ -275,9 +274,9 @@ def test_being_defined_and_continuous_is_tracked(batch):
     boxes = Interval([1, 0, -1], [2, 1, 2])
     results = batch(lambda x: tuple(f(x) for f, _ in CONTINUITY))(boxes)
     for (f, expected), got in zip(CONTINUITY, results, strict=True):
-        assert list(unwrap(got)._continuous) == expected
-        assert [unwrap(ad.value_and_grad(f)(box)[0])._continuous for box in boxes] == expected
-    assert list(unwrap(batch(np.exp)(np.sqrt(boxes)))._continuous) == [True, True, False]
+        assert list(got.is_continuous) == expected
+        assert [ad.value_and_grad(f)(box)[0].is_continuous for box in boxes] == expected
+    assert list(batch(np.exp)(np.sqrt(boxes)).is_continuous) == [True, True, False]
 
 
 def test_constants_are_lifted_before_any_rounding(batch, mode):

@@ -101,6 +101,7 @@ MEANINGS = {
     "gap": lambda a, b: a - b,
     "positive_zero": lambda x: x,
     "log_slope": lambda x: _if(x > 0, 1 / x, sp.I),
+    "x_log_ratio": lambda a, b: _if(b > 0, a * sp.log(a / b), sp.I),
     "one_minus_square": lambda x: 1 - x**2,
     "arctan_slope": lambda x: 1 / (1 + x**2),
     "sech_squared": lambda x: 1 - sp.tanh(x) ** 2,

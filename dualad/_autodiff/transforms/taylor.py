@@ -42,8 +42,7 @@ def _as_remainders(terms: list[Number]) -> list[Number]:
     bounds, anything = terms[:1], lift(Interval.entire(), under)
     forked = False if isinstance(under, Interval) else under._may_fork()
     for term in terms[1:]:
-        # Over an interval, isnan is true for the empty set, and undecided for such a function.
-        jumps = m.logical_or(m.isnan(bounds[-1]), forked)
+        jumps = m.logical_or(m.is_broken(bounds[-1]), forked)
         doubt = m.logical_and(jumps, m.logical_not(m.isnan(term)))
         bounds.append(WHERE(doubt, anything, term))
     return bounds

@@ -7,7 +7,7 @@ A condition is an interval too: [0, 0] is false, [1, 1] true and [0, 1] undecide
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,18 +16,31 @@ from dualad._core.fpu import default_environment
 from dualad._domains.interval import rounding
 from dualad._domains.interval.rounding import LARGEST, Floats
 
+#: The bits of a decoration. True is `UNDEFINED`, so a plain truth value says the worst.
+UNDEFINED, JUMPS = np.uint8(1), np.uint8(2)
+
 
 class Ends(NamedTuple):
     """Intervals `[lo, hi]`. `lo` is never +inf nor `hi` -inf; both are NaN for the empty set.
 
-    `discontinuous` is False only where the function that gave the interval is proved to be
-    defined and continuous on its whole input. The operations here report their own discontinuity;
-    `Interval` adds that of the operands.
+    `decoration` says what the function that gave the interval may do somewhere on its input: be
+    `UNDEFINED`, where NumPy would give NaN, or have `JUMPS`. It is zero only where the function is
+    proved defined and continuous throughout. An operation reports its own decoration, and `apply`
+    adds those of the operands.
     """
 
     lo: Floats
     hi: Floats
-    discontinuous: Any = np.False_
+    decoration: Any = np.False_
+
+    @property
+    def discontinuous(self) -> Any:
+        return np.not_equal(self.decoration, 0)
+
+    @property
+    def undefined(self) -> Any:
+        """Whether the function may be undefined at some points, or at all."""
+        return ((self.decoration & UNDEFINED) != 0) | self.empty
 
     @property
     def empty(self) -> Any:
@@ -37,15 +50,20 @@ class Ends(NamedTuple):
     def is_zero(self) -> Any:
         return (self.lo == 0) & (self.hi == 0)
 
+    @property
+    def vanishes(self) -> Any:
+        """Whether the function is zero throughout."""
+        return self.is_zero & ~self.discontinuous
+
     def holds(self, x: float) -> Any:
         return (self.lo <= x) & (x <= self.hi)
 
 
 #: The operations that intervals have of their own, by the name of their primitive
 OPERATIONS: dict[str, Callable[..., Ends]] = {}
-#: These decide themselves how their operands' discontinuity and emptiness count.
+#: These decide themselves how their operands' decorations and emptiness count.
 SELF_CONTAINED = frozenset(
-    "where strong_multiply within less less_equal equal isnan logical_not".split()
+    "where strong_multiply within magnitude less less_equal equal isnan is_broken logical_not".split()
 )
 
 
@@ -57,15 +75,17 @@ def operation(function: Callable[..., Ends]) -> Callable[..., Ends]:
 def apply(name: str, operands: list[Ends]) -> Ends:
     """The operation `name`, with all three parts of one shape."""
     with default_environment(), np.errstate(all="ignore"):
-        lo, hi, discontinuous = OPERATIONS[name](*operands)
-        empty = ~(lo <= hi)
-        if name not in SELF_CONTAINED:
-            for operand in operands:
-                discontinuous, empty = discontinuous | operand.discontinuous, empty | operand.empty
-        discontinuous, empty = np.broadcast_arrays(discontinuous | empty, empty)
-        return Ends(
-            np.where(empty, np.nan, lo + 0.0), np.where(empty, np.nan, hi + 0.0), discontinuous
-        )
+        return inheriting(OPERATIONS[name](*operands), [] if name in SELF_CONTAINED else operands)
+
+
+def inheriting(result: Ends, operands: Sequence[Ends]) -> Ends:
+    """An elementwise result with its operands' decorations, and empty where one of them is."""
+    lo, hi, decoration = result
+    empty = np.logical_not(lo <= hi)
+    for operand in operands:
+        decoration, empty = decoration | operand.decoration, empty | operand.empty
+    decoration, empty = np.broadcast_arrays(decoration | empty, empty)
+    return Ends(np.where(empty, np.nan, lo + 0.0), np.where(empty, np.nan, hi + 0.0), decoration)
 
 
 def points(x: Floats) -> Ends:
@@ -106,10 +126,8 @@ def strong_multiply(a: Ends, b: Ends) -> Ends:
     """Where one factor is zero, the other need not be defined."""
     product = apply("multiply", [a, b])
     zero = product.empty & (a.holds(0) | b.holds(0))
-    discontinuous = (
-        product.discontinuous & ~(a.is_zero & ~a.discontinuous) & ~(b.is_zero & ~b.discontinuous)
-    )
-    return Ends(np.where(zero, 0.0, product.lo), np.where(zero, 0.0, product.hi), discontinuous)
+    decoration = product.decoration * ~(a.vanishes | b.vanishes)
+    return Ends(np.where(zero, 0.0, product.lo), np.where(zero, 0.0, product.hi), decoration)
 
 
 @operation
@@ -130,8 +148,9 @@ def absolute(x: Ends) -> Ends:
 
 @operation
 def magnitude(x: Ends) -> Ends:
+    """One number, by which a choice is decided even if `x` is partly undefined."""
     size = absolute(x).hi
-    return Ends(size, size, x.discontinuous)
+    return Ends(size, size, JUMPS * x.discontinuous)
 
 
 @operation
@@ -157,7 +176,7 @@ def minimum(a: Ends, b: Ends) -> Ends:
 
 def _staircase(function: np.ufunc, x: Ends) -> Ends:
     lo, hi = function(x.lo), function(x.hi)
-    return Ends(lo, hi, lo != hi)
+    return Ends(lo, hi, JUMPS * (lo != hi))
 
 
 for _name in ("sign", "floor", "ceil", "trunc", "rint"):
@@ -167,40 +186,50 @@ for _name in ("sign", "floor", "ceil", "trunc", "rint"):
 @operation
 def within(x: Ends, low: Ends, high: Ends) -> Ends:
     """What is left of `x` between the least of `low` and the greatest of `high`."""
-    return Ends(np.maximum(x.lo, low.lo), np.minimum(x.hi, high.hi), x.discontinuous)
+    return Ends(np.maximum(x.lo, low.lo), np.minimum(x.hi, high.hi), x.decoration)
 
 
 def _condition(surely: Any, possibly: Any, *operands: Ends) -> Ends:
-    """An empty operand makes it false, as NaN does in NumPy."""
-    discontinuous = functools.reduce(
-        np.logical_or, (x.discontinuous for x in operands), surely != possibly
-    )
-    return Ends(np.asarray(surely, float), np.asarray(possibly, float), discontinuous)
+    """A condition has a value everywhere, though its operands may have none."""
+    jumps = functools.reduce(np.logical_or, (x.discontinuous for x in operands), surely != possibly)
+    return Ends(np.asarray(surely, float), np.asarray(possibly, float), JUMPS * jumps)
+
+
+def _comparison(surely: Any, possibly: Any, *operands: Ends) -> Ends:
+    """It is false where an operand is undefined, as one with NaN is in NumPy."""
+    for x in operands:
+        surely = surely & ~x.undefined
+    return _condition(surely, possibly, *operands)
 
 
 @operation
 def less(a: Ends, b: Ends) -> Ends:
-    return _condition(a.hi < b.lo, a.lo < b.hi, a, b)
+    return _comparison(a.hi < b.lo, a.lo < b.hi, a, b)
 
 
 @operation
 def less_equal(a: Ends, b: Ends) -> Ends:
-    return _condition(a.hi <= b.lo, a.lo <= b.hi, a, b)
+    return _comparison(a.hi <= b.lo, a.lo <= b.hi, a, b)
 
 
 @operation
 def equal(a: Ends, b: Ends) -> Ends:
-    return _condition((a.hi <= b.lo) & (b.hi <= a.lo), (a.lo <= b.hi) & (b.lo <= a.hi), a, b)
+    return _comparison((a.hi <= b.lo) & (b.hi <= a.lo), (a.lo <= b.hi) & (b.lo <= a.hi), a, b)
 
 
 @operation
 def isnan(x: Ends) -> Ends:
+    return _condition(x.empty, x.undefined, x)
+
+
+@operation
+def is_broken(x: Ends) -> Ends:
     return _condition(x.empty, x.discontinuous, x)
 
 
 @operation
 def logical_not(x: Ends) -> Ends:
-    return _condition(x.is_zero, x.holds(0), x)
+    return _comparison(x.is_zero, x.holds(0), x)
 
 
 @operation
@@ -210,10 +239,9 @@ def where(c: Ends, a: Ends, b: Ends) -> Ends:
     return Ends(
         np.fmin(np.where(then, a.lo, np.nan), np.where(otherwise, b.lo, np.nan)),
         np.fmax(np.where(then, a.hi, np.nan), np.where(otherwise, b.hi, np.nan)),
-        c.discontinuous
-        | (then & a.discontinuous)
-        | (otherwise & b.discontinuous)
-        | (then & otherwise),
+        JUMPS * (c.discontinuous | (then & otherwise))
+        | then * (a.decoration | a.empty)
+        | otherwise * (b.decoration | b.empty),
     )
 
 
@@ -221,11 +249,11 @@ def where(c: Ends, a: Ends, b: Ends) -> Ends:
 def step(a: Ends, b: Ends, tie: Ends) -> Ends:
     """Wherever a tie is possible, both one-sided derivatives count, whatever a point gets."""
     lo, hi = np.asarray(a.lo > b.hi, float), np.asarray(a.hi >= b.lo, float)
-    return Ends(lo, hi, lo != hi)
+    return Ends(lo, hi, JUMPS * (lo != hi))
 
 
 @operation
 def tie_share(hit: Ends, count: Ends) -> Ends:
     """An element that alone can be the extremum is it; among several, each may get any share."""
     lo = np.where(count.hi < 2, hit.hi, 0.0)
-    return Ends(lo, hit.hi, lo != hit.hi)
+    return Ends(lo, hit.hi, JUMPS * (lo != hit.hi))

@@ -18,6 +18,10 @@ from dualad._rules.structure import SCATTER, SUM, Concatenate, Linear, Move
 _TERMS_AT_ONCE = 1 << 18
 
 
+def only_moves(primitive: Primitive) -> bool:
+    return isinstance(primitive, Linear | Concatenate) and primitive not in (SUM, SCATTER)
+
+
 def combine(primitive: Primitive, operands: Sequence[Ends], params: Any) -> Ends:
     if primitive is SUM:
         return _sum(operands[0], params)
@@ -26,10 +30,10 @@ def combine(primitive: Primitive, operands: Sequence[Ends], params: Any) -> Ends
     if isinstance(primitive, Product):
         return _product(primitive.times, *operands)
     if isinstance(primitive, Extremum):
-        lo, hi, discontinuous = operands[0]
-        any_rough = np.any(discontinuous, params.changed_axes, keepdims=True)
-        return Ends(primitive.evaluate(lo, params), primitive.evaluate(hi, params), any_rough)
-    if isinstance(primitive, Linear | Concatenate):  # the others only move elements
+        lo, hi, decoration = operands[0]
+        decoration = np.bitwise_or.reduce(decoration, params.changed_axes, keepdims=True)
+        return Ends(primitive.evaluate(lo, params), primitive.evaluate(hi, params), decoration)
+    if only_moves(primitive):
         return Ends(*(primitive.evaluate(*parts, params) for parts in zip(*operands, strict=True)))
     raise cannot_enclose(primitive.name)
 

@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import inf
 
-from dualad._core.values import Number
-from dualad._domains.interval import elementary  # noqa: F401 (fills OPERATIONS)
+from dualad._core.values import Number, Primitive
+from dualad._domains.interval import elementary, powers  # noqa: F401 (they fill OPERATIONS)
 from dualad._domains.interval.arithmetic import OPERATIONS
 from dualad._rules.chain import Elementwise, Maths
+from dualad._rules.contractions import Extremum, Product
+from dualad._rules.structure import Concatenate, Linear
 from dualad.errors import LostDerivativeError, explain
 
 
@@ -47,10 +49,6 @@ def _ignoring_nan(m: Maths, a: Number, b: Number, both: Number) -> Number:
     return m.where(m.isnan(a), b, m.where(m.isnan(b), a, both))
 
 
-def _any_power(m: Maths, x: Number, y: Number) -> Number:
-    return m.where(y == m.rint(y), m.pown(x, m.rint(y)), m.power(x, y))
-
-
 COMPOSED: dict[str, Callable[..., Number]] = {
     "positive": lambda m, x: x,
     "positive_zero": lambda m, x: x,
@@ -64,7 +62,6 @@ COMPOSED: dict[str, Callable[..., Number]] = {
     "ratio": _ratio,
     "neglected": lambda m, size: m.within(m.exact(inf) + m.exact(-inf), -size, size),
     "cosine_of": lambda m, a, b: _ratio(m, a, m.hypot(a, b)),
-    "any_power": _any_power,
     "closed_power": lambda m, a, b: m.where(m.logical_and(a == 0, b == 0), 1.0, m.power(a, b)),
     "ldexp": lambda m, x, n: x * m.pown(m.exact(2), n),
     "logaddexp": lambda m, a, b: _log_of_sum(m, a, b, m.exact(1)),
@@ -87,6 +84,20 @@ COMPOSED: dict[str, Callable[..., Number]] = {
     "isfinite": lambda m, x: m.logical_not(m.isnan(x)),
 }
 
+#: How intervals compute the primitives of higher layers, which enter themselves here. Each takes
+#: the primitive and its operands as real intervals. Kernels have none of them.
+ENCLOSURES: dict[Primitive, Callable[..., Number]] = {}
+
+
+def can_enclose(primitive: Primitive) -> bool:
+    """Whether `Interval._apply` takes `primitive`, for real operands."""
+    if primitive in ENCLOSURES or primitive.composite is not None:
+        return True
+    if isinstance(primitive, Elementwise):
+        name = primitive.name
+        return name in OPERATIONS or name in COMPOSED or primitive.formula is not None
+    return isinstance(primitive, Linear | Concatenate | Product | Extremum)
+
 
 def formula_for(primitive: Elementwise) -> Callable[..., Number] | None:
     """How intervals compose `primitive`; None if they have it of their own."""
@@ -103,5 +114,6 @@ def cannot_enclose(operation: str) -> LostDerivativeError:
         explain(
             f"dualad cannot enclose {operation} over intervals.",
             "Write it with the functions that docs/functions.md lists for intervals.",
+            operation=operation,
         )
     )

@@ -6,7 +6,6 @@ reason for each bound.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualad._domains.interval import rounding
-from dualad._domains.interval.arithmetic import OPERATIONS, Ends, absolute, divide, operation
+from dualad._domains.interval.arithmetic import JUMPS, OPERATIONS, Ends, absolute, operation
 from dualad._domains.interval.rounding import Bounds, Floats, widen
 
 #: NumPy's routines are held to 4 ulp; we allow twice that.
@@ -22,8 +21,6 @@ ULPS = 8
 #: The doubles just above pi and pi / 2
 PI, HALF_PI = math.nextafter(math.pi, 4), math.nextafter(math.pi / 2, 4)
 INF = math.inf
-#: Up to this exponent, repeated multiplication is tried too, which keeps exact powers exact.
-_LARGEST_EXACT_POWER = 1024
 
 
 def _from_math(function: Callable[[float], float]) -> Callable[[Floats], Floats]:
@@ -64,17 +61,17 @@ class Monotone(NamedTuple):
     def __call__(self, x: Ends) -> Ends:
         (low, high), (x0, y0) = self.domain, self.anchor
         left, right = np.maximum(x.lo, low), np.minimum(x.hi, high)
-        outside, discontinuous = left > right, (x.lo < low) | (x.hi > high)
+        outside, undefined = left > right, (x.lo < low) | (x.hi > high)
         if self.has_poles:
             outside = (right <= low) | (left >= high)
-            discontinuous = (x.lo <= low) | ((x.hi >= high) & (high < INF))
+            undefined = (x.lo <= low) | ((x.hi >= high) & (high < INF))
         at_least, at_most = left >= x0, right <= x0
         if self.falling:
             left, right, at_least, at_most = right, left, at_most, at_least
         lo, hi = widen(self.function(left), self.ulps)[0], widen(self.function(right), self.ulps)[1]
         lo = np.maximum(lo, np.where(at_least, y0, self.values[0]))
         hi = np.minimum(hi, np.where(at_most, y0, self.values[1]))
-        return Ends(np.where(outside, np.nan, lo), hi, discontinuous)
+        return Ends(np.where(outside, np.nan, lo), hi, undefined)
 
 
 _POSITIVE, _UNIT = (0, INF), (-1, 1)
@@ -185,12 +182,6 @@ def tan(x: Ends) -> Ends:
     return Ends(np.where(pole, -INF, lo), np.where(pole, INF, hi), pole)
 
 
-def _hull(corners: list[Bounds]) -> Bounds:
-    """Of the corners that are not NaN."""
-    los, his = zip(*corners, strict=True)
-    return functools.reduce(np.fmin, los), functools.reduce(np.fmax, his)
-
-
 @operation
 def arctan2(y: Ends, x: Ends) -> Ends:
     """Off the cut along the negative x-axis, a box's extreme angles are at its corners."""
@@ -200,62 +191,7 @@ def arctan2(y: Ends, x: Ends) -> Ends:
         not_above = (b < 0) | ((b == 0) & (a > 0))
         return np.maximum(lo, np.where(b >= 0, 0, -PI)), np.minimum(hi, np.where(not_above, 0, PI))
 
-    lo, hi = _hull([corner(b, a) for b in y[:2] for a in x[:2]])
+    lo, hi = rounding.hull([corner(b, a) for b in y[:2] for a in x[:2]])
     cut = (x.lo < 0) & (y.lo < 0) & (y.hi >= 0)
-    return Ends(np.where(cut, -PI, lo), np.where(cut, PI, hi), cut | (x.holds(0) & y.holds(0)))
-
-
-def _power_bounds(x: Floats, y: Floats) -> Bounds:
-    """Of `x ** y` for x >= 0, or of its limit."""
-    value = np.power(x, y)
-    lo, hi = widen(value, ULPS)
-    exact = (x == 0) | (x == 1) | (x == INF) | (y == 0) | np.isinf(y)
-    above_one = (x > 1) == (y > 0)
-    lo = np.where(exact, np.minimum(value, rounding.LARGEST), np.maximum(lo, above_one))
-    return lo, np.where(exact, value, np.where(above_one, hi, np.minimum(hi, 1.0)))
-
-
-@operation
-def power(x: Ends, y: Ends) -> Ends:
-    """IEEE 1788's pow, for x > 0, or x = 0 and y > 0. It is monotone in each argument."""
-    bases = np.maximum(x.lo, 0.0) + 0.0, x.hi + 0.0
-    lo, hi = _hull([_power_bounds(base, exponent) for base in bases for exponent in y[:2]])
-    lo, hi = np.where(x.hi == 0, 0.0, lo), np.where(x.hi == 0, 0.0, hi)
-    outside = (x.hi < 0) | ((x.hi == 0) & (y.hi <= 0))
-    return Ends(np.where(outside, np.nan, lo), hi, (x.lo < 0) | ((x.lo == 0) & (y.lo <= 0)))
-
-
-def _whole_power_bounds(x: Floats, k: Floats) -> Bounds:
-    """Of `x ** k` for x >= 0: the better of the library's power and repeated multiplication."""
-    lo, hi = _power_bounds(x, k)
-    usable = abs(k) <= _LARGEST_EXACT_POWER
-    bits = np.where(usable, abs(k), 0).astype(int)
-    low, high, base = np.ones(()), np.ones(()), (x, x)
-    while np.any(bits):
-        low = np.where(bits & 1, rounding.multiply(low, base[0])[0], low)
-        high = np.where(bits & 1, rounding.multiply(high, base[1])[1], high)
-        bits = bits >> 1
-        if np.any(bits):
-            base = rounding.multiply(base[0], base[0])[0], rounding.multiply(base[1], base[1])[1]
-    if np.any(k < 0):
-        inverse = divide(Ends(np.float64(1), np.float64(1)), Ends(low, high))
-        low, high = np.where(k < 0, inverse.lo, low), np.where(k < 0, inverse.hi, high)
-    usable = usable & (x > 0) & (x < INF)
-    return np.where(usable, np.fmax(lo, low), lo), np.where(usable, np.fmin(hi, high), hi)
-
-
-@operation
-def pown(x: Ends, exponent: Ends) -> Ends:
-    k = exponent.lo
-    odd, falling = k % 2 == 1, k < 0
-    # The magnitudes on the positive and on the negative side, along a new first axis
-    low, high, _ = np.broadcast_arrays(x.lo, x.hi, k)
-    near, far = np.maximum([low, -high], 0.0) + 0.0, np.array([high, -low]) + 0.0
-    los, his = _whole_power_bounds(np.where(falling, [far, near], [near, far]), k)
-    absent = (far < 0) | (falling & (far == 0))
-    lo, hi = np.where(absent, np.nan, los[0]), np.where(absent, np.nan, his[1])
-    mirrored = np.where(odd, -hi[1], lo[1]), np.where(odd, -lo[1], hi[1])
-    lo, hi = _hull([(lo[0], hi[0]), mirrored])
-    unknown = exponent.lo != exponent.hi
-    discontinuous = unknown | (falling & x.holds(0))
-    return Ends(np.where(unknown, -INF, lo), np.where(unknown, INF, hi), discontinuous)
+    decoration = JUMPS * cut | (x.holds(0) & y.holds(0))
+    return Ends(np.where(cut, -PI, lo), np.where(cut, PI, hi), decoration)

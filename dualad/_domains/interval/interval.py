@@ -28,8 +28,8 @@ from dualad._core.values import (
 from dualad._domains import complex_pairs
 from dualad._domains.interval import literals, rounding
 from dualad._domains.interval.arithmetic import Ends, apply, given_ends, points
-from dualad._domains.interval.arrays import combine
-from dualad._domains.interval.composed import cannot_enclose, formula_for
+from dualad._domains.interval.arrays import combine, only_moves
+from dualad._domains.interval.composed import ENCLOSURES, cannot_enclose, formula_for
 from dualad._domains.interval.elementary import PI
 from dualad._domains.mpf import MpfArray
 from dualad._rules.chain import Elementwise, Maths
@@ -52,7 +52,9 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     """
 
     # A comparison's result is an Interval of dtype bool, which may be undecided.
-    __slots__ = ("_dtype", "_ends")
+    # `_may_be_whole` is false for what the user made, and for arrangements of its elements: as an
+    # exponent, such an interval means IEEE 1788's pow.
+    __slots__ = ("_dtype", "_ends", "_may_be_whole")
     __module__ = "dualad"
     _level = Level(2)
     _ends: Ends
@@ -61,26 +63,26 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     def __new__(cls, lo: Any, hi: Any = None) -> Any:
         if not holds_values((lo, hi)):
             low, high = literals.read_ends(lo, lo if hi is None else hi)
-            return wrap(make_interval(given_ends(low, high)))
+            return wrap(_literal(given_ends(low, high)))
         least = _given(lo)
         if hi is None:
-            return wrap(make_interval(least))
+            return wrap(_literal(least))
         return Interval(least.lo, _given(hi).hi)
 
     @staticmethod
     def empty() -> Interval:
         """The empty set."""
-        return make_interval(points(np.float64(np.nan)))
+        return _literal(points(np.float64(np.nan)))
 
     @staticmethod
     def entire() -> Interval:
         """All real numbers."""
-        return make_interval(Ends(-math.inf, math.inf))
+        return _literal(Ends(-math.inf, math.inf))
 
     @staticmethod
     def pi() -> Interval:
         """The tightest interval around pi."""
-        return make_interval(Ends(math.pi, PI))
+        return _literal(Ends(math.pi, PI))
 
     @property
     def shape(self) -> Shape:
@@ -125,8 +127,8 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
         return self._ends.empty
 
     @property
-    def _continuous(self) -> Any:
-        """For each interval, whether what computed it was defined and continuous throughout."""
+    def is_continuous(self) -> Any:
+        """For each interval, whether what gave it was proved defined and continuous on the box."""
         return np.logical_not(self._ends.discontinuous)
 
     @default_environment()
@@ -152,18 +154,20 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     def _as_sets(self, name: str, operands: Sequence[Number]) -> Interval:
         """`a & b` is the intersection and `a | b` the hull."""
         a, b = map(_given, operands)
+        decoration = a.decoration | b.decoration
         if name == "bitwise_and":
-            return make_interval(
-                apply("within", [a._replace(discontinuous=a.discontinuous | b.discontinuous), b, b])
-            )
-        if name == "bitwise_or":
-            return make_interval(
-                Ends(np.fmin(a.lo, b.lo), np.fmax(a.hi, b.hi), a.discontinuous | b.discontinuous)
-            )
-        raise TypeError(f"{name} takes conditions, not intervals")
+            ends = apply("within", [a._replace(decoration=decoration), b, b])
+        elif name == "bitwise_or":
+            ends = Ends(np.fmin(a.lo, b.lo), np.fmax(a.hi, b.hi), decoration)
+        else:
+            raise TypeError(f"{name} takes conditions, not intervals")
+        return _arranged(make_interval(ends), list(map(unwrap, operands)))
 
     @default_environment()
     def _apply(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
+        if primitive in ENCLOSURES and not any(map(is_complex, args)):
+            with np.errstate(all="ignore"):
+                return unwrap(ENCLOSURES[primitive](primitive, *map(self._constant, args)))
         if primitive.composite is not None:
             return unwrap(primitive.composite(*map(self._constant, args), params))
         if complex_pairs.concerns(primitive, args):
@@ -174,7 +178,8 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
         is_condition = all(dtype.kind == "b" for dtype in dtypes)
         if not isinstance(primitive, Elementwise):
             ends = combine(primitive, [ends_of(arg) for arg in args], params)
-            return make_interval(ends, is_condition and primitive.name != "matmul")
+            result = make_interval(ends, is_condition and primitive.name != "matmul")
+            return _arranged(result, args) if only_moves(primitive) else result
         is_condition = primitive.yields_condition(dtypes)
         primitive = primitive.on_conditions() if is_condition else primitive
         formula = formula_for(primitive)
@@ -217,8 +222,8 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
         )
 
     def __reduce__(self) -> Any:
-        lo, hi, discontinuous = (np.array(part) for part in self._ends)
-        return _restore, (1, lo, hi, discontinuous, self._dtype == _BOOL)
+        lo, hi, decoration = (np.array(part) for part in self._ends)
+        return _restore, (2, lo, hi, decoration, self._dtype == _BOOL, self._may_be_whole)
 
     def _texts(self, text: Callable[[float, float], str]) -> str:
         lo, hi, _ = self._ends
@@ -255,9 +260,24 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
 
 def make_interval(ends: Ends, is_condition: bool = False) -> Interval:
     interval = object.__new__(Interval)
-    interval._ends = Ends(*(np.asarray(part)[()] for part in ends))
+    lo, hi, decoration = ends
+    interval._ends = Ends(np.asarray(lo)[()], np.asarray(hi)[()], np.asarray(decoration)[()])
     interval._dtype = _BOOL if is_condition else FLOAT64
+    interval._may_be_whole = True
     return interval
+
+
+def _literal(ends: Ends) -> Interval:
+    """An interval that the user makes."""
+    interval = make_interval(ends)
+    interval._may_be_whole = False
+    return interval
+
+
+def _arranged(result: Interval, operands: Sequence[Number]) -> Interval:
+    """`result`, which holds only members of `operands`, is the user's own if all of them are."""
+    result._may_be_whole = any(not isinstance(x, Value) or x._may_be_whole for x in operands)
+    return result
 
 
 @default_environment()
@@ -292,11 +312,16 @@ def _distance(lo: Any, hi: Any) -> Any:
         return rounding.add(hi, -lo)[1][()]
 
 
-def _restore(version: int, lo: Any, hi: Any, discontinuous: Any, is_condition: bool) -> Any:
+def _restore(
+    version: int, lo: Any, hi: Any, decoration: Any, is_condition: bool, computed: bool = False
+) -> Any:
     """What a pickle calls. Its name, place and arguments are a stored format: keep them."""
-    if version != 1:
+    if version not in (1, 2):
         raise ValueError(f"this Interval was stored by a later dualad (format {version})")
-    return wrap(make_interval(Ends(lo, hi, discontinuous), is_condition))
+    interval = make_interval(Ends(lo, hi, decoration), is_condition)
+    interval._may_be_whole = computed
+    return wrap(interval)
 
 
+_restore.__module__ = "dualad.domains.interval"  # an alias that stays, wherever this file moves
 numbers.Number.register(Interval)  # for np.isscalar

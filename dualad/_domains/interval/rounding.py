@@ -7,6 +7,7 @@ overflow or underflow. Callers turn NumPy's floating-point warnings off.
 
 from __future__ import annotations
 
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -74,6 +75,12 @@ def sqrt(x: Floats) -> Bounds:
     root = np.sqrt(mantissa)
     square, error = two_product(root, root)
     return _scaled(root, mantissa - square - error, exponent // 2)
+
+
+def hull(bounds: list[Bounds]) -> Bounds:
+    """The hull of those that are not NaN."""
+    los, his = zip(*bounds, strict=True)
+    return functools.reduce(np.fmin, los), functools.reduce(np.fmax, his)
 
 
 def widen(value: Floats, ulps: int) -> Bounds:

@@ -26,7 +26,6 @@ from control_cases import (
     root,
 )
 from dualad import Interval
-from dualad._core.values import unwrap
 from oracles import assert_close, complex_step
 
 
@@ -181,7 +180,7 @@ def test_boxes_hold_every_members_result(f, some_batch, mode):
 def test_an_undecided_branch_is_a_hull_and_not_continuous(batch):
     got = batch(lambda x: 1.0 if x > 0 else x)(Interval([1, -1, -3], [2, 1, -2]))
     assert np.all(got.equals(Interval([1, -1, -3], [1, 1, -2])))
-    assert list(unwrap(got)._continuous) == [True, False, True]
+    assert list(got.is_continuous) == [True, False, True]
 
 
 def test_boxes_beyond_the_paths_get_the_whole_line():
