@@ -10,7 +10,7 @@ import numpy as np
 
 from dualad._array.array import wrap
 from dualad._core.levels import Level, inside_transform
-from dualad._core.pytrees import TreeDef, flatten
+from dualad._core.pytrees import TreeDef, flatten_numbers
 from dualad._core.values import Number, Value
 from dualad.errors import DualadError, lost
 
@@ -71,7 +71,7 @@ def result_leaves(
     """What a traced function returned, as numbers of `level` or below."""
     if result is None:
         raise TypeError("the function returned None; it must return numbers or arrays")
-    leaves, tree = flatten(result)
+    leaves, tree = flatten_numbers(result)
     try:
         numbers = [convert(leaf) for leaf in leaves]
     except TypeError as error:

@@ -59,10 +59,12 @@ def argument_names(f: Callable[..., Any], count: int) -> list[str]:
 def leaf_names(name: str, tree: TreeDef) -> Iterator[str]:
     if tree.kind is None:
         yield name
-    fields = getattr(tree.kind, "_fields", None)
-    for i, child in enumerate(tree.children):
-        key = printable(repr(tree.keys[i])) if tree.kind is dict else i
-        yield from leaf_names(f"{name}.{fields[i]}" if fields else f"{name}[{key}]", child)
+    count = len(tree.children) - len(tree.fields)
+    steps = [f".{field}" for field in getattr(tree.kind, "_fields", ())[:count]]
+    steps = steps or [f"[{printable(repr(key))}]" for key in (tree.keys or range(count))[:count]]
+    steps += [f".{printable(field)}" for field in tree.fields]
+    for step, child in zip(steps, tree.children, strict=True):
+        yield from leaf_names(name + step, child)
 
 
 def element_name(name: str, shape: Shape, position: int) -> str:

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from dualad._array.array import wrap
 from dualad._array.boundary import call_traced, result_leaves
 from dualad._array.convert import as_inexact
 from dualad._autodiff.modes.adjoint import make_input, make_result
@@ -164,7 +163,7 @@ class Run:
                 return Noted(level, x, tangent, make_input(level, x)._record, Operation(x, tangent))
 
             self._inputs = list(map(noted, problem.inputs, tangents))
-            result = call_traced(problem.function, problem.shaped(self._inputs, wrap))
+            result = call_traced(problem.function, problem.argument(self._inputs))
             numbers, self.tree = result_leaves(result, level, as_inexact)
             # Each output gets an operation of its own, although it may be an input or a constant.
             self._outputs: list[Any] = [

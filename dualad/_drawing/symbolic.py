@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from dualad._array.array import wrap
 from dualad._array.boundary import call_traced, result_leaves
 from dualad._array.convert import as_inexact
 from dualad._array.protocol import ArrayLike
@@ -199,7 +198,7 @@ def expression(problem: Problem, names: Sequence[str], values: Sequence[Number],
             for name, x in zip(names, problem.inputs, strict=True)
         ]
         try:
-            result = call_traced(problem.function, problem.shaped(inputs, wrap))
+            result = call_traced(problem.function, problem.argument(inputs))
         except LostDerivativeError as error:  # the first run passed, so the symbols are at fault
             named = re.match(r"dualad has no rule for (\S+?)\.?\s", str(error))
             what = named[1] if named else "a step that needs plain numbers"

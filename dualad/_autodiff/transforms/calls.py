@@ -10,12 +10,19 @@ from typing import Any
 import numpy as np
 
 from dualad._array.array import Array, Scalar
+from dualad._core.instances import is_dataclass
 from dualad._core.pytrees import flatten_all
 from dualad._core.values import defensive_copy, unwrap
 
 
 def is_handle(x: Any) -> bool:
     return type(x) is Array or type(x) is Scalar
+
+
+def _holds_arrays(argument: Any) -> bool:
+    """A dataclass is passed as it is, since it may be the `self` of a method that changes it."""
+    leaves = [] if is_dataclass(argument) else flatten_all(argument)[0]
+    return any(is_handle(x) or isinstance(x, np.ndarray) for x in leaves)
 
 
 def _copies(leaves: Sequence[Any], plain: Callable[[Any], Any]) -> list[Any]:
@@ -33,11 +40,7 @@ class Call:
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
         self._function, self._names = function, list(kwargs)
         self._arguments = [*args, *kwargs.values()]
-        self._places = [
-            i
-            for i, argument in enumerate(self._arguments)
-            if any(is_handle(x) or isinstance(x, np.ndarray) for x in flatten_all(argument)[0])
-        ]
+        self._places = [i for i, argument in enumerate(self._arguments) if _holds_arrays(argument)]
         self._given, self._tree = flatten_all([self._arguments[i] for i in self._places])
         self._saved = _copies(self._given, defensive_copy)
         for i in self._places:

@@ -1,4 +1,4 @@
-"""`check_grad`: both modes against finite differences."""
+"""`check_grad`: both modes against the plain function and its finite differences."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from dualad._array.array import wrap_writable
 from dualad._array.boundary import require_callable
 from dualad._array.convert import as_inexact
 from dualad._array.labelled import labelled_like
-from dualad._autodiff.transforms.jacobians import jacobian
-from dualad._core.printing import Table
-from dualad._core.pytrees import flatten
+from dualad._autodiff.transforms.derived import rederived, rederived_unchanged
+from dualad._autodiff.transforms.jacobians import value_and_jacobian
+from dualad._core.printing import Table, paragraph
+from dualad._core.pytrees import flatten_numbers
 
 Floats: TypeAlias = np.ndarray[Any, Any]
 
@@ -37,6 +38,8 @@ class Report:
     numeric: Floats
     _excess: Floats
     _names: tuple[str, str]
+    #: A sentence on how the traced value differs from the plain one, if it does
+    _other_value: str = ""
 
     def __bool__(self) -> bool:
         return self.ok
@@ -44,6 +47,8 @@ class Report:
     def _table(self) -> Table:
         wrong, count = int(np.sum(self._excess > 1)), self._excess.size
         verdict = f"FAILED, {wrong} of {count} differ" if wrong else f"ok, all {count} agree"
+        if self._other_value and not wrong:
+            verdict = f"FAILED, although all {count} derivatives agree"
         rows = []
         for place in np.argsort(-self._excess, axis=None, kind="stable")[:_ROWS_SHOWN]:
             values = (f"{x.flat[place]:.10g}" for x in (self.forward, self.reverse, self.numeric))
@@ -53,10 +58,10 @@ class Report:
         return Table(f"check_grad: {verdict}. The farthest apart:", header, ">>>>><", rows)
 
     def __repr__(self) -> str:
-        return self._table().text()
+        return f"{self._table().text()}\n{self._other_value}".rstrip()
 
     def _repr_html_(self) -> str:
-        return self._table().html()
+        return self._table().html() + (self._other_value and paragraph(self._other_value))
 
 
 def _slope(f: Callable[[float], Floats], size: float) -> tuple[Floats, Floats]:
@@ -65,7 +70,7 @@ def _slope(f: Callable[[float], Floats], size: float) -> tuple[Floats, Floats]:
     Starting small keeps a narrow feature in view; growing gets out of the rounding noise.
     """
     step, largest = 1e-10 * max(min(size or 1.0, 1.0), 1e-100), 0.1 * max(size, 1.0)
-    step = 2.0 ** math.ceil(math.log2(max(step, 1e-13 * size)))  # so that x + step is exact
+    step = 2.0 ** math.ceil(math.log2(max(step, 1e-13 * size)))  # Then x + step is exact.
     quotients: list[Floats] = []
     best = error = going = None
     height = np.zeros(1)
@@ -86,7 +91,20 @@ def _slope(f: Callable[[float], Floats], size: float) -> tuple[Floats, Floats]:
             height = np.where(better | (height == 0), (abs(ahead) + abs(behind)) / step, height)
         step *= 4
     assert best is not None and error is not None  # noqa: PT018
-    return best, np.minimum(error, 1e-5 * height)  # more is no noise, but a jump
+    return best, np.minimum(error, 1e-5 * height)  # A larger error is a jump, and not noise.
+
+
+def _compare_values(plain: Floats, traced: Floats, tolerance: Floats, name: str) -> str:
+    """A sentence on the first output that tracing has changed, or "" if there is none."""
+    agree = np.isclose(traced, plain, rtol=0, atol=np.nan_to_num(tolerance), equal_nan=True)
+    if agree.all():
+        return ""
+    i = int(np.argmin(agree))
+    return (
+        f"The function computes something else when it is traced: {name} {i} is "
+        f"{traced[i]:.10g}, but {plain[i]:.10g} for plain numbers. Look for a test of a type, "
+        "a caught exception or a random draw."
+    )
 
 
 def _mixing(count: int) -> Floats | None:
@@ -96,19 +114,21 @@ def _mixing(count: int) -> Floats | None:
 def check_grad(f: Callable[..., Any], x: Any, *args: Any, rtol: float = 1e-6) -> Report:
     """Compare the derivative of `f(x, *args)` by both modes with a numeric one.
 
-    The report prints the entries that are farthest apart, and has `.ok`. Beyond 64 inputs or
-    outputs, it checks 16 random combinations of them.
+    It also compares the value that `f` has while it is traced with its plain value. The report
+    prints the entries that are farthest apart, and has `.ok`. Beyond 64 inputs or outputs, it
+    checks 16 random combinations of them.
 
     >>> check_grad(lambda x: x[0] * np.sin(x[1]), [1, 2]).ok
     True
     """
     require_callable(f, "check_grad")
-    leaves, tree = flatten(x)
+    leaves, tree = flatten_numbers(x)
     numbers = [as_inexact(leaf) for leaf in leaves]
     if not numbers or not all(
         isinstance(v, np.ndarray | np.floating) and np.isrealobj(v) for v in numbers
     ):
         raise TypeError("check_grad needs a point of real floating-point numbers")
+    tree.unflatten(leaves, rederived_unchanged)  # This refuses what `grad` would refuse.
     point = np.concatenate(numbers, axis=None).astype(float)
     ends, directions = np.cumsum([v.size for v in numbers]), _mixing(point.size)
     if directions is not None:
@@ -119,19 +139,29 @@ def check_grad(f: Callable[..., Any], x: Any, *args: Any, rtol: float = 1e-6) ->
     def moved(z: Any) -> Any:
         parts = np.split(point + (z if directions is None else z @ directions), ends[:-1])
         shaped = (p.reshape(v.shape)[()] for p, v in zip(parts, numbers, strict=True))
-        result = f(tree.unflatten(map(labelled_like, leaves, shaped)), *args)
-        y = np.concatenate([wrap_writable(as_inexact(v)) for v in flatten(result)[0]], axis=None)
+        argument = tree.unflatten(map(labelled_like, leaves, shaped), rederived)
+        outputs = flatten_numbers(f(argument, *args))[0]
+        y = np.concatenate([wrap_writable(as_inexact(v)) for v in outputs], axis=None)
         y = np.concatenate([y.real, y.imag]) if np.iscomplexobj(y) else y
         counts.append(y.size)
         return y if y.size <= _MOST else _mixing(y.size) @ y
 
     origin = np.zeros(point.size if directions is None else _COMBINATIONS)
-    forward, reverse = (jacobian(moved, mode=mode)(origin) for mode in ("forward", "reverse"))
+    values, (forward, reverse) = zip(
+        *(value_and_jacobian(moved, mode=mode)(origin) for mode in ("forward", "reverse")),
+        strict=True,
+    )
+    plain = np.asarray(moved(origin))
+    if len(set(counts)) > 1:
+        raise ValueError(
+            f"the function returns {counts[0]} numbers when it is traced, but {counts[-1]} for "
+            "plain numbers"
+        )
 
     def along(i: int, step: float) -> Floats:
         try:
             return np.asarray(moved(step * np.eye(1, origin.size, i)[0]))
-        except (ValueError, ArithmeticError):  # the step has left the function's domain
+        except (ValueError, ArithmeticError):  # The step has left the function's domain.
             return np.full(len(forward), math.nan)
 
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
@@ -140,6 +170,10 @@ def check_grad(f: Callable[..., Any], x: Any, *args: Any, rtol: float = 1e-6) ->
         numeric, error = (np.column_stack(part) for part in zip(*columns, strict=True))
         gap = np.maximum(abs(forward - numeric), abs(reverse - numeric))
         excess = np.where(gap == 0, 0.0, gap / (rtol * abs(numeric) + 10 * error))
+        # A value that cancels to nearly zero is judged by the size of its terms.
+        slack = rtol * (abs(plain) + np.nan_to_num(abs(numeric)) @ np.where(sizes == 0, 1, sizes))
     excess = np.nan_to_num(excess, nan=np.inf, posinf=np.inf)
     names = "output" + " mix" * (counts[0] > _MOST), "input" + " mix" * (point.size > _MOST)
-    return Report(bool(np.all(excess <= 1)), forward, reverse, numeric, excess, names)
+    other_value = max(_compare_values(plain, traced, slack, names[0]) for traced in values)
+    ok = bool(np.all(excess <= 1)) and not other_value
+    return Report(ok, forward, reverse, numeric, excess, names, other_value)

@@ -8,6 +8,7 @@ from typing import Any
 
 from dualad._array.boundary import require_callable, to_output
 from dualad._array.convert import as_inexact, as_number, holds_values
+from dualad._array.labelled import labelled_like
 from dualad._autodiff.transforms.jacobians import grad
 from dualad._autodiff.transforms.passes import flatten_call, forward, reverse
 from dualad._core.levels import proof_level
@@ -89,7 +90,11 @@ def stop_gradient(x: Any) -> Any:
     >>> print(grad(lambda x: x * stop_gradient(x))(3.0))
     3.0
     """
-    return map_leaves(lambda v: to_output(_stopped(as_number(v))) if holds_values(v) else v, x)
+    return map_leaves(_stopped_leaf, x)
+
+
+def _stopped_leaf(x: Any) -> Any:
+    return labelled_like(x, to_output(_stopped(as_number(x)))) if holds_values(x) else x
 
 
 def _stopped(x: Number) -> Number:

@@ -95,6 +95,7 @@ class Jacobian:
                 args[0],
                 self.has_aux,
                 (*rest, *kwargs.values()),
+                self.scalar,
             )
         if not all(-len(args) <= i < len(args) for i in numbers):
             raise TypeError(
@@ -111,7 +112,7 @@ class Jacobian:
         point = tuple(args[i] for i in chosen) if several else args[chosen[0]]
         if point is None:
             raise TypeError("expected a number or an array of numbers, got None")
-        return flatten_call(function, point, self.has_aux, (*args, *kwargs.values()))
+        return flatten_call(function, point, self.has_aux, (*args, *kwargs.values()), self.scalar)
 
     def _differentiate(self, problem: Problem) -> tuple[Outcome, Parts]:
         auto, inputs = self.mode == "auto", size_of(problem.inputs)

@@ -13,8 +13,9 @@ from dualad._autodiff.modes.adjoint import Adjoint, make_input
 from dualad._autodiff.modes.dual import make_dual
 from dualad._autodiff.modes.series import make_series
 from dualad._autodiff.modes.tape import Record, sweep
+from dualad._autodiff.transforms.derived import rederived_unchanged
 from dualad._core.levels import Level, new_level
-from dualad._core.pytrees import TreeDef, flatten, map_leaves
+from dualad._core.pytrees import TreeDef, flatten_numbers, map_leaves
 from dualad._core.values import (
     Handle,
     Number,
@@ -27,7 +28,7 @@ from dualad._core.values import (
     shape_of,
     unwrap,
 )
-from dualad._rules.structure import full
+from dualad._rules.structure import full, reshape
 
 
 class Problem(NamedTuple):
@@ -39,6 +40,13 @@ class Problem(NamedTuple):
     has_aux: bool
     #: The leaves as the user gave them, for their labels
     given: list[Any]
+    #: Whether a result of size 1 counts as a scalar, as it does for `grad`
+    is_scalar: bool
+
+    def argument(self, numbers: Iterable[Number]) -> Any:
+        """What the function is called with, when its inputs are these numbers."""
+        leaves = map(labelled_like, self.given, map(wrap, numbers))
+        return self.tree.unflatten(leaves, rederived_unchanged)
 
     def shaped(self, numbers: Iterable[Number], finish: Callable[[Number], Any] = to_output) -> Any:
         """One number for each input, in the structure of the argument."""
@@ -55,13 +63,16 @@ class Outcome(NamedTuple):
 
 
 def flatten_call(
-    function: Callable[[Any], Any], point: Any, has_aux: bool = False, rest: Any = ()
+    function: Callable[[Any], Any],
+    point: Any,
+    has_aux: bool = False,
+    rest: Any = (),
+    is_scalar: bool = False,
 ) -> Problem:
     """`rest` holds the other arguments. If one is an interval, say, all inputs become intervals."""
-    leaves, tree = flatten(point)
-    problem = Problem(
-        function, [defensive_copy(as_inexact(leaf)) for leaf in leaves], tree, has_aux, leaves
-    )
+    leaves, tree = flatten_numbers(point)
+    inputs = [defensive_copy(as_inexact(leaf)) for leaf in leaves]
+    problem = Problem(function, inputs, tree, has_aux, leaves, is_scalar)
     others = [as_number(x) for x in rest if isinstance(x, Value | Handle) or hasattr(x, "_mpf_")]
     return _promoted(problem, common_domain([*problem.inputs, *others]))
 
@@ -89,13 +100,15 @@ def _belongs(x: Any, level: Level) -> bool:
 
 def _run(problem: Problem, level: Level, traced: Sequence[Number]) -> tuple[Outcome, list[Any]]:
     """Call the function; return its outputs one level down, and each as traced, or None."""
-    result = call_traced(problem.function, problem.shaped(traced, wrap))
+    result = call_traced(problem.function, problem.argument(traced))
     aux = None
     if problem.has_aux:
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError("with has_aux=True the function must return a pair (result, aux)")
         result, aux = result[0], map_leaves(lambda leaf: _peel(leaf, level), result[1])
     numbers, tree = result_leaves(result, level, as_inexact)
+    if problem.is_scalar and tree.kind is None and set(shape_of(numbers[0])) == {1}:
+        numbers = [reshape(numbers[0], ())]
     ours = [x if _belongs(x, level) else None for x in numbers]
     domain = common_domain(problem.inputs)
     outputs = [x._value if _belongs(x, level) else promote(x, domain) for x in numbers]
