@@ -6,7 +6,9 @@ import linecache
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable
+import weakref
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from types import FrameType, TracebackType
 
 _LIBRARIES = frozenset({"dualad", "numpy", "scipy", "mpmath", "pandas", "contextlib", "functools"})
@@ -35,15 +37,74 @@ class DualadError(Exception):
         return text if isinstance(text, Message) else _joined(str(text), "", "")
 
 
-class LostDerivativeError(DualadError, TypeError):
+class Note:
+    """Follows an error that only traced values cause, to learn whether the user's code caught it.
+
+    Libraries probe with `float(x)`, drop the error, and carry on correctly. Then it is gone while
+    the user's code still waits in the same call. One that lasts longer has reached that code, by
+    itself or as the cause of another error.
+    """
+
+    def __init__(self, error: _NotedError) -> None:
+        self.error, self.kind, self.args = weakref.ref(error), type(error), error.args
+        #: The attributes that a subclass gives its errors
+        self.fields = vars(error)
+        self._waiting = {frame: frame.f_lasti for frame in _users_frames()}
+        self._is_harmless = False
+
+    def on_release(self, error: DualadError) -> None:
+        frame = next(_users_frames(), None)
+        is_prompt = frame is None or self._waiting.get(frame) == frame.f_lasti
+        self._is_harmless = is_prompt or _was_caught_on_purpose(error)
+        self._waiting.clear()
+
+    @property
+    def was_swallowed(self) -> bool:
+        error = self.error()
+        return not (self._is_harmless if error is None else _was_caught_on_purpose(error))
+
+
+#: The notes of the user's function that is running on traced values, if one is
+notes: ContextVar[list[Note] | None] = ContextVar("dualad_notes", default=None)
+
+
+class _NotedError(DualadError):
+    """An error that plain numbers would not cause, so a handler for it changes the function."""
+
+    __slots__ = ("_note",)
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        if (running := notes.get()) is not None:
+            self._note = Note(self)
+            running.append(self._note)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_note"):
+            self._note.on_release(self)
+
+
+def _was_caught_on_purpose(error: DualadError) -> bool:
+    """Whether dualad caught it, or a handler that asks for a case in which no value is lost."""
+    caught = error.__traceback__
+    if caught is None or caught.tb_frame.f_lasti == caught.tb_lasti:
+        return False  # it left the last frame that it met for compiled code
+    names = caught.tb_frame.f_code.co_names
+    is_asked_for = (
+        isinstance(error, UndecidedError | NonSmoothError) and type(error).__name__ in names
+    )
+    return is_asked_for or _package_of(caught.tb_frame) == "dualad"
+
+
+class LostDerivativeError(_NotedError, TypeError):
     """An operation would have dropped a derivative."""
 
 
-class UndecidedError(DualadError):
+class UndecidedError(_NotedError):
     """The truth of an undecided comparison of intervals was asked for."""
 
 
-class NonSmoothError(DualadError):
+class NonSmoothError(_NotedError):
     """A derivative met a NaN, a kink, a tie or an infinite slope, or a solver met a jump."""
 
 
@@ -51,7 +112,7 @@ class DeviceError(DualadError):
     """A named device is missing, lacks float64, or fails."""
 
 
-class TraceError(DualadError, TypeError):
+class TraceError(_NotedError, TypeError):
     """A function given to `batch` needs a point's numbers, which tracing does not have."""
 
 
@@ -67,8 +128,17 @@ class DualadWarning(UserWarning):
     """The result is right, but was not computed the way the user may expect."""
 
 
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def _is_users(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
+    return _package_of(frame) not in _LIBRARIES
+
+
+def _users_frames() -> Iterator[FrameType]:
+    """The frames of the user's code on the stack, innermost first."""
+    return filter(_is_users, (frame for frame, _ in traceback.walk_stack(sys._getframe())))
 
 
 def user_line(trace: TracebackType | None = None) -> str:
@@ -126,6 +196,24 @@ def needs_numbers(operation: str) -> NeedsNumbersError:
             "With device='auto', batch calls such a function point by point.",
         )
     )
+
+
+def swallowed(note: Note) -> DualadError:
+    """The error of `note` again, for a function that caught it and went on."""
+    error = note.kind.__new__(note.kind)
+    old = note.args[0] if note.args else ""
+    problem, line, way_out = (
+        (old.problem, old.line, old.way_out) if isinstance(old, Message) else (str(old), "", "")
+    )
+    caught = (
+        "The function caught this error and went on. Plain numbers do not raise it, so that result "
+        "is not the function's."
+    )
+    message = _joined(problem, line, f"{caught}\n{way_out}")
+    message.operation = getattr(old, "operation", None)
+    _NotedError.__init__(error, message)
+    vars(error).update(note.fields)
+    return error
 
 
 def warn(message: str) -> None:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from dualad._array.array import wrap
+from dualad._array.convert import holds_values
 from dualad._core.levels import Level, inside_transform
-from dualad._core.pytrees import TreeDef, flatten_numbers
+from dualad._core.pytrees import TreeDef, flatten_all, flatten_numbers
 from dualad._core.values import Number, Value
-from dualad.errors import DualadError, lost
+from dualad.errors import DualadError, Note, lost, notes, swallowed
 
 # What NumPy and SciPy say when they meet our numbers inside an object array
 _CAST_FAILURE = re.compile(
@@ -44,7 +46,49 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", None) or repr(function))
 
 
+#: If set, the outermost `call_traced` calls it each time that the user's function has run.
+after_each_run: ContextVar[Callable[[], None] | None] = ContextVar("dualad_run", default=None)
+
+
 def call_traced(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call the user's function, and raise any error of ours that it has caught and hidden."""
+    if (observer := after_each_run.get()) is not None:
+        outermost = after_each_run.set(None)
+        try:
+            return call_traced(function, *args, **kwargs)
+        finally:
+            after_each_run.reset(outermost)
+            observer()
+    if not (inside_transform() or any(map(holds_values, flatten_all((args, kwargs))[0]))):
+        return _call_explained(function, args, kwargs)
+    own: list[Note] = []
+    token = notes.set(own)
+    try:
+        result = _call_explained(function, args, kwargs)
+    except BaseException as error:
+        notes.reset(token)
+        _pass_on(own, error)
+        raise
+    notes.reset(token)
+    for note in own:
+        if note.was_swallowed:
+            raise swallowed(note)
+    return result
+
+
+def _pass_on(own: list[Note], error: BaseException) -> None:
+    """An error that is still on its way concerns the caller. One that was hidden is the cause."""
+    hidden = [note for note in own if note.error() is None and note.was_swallowed]
+    if hidden and isinstance(error, Exception) and not isinstance(error, DualadError):
+        raise swallowed(hidden[0]) from error
+    if (outer := notes.get()) is not None:
+        causes = [x for x in (error, error.__cause__, error.__context__) if x is not None]
+        outer += [note for note in own if note.error() in causes]
+
+
+def _call_explained(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     """Call the user's function, and say what it means if NumPy chokes on our numbers."""
     try:
         return function(*args, **kwargs)

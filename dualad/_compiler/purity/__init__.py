@@ -1,1 +1,1 @@
-"""Deciding whether a trace may be used again. Start at `fingerprint.py`."""
+"""Deciding whether a trace may be used again. Start at `examination.py`."""

@@ -1,15 +1,33 @@
-"""Judging how long the trace of a function stays true."""
+"""Judging how long the trace of a function stays true.
+
+The function is surveyed before it is traced. If all that it reaches is known, and tracing changes
+none of it, one run decides. Otherwise it is traced again: state that has come to rest by then is a
+cache or a scratch space, and state that moves on makes every run differ.
+"""
 
 from __future__ import annotations
 
 import enum
+import functools
+import operator
+import random
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from contextvars import ContextVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from dualad._compiler.purity.fingerprint import Snapshot, fingerprint, obstacle
+import numpy as np
+
+from dualad._array.boundary import after_each_run
+from dualad._compiler.purity.entropy import Entropy, watched
+from dualad._compiler.purity.namespaces import Location
+from dualad._compiler.purity.state import Draws, Generator
+from dualad._compiler.purity.survey import Survey, survey
 
 Result = TypeVar("Result")
+
+#: What the function that is being examined writes to and never reads
+_logs: ContextVar[frozenset[Location]] = ContextVar("dualad_logs", default=frozenset())
+_UNSEEDED = "it takes fresh randomness from the system, as a generator without a seed does"
 
 
 class Verdict(enum.Enum):
@@ -21,19 +39,146 @@ class Verdict(enum.Enum):
     MOVING = enum.auto()
 
 
-@dataclass(frozen=True)
+def _global_generators() -> list[tuple[Generator, str]]:
+    return [
+        (np.random.mtrand._rand, "NumPy's global generator"),
+        (random._inst, "the generator of the module random"),  # type: ignore[attr-defined]
+    ]
+
+
+class _Snapshot:
+    """All that a root reaches at one moment, with the positions of the random generators."""
+
+    def __init__(self, root: Any, ignored: frozenset[Location] | None, found: Survey | None = None):
+        self._root, self._ignored = root, ignored
+        self.found = found or survey(root, ignored)
+        self._state = self.found.state
+        generators = self.found.generators + (_global_generators() if self.found.may_sample else [])
+        labels = {id(generator): (generator, label) for generator, label in generators}
+        self.draws = {Draws(generator): label for generator, label in labels.values()}
+
+    def survey_again(self) -> Survey:
+        return self.found if self._state.is_untouched() else survey(self._root, self._ignored)
+
+    def later(self) -> _Snapshot:
+        return _Snapshot(self._root, self._ignored, self.survey_again())
+
+    def moved(self) -> list[Draws]:
+        return [draws for draws in self.draws if draws.has_moved()]
+
+    def change(self, later: Survey) -> str | None:
+        """What differs in a `later` survey, or in the generators now, in the user's words."""
+        if moved := self.moved():
+            return f"it draws random numbers from {self.draws[moved[0]]}"
+        label = None if later is self.found else self.found.difference(later)
+        return label and f"it changes {label}"
+
+    def restore(self) -> None:
+        self.found.state.restore()
+        for draws in self.moved():
+            draws.rewind()
+
+    def settle(self, seeded: list[Draws]) -> None:
+        """Keep only the generators on whose position a trace that left them alone can depend.
+
+        Those that were `seeded` gave the same trace from two positions.
+        """
+        ignored = {id(draws.generator) for draws in seeded}
+        shared = {id(generator) for generator, _ in _global_generators()} if self.draws else set()
+        self.draws = {
+            draws: label
+            for draws, label in self.draws.items()
+            if (key := id(draws.generator)) not in ignored and self.found.may_peek(key in shared)
+        }
+
+    def holds(self, root: Any) -> bool:
+        if self.draws and self.moved():
+            return False
+        is_own = root is None or _has_same_parts(root, self._root)
+        if is_own and self._state.is_untouched():
+            return True
+        now = survey(self._root if is_own else root)
+        if now.tokens != self.found.tokens or now.unknown:
+            return False
+        if is_own:
+            self._state = now.state
+        return True
+
+
+def _has_same_parts(new: Any, old: Any) -> bool:
+    """Whether two roots are the same objects, perhaps in new tuples and lists."""
+    if new is old:
+        return True
+    if type(new) is not type(old) or type(new) not in (tuple, list) or len(new) != len(old):
+        return False
+    return all(map(operator.is_, new, old)) or all(map(_has_same_parts, new, old))
+
+
 class Examination(Generic[Result]):
-    result: Result
-    verdict: Verdict
-    #: Unless the verdict is `REUSABLE`, a clause that tells the user why not
-    reason: str
-    _snapshot: Snapshot
+    def __init__(
+        self,
+        result: Callable[[], Result],
+        verdict: Verdict,
+        reason: str = "",
+        snapshot: _Snapshot | None = None,
+    ) -> None:
+        self._result, self._snapshot = result, snapshot
+        self.verdict = verdict
+        #: Unless the verdict is `REUSABLE`, a clause that tells the user why not
+        self.reason = reason
+
+    @functools.cached_property
+    def result(self) -> Result:
+        """The trace. Look at the verdict first, since tracing may use up an iterator's item."""
+        return self._result()
 
     def holds(self, root: Any = None) -> bool:
-        """Whether nothing has changed. `root` is given if it may consist of other objects now."""
-        if root is None:
-            return self._snapshot.holds()
-        return self._snapshot.tokens is not None and fingerprint(root) == self._snapshot.tokens
+        """Whether the trace is `REUSABLE`, and nothing has changed.
+
+        `root` is given if it may consist of other objects now.
+        """
+        return self._snapshot is not None and self._snapshot.holds(root)
+
+
+class _Run(NamedTuple, Generic[Result]):
+    result: Result
+    entropy: Entropy
+    after: _Snapshot
+    #: What it has changed, if anything
+    change: str | None
+
+
+def _run(run: Callable[[], Result], before: _Snapshot) -> _Run[Result]:
+    """A run that fails leaves the state as it was, for whatever is run in its place.
+
+    A trace calls the function once for each path. State that goes round, such as a sign that
+    flips, may be back where it was by the end, so it is also looked at after the first call.
+    """
+    midway: list[Survey] = []
+
+    def look() -> None:
+        if not midway:
+            midway.append(before.survey_again())
+
+    token = after_each_run.set(look)
+    try:
+        result, entropy = watched(run) if before.found.may_sample else (run(), Entropy.NONE)
+    except BaseException:
+        before.restore()
+        raise
+    finally:
+        after_each_run.reset(token)
+    after = before.later()
+    changes = (before.change(found) for found in (after.found, *midway))
+    return _Run(result, entropy, after, next(filter(None, changes), None))
+
+
+def _uses_iterator(found: Survey) -> str | None:
+    return found.iterator and f"it reads from the iterator or open file {found.iterator}"
+
+
+def _uses_unknown(found: Survey) -> str | None:
+    return found.unknown and f"it reaches {found.unknown}, where a change cannot be seen"
 
 
 def examine(
@@ -41,24 +186,60 @@ def examine(
 ) -> Examination[Result]:
     """Call `run`, which traces a function that can read only what `root` reaches, and judge it.
 
-    It may call `run` again, and ask whether the two traces are the `same`.
+    It may call `run` again, and ask whether the two traces are the `same`. If the verdict is
+    `MOVING`, what the runs changed has been put back.
     """
-    result = run()
-    snapshot = Snapshot(root)
-    if snapshot.tokens is not None:
-        return Examination(result, Verdict.REUSABLE, "", snapshot)
-    verdict = Verdict.FOR_THIS_CALL if same(result, run()) else Verdict.MOVING
-    return Examination(result, verdict, str(obstacle(root)), snapshot)
+    before = _Snapshot(root, None)
+    if reason := _uses_iterator(before.found):
+        return Examination(run, Verdict.MOVING, reason)
+    token = _logs.set(before.found.logs)
+    try:
+        first = _run(run, before)
+        after, seeded = first.after, before.moved()
+        if first.entropy or first.change or after.found.unknown:
+            reason = _uses_iterator(after.found) or _moves_on(run, same, first)
+    finally:
+        _logs.reset(token)
+    if reason:
+        after.restore()
+        before.restore()
+        return Examination(lambda: first.result, Verdict.MOVING, reason)
+    if reason := _uses_unknown(after.found) or _uses_unknown(before.found):
+        return Examination(lambda: first.result, Verdict.FOR_THIS_CALL, reason)
+    after.settle(seeded)
+    return Examination(lambda: first.result, Verdict.REUSABLE, snapshot=after)
+
+
+def _moves_on(
+    run: Callable[[], Result], same: Callable[[Result, Result], bool], first: _Run[Result]
+) -> str | None:
+    """Trace a second time, and say why that run is not like the first, if it is not."""
+    cause = first.change or _uses_unknown(first.after.found)
+    differs = f"{cause}, and two runs of it differ" if cause else "two runs of it differ"
+    try:
+        second = _run(run, first.after)
+    except Exception:  # such as from a tracer that the first run has left behind
+        return differs
+    if second.change:
+        return f"{second.change} in every run"
+    if second.entropy is Entropy.FRESH:
+        return _UNSEEDED
+    return None if same(first.result, second.result) else differs
 
 
 def without_side_effects(root: Any, run: Callable[[], Result]) -> tuple[Result | None, str | None]:
     """Call `run`, which traces a loop's body that can reach only what `root` reaches.
 
     If a reason comes back, one trace cannot stand for every iteration. The result is then None,
-    and what the trace changed has been undone as far as that is possible.
+    and what the trace changed has been undone as far as that is possible. A log that the whole
+    function under examination never reads does not count.
     """
-    before = fingerprint(root)
-    result = run()
-    if fingerprint(root) == before:
-        return result, None
-    return None, "it changes a variable or an object outside itself"
+    before = _Snapshot(root, _logs.get())
+    if reason := _uses_iterator(before.found) or _uses_unknown(before.found):
+        return None, reason
+    body = _run(run, before)
+    reason = _UNSEEDED if body.entropy is Entropy.FRESH else body.change
+    if reason is None:
+        return body.result, None
+    before.restore()
+    return None, reason
