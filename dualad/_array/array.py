@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from dualad._array.callers import refuse_shuffle
 from dualad._array.cell import Cell
 from dualad._array.convert import as_array, as_operands
 from dualad._array.export import to_ndarray
@@ -219,6 +220,8 @@ class Array(Handle, ArrayLike):
             positions = np.asarray(self._positions()[constant_key(key)])
             if type(item) is Array and item._shows(self._cell, positions):  # `a[1:] += b`
                 return
+            if type(key) is int and type(item) is Array and item._cell is self._cell:
+                refuse_shuffle()
             value = _fit(value, positions.shape)
             if not self._write_block(basic_index(parts, self._shape), value):
                 self._cell.write(positions, value)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dualad._array.callers import is_sparse_product
 from dualad._array.lookups import is_traced_index
 from dualad._core.values import Value
 from dualad._rules.structure import is_boolean
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 def to_ndarray(array: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
     """An object array of scalars, with which `np.asarray(x)` and `M.dot(x)` work, slowly."""
     value = array._read()
-    if sys._getframe(1).f_code.co_name in ("_matmul_dispatch", "_mul_dispatch"):
-        return np.array(None)  # To this, scipy.sparse answers by leaving the product to us.
+    if is_sparse_product():
+        return np.array(None)
     if not isinstance(value, Value):
         snapshot = np.array(value, dtype)
     elif is_boolean(value) or is_traced_index(value):

@@ -89,7 +89,7 @@ def test_other_methods_of_pandas_raise():
     for f in (
         lambda s: s.rolling(2),
         lambda s: s.shift(fill_value=1),
-        lambda s: s.argmax(),
+        lambda s: s.cummax(),
         OTHER[:3].where,
     ):
         with pytest.raises(ad.LostDerivativeError, match="pandas"):

@@ -1,5 +1,7 @@
 """Writes and views mean what they mean in NumPy."""
 
+import random
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 import dualad as ad
 from dualad._array import views
 from dualad._core.values import Primitive
-from oracles import assert_close, complex_step
+from oracles import assert_close, complex_step, differences
 
 X = np.array([[0.3, 0.6, 0.9], [1.2, 1.5, 1.8]])
 
@@ -249,3 +251,64 @@ def test_what_is_computed_from_zeros_like_can_be_written(mode):
         return u * np.unique(np.ones_like(x))
 
     assert_close(ad.jacobian(f, mode=mode)([3.0, 4.0]), [[0, 1], [0, 0]])
+
+
+def shuffled(shuffle):
+    def f(x):
+        y = x * 1.5
+        result = shuffle(np.random.default_rng(1), y)
+        return y if result is None else result
+
+    return f
+
+
+def swap_rows(rng, y):
+    y[0], y[1] = y[1], y[0]
+
+
+def reorder_rows(rng, y):
+    y[...] = y[rng.permutation(len(y))]
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize(
+    "shuffle",
+    [
+        lambda rng, y: rng.shuffle(y[:, 0]),
+        lambda rng, y: rng.permutation(y),
+        lambda rng, y: rng.permuted(y, axis=1),
+        lambda rng, y: rng.choice(y, 2),
+        lambda rng, y: random.Random(0).shuffle(y),  # This loses rows in NumPy too.
+        swap_rows,
+        reorder_rows,
+    ],
+)
+def test_a_shuffle_gives_what_it_gives_in_numpy(shuffle, mode):
+    x = np.arange(8.0).reshape(4, 2)
+    value, jacobian = ad.value_and_jacobian(shuffled(shuffle), mode=mode)(x)
+    assert_close(value, shuffled(shuffle)(x))
+    assert_close(jacobian, differences(shuffled(shuffle), x), 1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize(
+    "shuffle",
+    [
+        lambda rng, y: rng.shuffle(y),
+        lambda rng, y: rng.shuffle(y.T),
+        lambda rng, y: rng.shuffle(y.reshape(8, 2, 3)[1:]),
+        lambda rng, y: np.random.RandomState(0).shuffle(y),
+    ],
+)
+def test_a_shuffle_of_rows_in_place_is_refused(shuffle):
+    x = np.arange(48.0).reshape(6, 8)
+    with pytest.raises(ad.LostDerivativeError, match=r"(?s)shuffle.*permutation"):
+        ad.jacobian(shuffled(shuffle))(x)
+    assert_close(shuffled(reorder_rows)(x), shuffled(np.random.Generator.shuffle)(x))
+
+
+def test_a_function_with_the_name_of_one_in_scipy_gets_the_array():
+    def _matmul_dispatch(x):
+        return np.asarray(x).sum()
+
+    assert list(ad.grad(_matmul_dispatch)([1.0, 2.0])) == [1, 1]
