@@ -1,7 +1,8 @@
 """`graph`, and what it returns.
 
 A run (`recording.py`) becomes nodes (`nodes.py`), and those a diagram of plain text (`diagram.py`),
-which `traces.py`, `dot.py` and `svg.py` show. The expression has a run of its own (`symbolic.py`).
+which `traces.py` shows as tables and `dot.py` writes for Graphviz. The expression has a run of its
+own (`symbolic.py`).
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from dualad._drawing.diagram import Captions, make_diagram
 from dualad._drawing.dot import make_dot
 from dualad._drawing.nodes import make_nodes
 from dualad._drawing.recording import Run, glimpse
-from dualad._drawing.svg import make_svg
+from dualad._drawing.svg import has_graphviz, make_svg
 from dualad._drawing.traces import make_traces
 from dualad._drawing.wording import counted, glimpse_text, listed
 from dualad.errors import DualadError, needs_numbers
@@ -71,7 +72,7 @@ class Graph:
         )
         self._diagram = make_diagram(nodes, captions, _PICTURE_ROOM)
         self._traces = make_traces(make_diagram(nodes, captions, _TABLE_ROOM))
-        # What `to_sympy` needs. The recording, which may be huge, is let go.
+        # `to_sympy` needs only these. The recording, which may be huge, is not kept.
         self._problem, self._names, self._values = problem, inputs, run.values
         self._work = sum(x.size for x in (*recording.inputs, *recording.operations))
 
@@ -97,22 +98,14 @@ class Graph:
         return expression(self._problem, self._names, self._values, self._work)
 
     def _repr_svg_(self) -> str | None:
-        return make_svg(self._diagram) if _can_draw() else None
+        return make_svg(self.to_dot()) if has_graphviz() else None
 
     def _repr_html_(self) -> str | None:
-        """Only in place of the picture, since a notebook prefers HTML."""
-        return None if _can_draw() else f"{paragraph(_NO_PICTURE)}\n{self._traces._repr_html_()}"
+        """There is HTML only if there is no picture, since a notebook would prefer it."""
+        return None if has_graphviz() else f"{paragraph(_NO_PICTURE)}\n{self._traces._repr_html_()}"
 
     def __repr__(self) -> str:
-        return str(self._traces) if _can_draw() else f"{self._traces}\n\n{_NO_PICTURE}"
-
-
-def _can_draw() -> bool:
-    try:
-        import pygraphviz
-    except ImportError:
-        return False
-    return int(pygraphviz.__version__.partition(".")[0]) >= 2  # earlier ones bring no Graphviz
+        return str(self._traces) if has_graphviz() else f"{self._traces}\n\n{_NO_PICTURE}"
 
 
 def _direction(

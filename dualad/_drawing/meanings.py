@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from dualad._drawing.limits import require_few_cases
 from dualad._rules.chain import ELEMENTWISE
 
 #: A float is read as a fraction if it is the double nearest one with no larger denominator.
@@ -51,6 +52,7 @@ def _as_condition(x: Any) -> Any:
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
+    require_few_cases(condition)
     return sp.Piecewise((a, condition), (b, True))
 
 
@@ -65,7 +67,7 @@ def _trunc(x: Any) -> Any:
 
 def _rint(x: Any) -> Any:
     nearest = sp.floor(x + sp.S.Half)
-    return _where(sp.Eq(sp.Mod(x, 2), sp.S.Half), nearest - 1, nearest)  # halves go to even
+    return _where(sp.Eq(sp.Mod(x, 2), sp.S.Half), nearest - 1, nearest)  # Halves go to even.
 
 
 def _extremum(kind: Any) -> Callable[..., Any]:
@@ -80,8 +82,6 @@ def _extremum(kind: Any) -> Callable[..., Any]:
 def _ordered(relation: Any) -> Callable[[Any, Any], Any]:
     return lambda a, b: sp.false if sp.nan in (a, b) else relation(a, b)
 
-
-maximum, minimum = _extremum(sp.Max), _extremum(sp.Min)
 
 #: Functions of conditions
 _LOGIC: dict[str, Callable[..., Any]] = {
@@ -99,8 +99,8 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["power", "pown", "any_power"], _power),
     **dict.fromkeys(["positive", "stop_gradient", "astype(float32)"], lambda x: x),
     **dict.fromkeys(["reciprocal", "log_slope"], lambda x: 1 / x),
-    **dict.fromkeys(["maximum", "fmax"], maximum),
-    **dict.fromkeys(["minimum", "fmin"], minimum),
+    **dict.fromkeys(["maximum", "fmax"], _extremum(sp.Max)),
+    **dict.fromkeys(["minimum", "fmin"], _extremum(sp.Min)),
     "negative": operator.neg,
     "square": lambda x: x**2,
     "cbrt": lambda x: sp.real_root(x, 3),

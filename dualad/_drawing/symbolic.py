@@ -25,7 +25,7 @@ from dualad._core.levels import Level, new_level
 from dualad._core.values import Number, Primitive, Shape, Value, dtype_of, primal, shape_of, unwrap
 from dualad._domains.interval.interval import Interval
 from dualad._drawing.limits import MOST_ELEMENTS, Limits, too_large
-from dualad._drawing.meanings import as_real, exact, maximum, meaning_of, minimum
+from dualad._drawing.meanings import as_real, exact, meaning_of
 from dualad._drawing.names import element_name
 from dualad._rules.chain import Elementwise
 from dualad._rules.contractions import MAX, Extremum, Product
@@ -100,7 +100,7 @@ class SympyTracer(Value, ArrayLike):
         operands = list(map(self._written, args))
         if primitive.name in _COMPOSED and primitive.composite is not None:
             return unwrap(primitive.composite(*operands, params))
-        if primitive is m.magnitude:  # pivots are chosen at the point
+        if primitive is m.magnitude:  # Pivots are chosen at the point.
             return m.magnitude(operands[0]._numbers)
         result = primitive.bind([x._numbers for x in operands], params)
         arrays = [x._expressions for x in operands]
@@ -113,7 +113,7 @@ class SympyTracer(Value, ArrayLike):
         elif primitive is SUM:
             expressions = _reduced(sp.Add, arrays[0], params.changed_axes)
         elif isinstance(primitive, Extremum):
-            pick = maximum if primitive is MAX else minimum
+            pick = meaning_of("maximum" if primitive is MAX else "minimum")
             expressions = _reduced(pick, arrays[0], params.changed_axes)
         elif isinstance(primitive, Product):
             a, b = (_each(as_real, x) for x in arrays)
@@ -150,7 +150,8 @@ numbers.Number.register(SympyTracer)  # for np.isscalar
 
 
 def _has_exact_formula(primitive: Elementwise) -> bool:
-    return primitive.formula is not None and " quotient " not in primitive.name  # those are series
+    """The formula of a quotient such as sin(x) / x is a series near zero, and so is not exact."""
+    return primitive.formula is not None and " quotient " not in primitive.name
 
 
 def _symbols(name: str, shape: Shape, taken: set[str]) -> Any:
@@ -186,23 +187,24 @@ def _packed(expressions: Any) -> Any:
     return sp.Matrix(items) if expressions.ndim <= 2 else sp.Array(items)
 
 
-@np.errstate(all="ignore")  # the first run has warned
+@np.errstate(all="ignore")  # The first run has already warned.
 def expression(problem: Problem, names: Sequence[str], values: Sequence[Number], work: int) -> Any:
     """`names` are the inputs'. A first run computed `work` elements, and gave `values`."""
     if work > MOST_ELEMENTS:
         raise too_large(f"the function computes {work:,} numbers")
-    taken = set[str]()
-    with Limits() as limits, new_level() as level:
+    taken, limits = set[str](), Limits()
+    with new_level() as level:
         inputs = [
             SympyTracer(level, limits, _symbols(name, shape_of(x), taken), x)
             for name, x in zip(names, problem.inputs, strict=True)
         ]
         try:
             result = call_traced(problem.function, problem.argument(inputs))
-        except LostDerivativeError as error:  # the first run passed, so the symbols are at fault
-            named = re.match(r"dualad has no rule for (\S+?)\.?\s", str(error))
-            what = named[1] if named else "a step that needs plain numbers"
+        except LostDerivativeError as error:  # The first run passed, so the symbols are at fault.
+            what = error._message.operation or "a step that needs plain numbers"
             raise _no_meaning(what, error.__traceback__) from None
+        except RecursionError:
+            raise too_large("it is nested too deeply for SymPy") from None
         leaves, tree = result_leaves(result, level, as_inexact)
         outputs = list(map(inputs[0]._written, leaves))
         packed = [_packed(y._expressions) for y in outputs]

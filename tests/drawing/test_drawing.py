@@ -67,7 +67,7 @@ def svg_of(g):
 
 
 def texts_of(svg):
-    return [text.text for text in svg.findall(".//{*}text")]
+    return [" ".join(text.text.split()) for text in svg.findall(".//{*}text")]
 
 
 def five_digits(expected):
@@ -288,16 +288,15 @@ def test_black_boxes_checkpoints_and_solvers():
 
 def test_the_picture():
     svg = svg_of(graph(baydin, 2, 5))
-    assert {"x1", "v4 = sin(x2)", "11.652", "1.7163", "0.28366"} < set(texts_of(svg))
-    assert len(svg.findall(".//{*}path")) == 9
-    paper, *boxes = svg.findall(".//{*}rect")
-    assert all(float(paper.get(key)) == float(svg.get(key)) for key in ("width", "height"))
-    places = np.array([[box.get(k) for k in ("x", "y", "width", "height")] for box in boxes], float)
-    low, high = places[:, :2], places[:, :2] + places[:, 2:]
-    assert np.array_equal(np.all((low[:, None] < high) & (low < high[:, None]), -1), np.eye(8))
+    assert {"x1", "v4 = sin(x2)", "value 11.652", "adjoint 1.7163", "0.28366"} < set(texts_of(svg))
+    parts = collections.Counter(group.get("class") for group in svg.findall(".//{*}g"))
+    assert (parts["node"], parts["edge"]) == (8, 9)
+    assert svg.find(".//{*}polygon").get("fill") == "white"  # It reads on a dark page too.
 
 
-@pytest.mark.parametrize("key", ["</text><script>", 'a"b\\', "&lt; \\N {|}", "\0\n]]>", "λ重"])
+@pytest.mark.parametrize(
+    "key", ["</text><script>", 'a"b\\', "&lt; &no; &#0; \\N {|}", "\0\n]]>", "λ重"]
+)
 def test_names_stay_text(key):
     def f(p):
         return 2 * p[key]
@@ -308,10 +307,6 @@ def test_names_stay_text(key):
     assert name in texts_of(svg_of(g))
     assert "<script" not in g._repr_svg_() + g.table()._repr_html_()
     assert str(g.to_sympy() / 2).isidentifier()
-    drawn = pytest.importorskip("pygraphviz").AGraph(string=g.to_dot())
-    assert (len(drawn.nodes()), len(drawn.edges())) == (3, 2)
-    texts = texts_of(ElementTree.fromstring(drawn.draw(format="svg", prog="dot")))
-    assert name in texts or "&" in key  # Graphviz writes an entity into SVG as it finds it
 
 
 def test_a_notebook_gets_the_picture_and_nothing_on_stderr():
@@ -380,10 +375,13 @@ def test_expression_swell_is_refused(step):
 
 def test_conditions_and_powers_that_would_stall_sympy(monkeypatch):
     assert graph(lambda x: (x / 3) ** 10**12, 1).to_sympy().args == (x / 3, 10**12)
-    monkeypatch.setattr("dualad._drawing.limits._MOST_SECONDS", 0.4)
-    with pytest.raises(ad.DualadError, match=r"too large.*seconds"):  # SymPy lists 2**20 cases
+    with pytest.raises(ad.DualadError, match=r"too large.*20 others"):  # SymPy lists 2**20 cases.
         graph(lambda x: np.where(np.any(x > 0), x[0], 0), np.ones(20)).to_sympy()
-    assert sys.getprofile() is None
+    few = graph(lambda x: np.where(np.any(x > 0), x[0], 0), np.ones(2))
+    assert few.to_sympy().subs({x_0: -3, x_1: 1}) == -3
+    monkeypatch.setattr("dualad._drawing.limits._MOST_SECONDS", -1)
+    with pytest.raises(ad.DualadError, match=r"too large.*seconds"):
+        few.to_sympy()
 
 
 #: Those that read a double's bits, and the size of a pivot, which is taken at the point
