@@ -2,7 +2,7 @@
 
 A function is rebuilt over a dict that reads its module's globals live and translates each value as
 it is asked for. Its closure, defaults and arguments are translated at each call. The code is the
-very same, and nothing that exists is changed.
+same but for `is` (see `identity.py`), and nothing that exists is changed.
 """
 
 from __future__ import annotations
@@ -18,10 +18,11 @@ from typing import Any
 
 import numpy as np
 
+from dualad._adapt.identity import marked, seeing_through
 from dualad._adapt.libraries import library_twin
 from dualad._adapt.namespace import Globals
 from dualad._adapt.objects import Objects
-from dualad._adapt.twins import Constant, Instance, Twin, original, translated
+from dualad._adapt.twins import Constant, Instance, Twin, original
 from dualad._array.boundary import Transformed, call_traced, name_of, require_callable
 from dualad._array.convert import holds_values
 from dualad._autodiff.transforms.custom import Custom
@@ -86,12 +87,13 @@ class _Translator:
         if kind in _AS_THEY_ARE or issubclass(kind, Value | Handle | Twin | Instance | Constant):
             return value
         if kind is np.ndarray:
-            return value.view(Constant) if value.ndim and value.dtype.kind in "biufc" else value
+            is_numeric = value.ndim and value.dtype.kind in "biufc"
+            return marked(value.view(Constant), value) if is_numeric else value
         if id(value) in self._known:
             _, twin = self._known[id(value)]
             return twin
         twin = self._stand_in(value)
-        if twin is not value and kind is not types.MethodType:  # each look-up makes a new method
+        if twin is not value and kind is not types.MethodType:  # Each look-up makes a new method.
             self._known[id(value)] = value, twin
         return twin
 
@@ -102,17 +104,19 @@ class _Translator:
         translate, package = self.translate, _package_of(value)
         if isinstance(value, types.MethodType):
             owner = translate(value.__self__)
-            decorated = dataclasses.is_dataclass(value.__func__)  # by `checkpoint` or `adapt`
+            # `checkpoint` and `adapt` return dataclasses.
+            decorated = dataclasses.is_dataclass(value.__func__)
             if decorated or self._is_users(_package_of(value.__func__)):
                 return types.MethodType(translate(value.__func__), owner)
             return value if owner is value.__self__ else getattr(owner, value.__name__)
         if isinstance(value, functools.partial):
-            return functools.partial(translate(value.func), *value.args, **value.keywords)
+            bound = functools.partial(translate(value.func), *value.args, **value.keywords)
+            return marked(bound, value)
         if isinstance(value, types.ModuleType):
             wanted = package in _TWINNED or self._is_users(package)
             return Twin(value, None, translate) if wanted else value
         if package == "dualad":
-            return _with_adapted_function(value)
+            return marked(_with_adapted_function(value), value)
         if not self._is_users(package):
             return library_twin(value, package, translate)
         if isinstance(value, types.FunctionType):
@@ -125,35 +129,30 @@ class _Translator:
 
     def _call(self, function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         code, real = function.__code__, function.__globals__
-        rebound = _rebound(code)
-
-        def seen(name: str, value: Any) -> Any:
-            return translated(value, name, code, self.translate)
+        rebound, seen = _rebound(code), self.translate
 
         def cell(name: str, own: types.CellType) -> types.CellType:
             try:
                 value = own.cell_contents
-            except ValueError:  # not yet assigned
+            except ValueError:  # The variable has no value yet.
                 return own
-            twin = value if name in rebound or name == "__class__" else seen(name, value)
+            twin = value if name in rebound or name == "__class__" else seen(value)
             return own if twin is value else types.CellType(twin)
 
         if id(real) not in self._globals:
             self._globals[id(real)] = Globals(real, self.translate)
-        names = code.co_varnames[: code.co_argcount]
-        defaults = function.__defaults__ or ()
         copy = types.FunctionType(
-            code,
+            seeing_through(code),
             self._globals[id(real)],
             function.__name__,
-            tuple(map(seen, names[len(names) - len(defaults) :], defaults)),
+            tuple(map(seen, function.__defaults__ or ())),
             tuple(map(cell, code.co_freevars, function.__closure__ or ())),
         )
-        copy.__kwdefaults__ = {k: seen(k, v) for k, v in (function.__kwdefaults__ or {}).items()}
-        args = (*map(seen, names, args), *map(self.translate, args[len(names) :]))
+        copy.__kwdefaults__ = {k: seen(v) for k, v in (function.__kwdefaults__ or {}).items()}
+        args = tuple(map(seen, args))
         self._flush()
         try:
-            return copy(*args, **{name: seen(name, value) for name, value in kwargs.items()})
+            return copy(*args, **{name: seen(value) for name, value in kwargs.items()})
         finally:
             self._flush()
 

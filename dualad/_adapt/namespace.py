@@ -7,7 +7,16 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from dualad._adapt.twins import Twin, as_seen, compared_names, original
+from dualad._adapt.twins import Twin, original
+
+
+class _Type(Twin):
+    """`type`, which gives the class of what a stand-in stands for."""
+
+    __slots__ = ()
+
+    def __getitem__(self, parameter: Any) -> Any:
+        return type[original(parameter)]  # type: ignore[misc]
 
 
 class Globals(dict[str, Any]):
@@ -32,20 +41,19 @@ class Globals(dict[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         self.flush()
-        translate = self._translate
         if name in self._real:
-            return as_seen(self._real[name], name, translate)
+            return self._translate(self._real[name])
         if name == "super":
             return self._super
-        if name == "type" and compared_names(sys._getframe(1).f_code):
-            return Twin(type, lambda x, *rest: type(original(x), *rest), translate)
-        return as_seen(vars(builtins)[name], name, translate)
+        if name == "type":
+            return _Type(type, lambda x, *rest: type(original(x), *rest), self._translate)
+        return self._translate(vars(builtins)[name])
 
     def _import(self, name: str, _: Any = None, *args: Any) -> Any:
         return self._translate(__import__(name, self._real, *args))
 
     def _super(self, *args: Any) -> Any:
-        if not args:
+        if not args:  # Python's own `super()` reads the calling frame in the same way.
             frame = sys._getframe(1)
             args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
         return _Parent(super(original(args[0]), *args[1:]), self._translate)

@@ -9,7 +9,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from dualad._adapt.twins import Instance, Twin, as_seen, original
+from dualad._adapt.twins import Instance, Twin, original
 
 _PLAIN_BASES = object, abc.ABC, typing.Generic
 
@@ -49,7 +49,7 @@ class Objects:
             if name == "__class__":
                 return kind
             value = object.__getattribute__(twin, name)
-            return value if name == "_original" else as_seen(value, name, translate)
+            return value if name == "_original" else translate(value)
 
         space: dict[str, Any] = {
             "__eq__": lambda twin, other: twin._original == original(other),

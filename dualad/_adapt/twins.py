@@ -6,9 +6,6 @@ A `Twin` stands for a function, class or module, an `Instance` for an object of 
 
 from __future__ import annotations
 
-import dis
-import functools
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -35,7 +32,7 @@ class Twin:
         return self._call(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        return as_seen(getattr(self._original, name), name, self._translate)
+        return self._translate(getattr(self._original, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._original, name, original(value))
@@ -124,28 +121,3 @@ def original(x: Any) -> Any:
     if type(x) is Constant:
         return x.view(np.ndarray)
     return x._original if issubclass(type(x), Twin | Instance) else x
-
-
-@functools.lru_cache(maxsize=4096)
-def compared_names(code: types.CodeType) -> frozenset[str]:
-    """The names that may stand beside an `is`. No stand-in can pass that test."""
-    steps = list(dis.get_instructions(code))
-    names: set[Any] = set()
-    for i, step in enumerate(steps):
-        if step.opname == "IS_OP" and steps[i - 1].opname != "LOAD_CONST":
-            for near in steps[max(i - 5, 0) : i]:
-                names.update(near.argval if type(near.argval) is tuple else [near.argval])
-    inner = (compared_names(c) for c in code.co_consts if isinstance(c, types.CodeType))
-    return frozenset(name for name in names if isinstance(name, str)).union(*inner)
-
-
-def translated(value: Any, name: str, code: types.CodeType, translate: Callable[[Any], Any]) -> Any:
-    """`value` as `code` should see it under `name`."""
-    if name in compared_names(code) and not isinstance(original(value), types.ModuleType):
-        return original(value)
-    return translate(value)
-
-
-def as_seen(value: Any, name: str, translate: Callable[[Any], Any]) -> Any:
-    """As `translated`, for the code that has called the caller."""
-    return translated(value, name, sys._getframe(2).f_code, translate)

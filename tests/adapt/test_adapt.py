@@ -292,6 +292,48 @@ def test_the_users_own_array_cannot_take_a_derivative():
     assert GRID[0] == 0
 
 
+MISSING, SLOPE, TABLE, ENERGY = Base(1), ad.grad(helper), [helper, GRID, MODEL], SPRING.energy
+
+
+def far_from_the_is(x, kernel=helper, default=MISSING, grid=GRID):
+    first, (function, table, model) = kernel, TABLE
+    alias = [first, x][0]
+    try:
+        tests = [
+            (function if x > 0 else abs(-x) + abs(x) + 1) is alias,
+            (lambda: grid is table and model is MODEL)(),
+            all(a is not b for a, b in [(grid, GRID.copy()), (model, default), (alias, exp)]),
+            default is MISSING and bound is globals()["bound"] and ENERGY is ENERGY,
+            SLOPE is vars(sys.modules[__name__])["SLOPE"] and grid.dtype.type is np.float64,
+            type(model) is Model and type(grid) is np.ndarray and type(pi) is float,
+            type(model) in (Model, Base) and isinstance(Model, type),
+            type[Model] == type[type(model)],
+        ]
+        raise KeyError(tests)
+    except KeyError as error:
+        return x * sum(2**i * test for i, test in enumerate(error.args[0]))
+
+
+def test_is_sees_through_every_stand_in():
+    assert ad.grad(ad.adapt(far_from_the_is))(1.0) == far_from_the_is(1.0) == 255
+
+
+def test_a_name_beside_is_is_adapted_too():
+    def f(x, function=math.exp):
+        return helper(x) + function(x) if function is not helper else None
+
+    assert ad.grad(ad.adapt(f))(0.0) == 2
+
+
+def test_a_traceback_has_the_users_file_and_line():
+    for name in ("first.py", "second.py"):
+        space = {}
+        exec(compile("def f(x):\n  a = x is f\n  return 1 / int(a)", name, "exec"), space)
+        with pytest.raises(ZeroDivisionError) as caught:
+            ad.grad(ad.adapt(space["f"]))(1.0)
+        assert (str(caught.traceback[-1].path), caught.traceback[-1].lineno + 1) == (name, 3)
+
+
 def test_pickles():
     assert pickle.loads(pickle.dumps(ad.grad(ad.adapt(helper))))(0.0) == 1
 
