@@ -18,7 +18,7 @@ from dualad._array.boundary import call_traced, result_leaves
 from dualad._array.convert import as_inexact
 from dualad._autodiff.modes.adjoint import make_input, make_result
 from dualad._autodiff.modes.base import Mode
-from dualad._autodiff.modes.tape import Record, sweep
+from dualad._autodiff.modes.tape import Record, cotangent_of, sweep
 from dualad._autodiff.transforms.passes import Problem
 from dualad._core.levels import Level, new_level
 from dualad._core.pytrees import TreeDef
@@ -186,8 +186,8 @@ class Run:
                 outputs.append(y._operation)
         reached = sweep(seeds, ())
         for x in self._inputs:
-            if x._record[0] in reached:
-                x._operation.adjoint = glimpse(reached[x._record[0]][1])
+            if (adjoint := cotangent_of(x._record, reached)) is not None:
+                x._operation.adjoint = glimpse(adjoint)
         return Recording([x._operation for x in self._inputs], _needed_by(outputs), outputs)
 
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array
+from dualad._autodiff.sparse.links import Mixing
 from dualad._autodiff.transforms.passes import transpose
 from dualad._core.values import Linearization, Number, Primitive, Shape, is_complex
 from dualad._linalg import elimination
@@ -95,6 +96,9 @@ class Decomposed(NamedTuple):
     primitive: Decomposition
     a: Number
     result: Number
+
+    def mixes(self, operand: int) -> Mixing:
+        return Mixing((-2, -1), 1)
 
     def _change(self, tangent: Any) -> Number:
         primitive, shape = self.primitive, self.a.shape

@@ -10,6 +10,7 @@ import numpy as np
 
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array
+from dualad._autodiff.sparse.links import Mixing
 from dualad._autodiff.transforms.passes import transpose
 from dualad._core.values import Linearization, Number, Primitive, Shape, defensive_copy
 from dualad._linalg import elimination
@@ -81,6 +82,10 @@ class Solved(NamedTuple):
     right_shape: Shape
     x: Number
     active: Sequence[bool]
+
+    def mixes(self, operand: int) -> Mixing:
+        is_right_side = operand == len(self.matrices) == 1
+        return Mixing((-2,), 0) if is_right_side else Mixing((-2, -1), 2)
 
     def _residual(self, *tangents: Any) -> Number:
         return self.system.residual(tangents, self.x)

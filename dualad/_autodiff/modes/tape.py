@@ -9,6 +9,9 @@ order in which every cotangent is complete when it is used. The three forms:
     (key, None, parents, linearization, shape)        any other operation
     (key, None, (), leaf or None, shape)              an input
 
+Records are bare tuples because one is made for each scalar operation. Only this module and
+`adjoint.py` know their layout; all other code reads a record as an `Entry`.
+
 A linearization's `pull` gives a cotangent for each parent. One that sweeps a recording of its own
 gives what that sweep `Reached` instead.
 """
@@ -19,14 +22,14 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dualad._autodiff.modes.base import unboxed
 from dualad._core.values import Number, Shape, Value, dtype_of
 from dualad._core.watching import WATCHING_BRANCHES, unwatched
-from dualad._rules.chain import ACCUMULATE, STRONG_MULTIPLY
+from dualad._rules.chain import ACCUMULATE, STRONG_MULTIPLY, scale
 from dualad._rules.structure import Piece, assemble
 
 Record: TypeAlias = tuple[Any, ...]
@@ -36,43 +39,78 @@ Reached: TypeAlias = dict[int, tuple[Record, Number]]
 next_key = itertools.count(0, -1).__next__
 
 
+class Partials(NamedTuple):
+    """The derivative of an operation on one or two floats."""
+
+    first: float
+    second: float
+
+    def push(self, tangents: Sequence[Any], lead: Shape) -> Number | None:
+        term = scale(tangents[0], self.first)
+        if tangents[1] is None:
+            return term
+        return ACCUMULATE.evaluate(term, scale(tangents[1], self.second))
+
+
+class Entry(NamedTuple):
+    """A record with names for its parts, whichever form it has."""
+
+    record: Record
+    key: int
+    #: The record of each operand, or None for a constant. An input has no operands.
+    parents: Sequence[Record | None]
+    #: A `Linearization` or `Partials`. An input has its leaf here instead.
+    linear: Any
+    shape: Shape
+
+
+def entry_of(record: Record) -> Entry:
+    key, parent, third, fourth, last = record
+    if parent is None:
+        return Entry(record, key, third, fourth, last)
+    return Entry(record, key, (parent, fourth), Partials(third, last), ())
+
+
+def key_of(record: Record) -> int:
+    return record[0]
+
+
 def shape_recorded(record: Record) -> Shape:
-    return record[4] if record[1] is None else ()
+    return entry_of(record).shape
 
 
-def is_input(record: Record) -> bool:
-    return record[1] is None and not record[2]
-
-
-def parents_of(record: Record) -> Sequence[Record | None]:
-    """One for each operand: None for a constant."""
-    parents: Sequence[Record | None] = record[2] if record[1] is None else (record[1], record[3])
-    return parents
+def cotangent_of(record: Record, reached: Reached) -> Number | None:
+    """The cotangent that a sweep has left for an input, or None if it did not get there."""
+    _, cotangent = reached.get(key_of(record), (record, None))
+    return cotangent
 
 
 def recorded(
     results: Iterable[Record | None],
     horizon: int = 1,
-    goes_on: Callable[[Record], bool] = lambda _: False,
-) -> list[Record]:
+    goes_on: Callable[[Entry], bool] = lambda _: False,
+) -> list[Entry]:
     """All that `results` were computed from, in order.
 
     The search stops at what was recorded before the key `horizon` was drawn, unless it `goes_on`.
     """
-    found, waiting = dict[int, Record](), list(results)
+    found, waiting = dict[int, Entry](), list(results)
     while waiting:
         record = waiting.pop()
-        if record is not None and record[0] not in found:
-            found[record[0]] = record
-            if record[0] < horizon or goes_on(record):
-                waiting += parents_of(record)
+        if record is not None and key_of(record) not in found:
+            entry = entry_of(record)
+            found[entry.key] = entry
+            if entry.key < horizon or goes_on(entry):
+                waiting += entry.parents
     return [found[key] for key in sorted(found, reverse=True)]
 
 
-def largest(records: Iterable[Record]) -> int:
+def largest(entries: Iterable[Entry]) -> int:
     """The size of the largest result, or of an array that a checkpoint computes on its way."""
-    arrays = (record for record in records if record[1] is None)
-    return max((max(math.prod(r[4]), getattr(r[3], "largest", 0)) for r in arrays), default=1)
+    arrays = (entry for entry in entries if type(entry.linear) is not Partials)
+    return max(
+        (max(math.prod(e.shape), getattr(e.linear, "largest", 0)) for e in arrays), default=1
+    )
 
 
 def sweep(seeds: list[tuple[Record, Number]], lead: Shape, horizon: int = 1) -> Reached:
@@ -90,7 +128,7 @@ class _Sweep:
     def __init__(self, lead: Shape) -> None:
         self._lead = lead
         self._heap: list[int] = []
-        # For each key in the heap: [record, sum of whole cotangents or None, pieces or None].
+        # Each key in the heap has [record, sum of whole cotangents or None, pieces or None].
         # Plain pieces are added at once into the array that heads their list.
         self._waiting: dict[int, list[Any]] = {}
 

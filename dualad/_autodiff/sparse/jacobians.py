@@ -20,7 +20,6 @@ from dualad._autodiff.sparse.colouring import Colouring, coloured
 from dualad._autodiff.sparse.pattern import Structure, pattern_of, structure_of
 from dualad._autodiff.sparse.program import Program
 from dualad._autodiff.sparse.rows import Indices
-from dualad._autodiff.transforms.capacity import reuse_freed_memory
 from dualad._autodiff.transforms.dense import from_axes, from_parts, size_of, spans
 from dualad._autodiff.transforms.jacobians import Argnums, Jacobian, grad
 from dualad._autodiff.transforms.passes import reverse
@@ -54,7 +53,6 @@ class _Plan(NamedTuple):
 
 
 def _planned(program: Program, structure: Structure) -> _Plan:
-    reuse_freed_memory()
     last_uses = program.last_uses()
     pattern = pattern_of(structure, program.inputs, last_uses)
     typical = 1 + sum(map(math.prod, program.shapes)) // (1 + len(program.shapes))

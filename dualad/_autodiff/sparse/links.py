@@ -10,15 +10,13 @@ The function maps the operand's `Pattern` to the result's.
 from __future__ import annotations
 
 import math
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dualad._autodiff.modes.adjoint import Picked
 from dualad._autodiff.sparse.rows import Pattern, along, numbered, require_entries, rows_of
 from dualad._core.values import Shape
-from dualad._linalg.decompositions import Decomposed
-from dualad._linalg.systems import Solved
 from dualad._rules.chain import Scaled
 from dualad._rules.complexes import Composed, Part, RealOperands
 from dualad._rules.contractions import Multiplied, Weighted
@@ -36,6 +34,18 @@ from dualad._rules.structure import (
 )
 
 Link: TypeAlias = tuple[Any, ...]
+
+
+class Mixing(NamedTuple):
+    """How an operation on a stack of matrices mixes an operand, with each matrix by itself.
+
+    A linearization that is not known here may return one from a method `mixes(operand)`.
+    """
+
+    #: The axes along which the operand's elements meet: (-2, -1), or (-2,) for each column alone
+    axes: tuple[int, ...]
+    #: So many last axes of the result come from one matrix. With 0, the result keeps its columns.
+    into: int
 
 
 def same(pattern: Pattern) -> Pattern:
@@ -137,7 +147,7 @@ def _elementwise(linear: Scaled, i: int, old: Shape, new: Shape, inputs: int) ->
 
 def _product(linear: Multiplied, i: int, old: Shape, new: Shape) -> Link:
     own, other = (linear.b, linear.a) if i else (linear.a, linear.b)
-    if own is None and _is_matrix(other):  # it would be kept if the other were traced
+    if own is None and _is_matrix(other):  # `own` would be kept if the other were traced.
         return _times_matrix, old, new, _mask(other), i == 1
     return _pooled, old, (*old[:-2], 1, old[-1]) if i else (*old[:-1], 1), new
 
@@ -166,10 +176,10 @@ def link(linear: Any, i: int, old: Shape, new: Shape, inputs: int) -> Link | Non
     if kind is Reordered:
         ties = None if linear.ties is None else linear.ties.flat.tobytes()
         return _sorted, linear.order.flat.tobytes(), ties
-    if kind is Solved and i == len(linear.matrices) == 1:  # each column by itself
-        return _pooled, old, (*old[:-2], 1, old[-1]), new
-    if kind in (Solved, Decomposed):  # each matrix of a stack by itself
-        return _pooled, old, (*old[:-2], 1, 1), new, 2 if kind is Solved else 1
+    if hasattr(linear, "mixes"):
+        mixing: Mixing = linear.mixes(i)
+        pools = tuple(1 if k - len(old) in mixing.axes else n for k, n in enumerate(old))
+        return _pooled, old, pools, new, mixing.into
     return _dense, old, new
 
 

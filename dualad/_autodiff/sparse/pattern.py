@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualad._autodiff.modes.tape import Partials
 from dualad._autodiff.sparse.links import Link, link, picked
 from dualad._autodiff.sparse.program import Program, Step
 from dualad._autodiff.sparse.rows import SHORT, Pattern, Shorthand, row_of, rows_of, stacked
@@ -42,8 +43,8 @@ def structure_of(program: Program, sizes: Sequence[int]) -> Structure:
 
     def links(step: Step, shape: Shape) -> Any:
         linear, operands = step
-        if type(linear) is tuple:
-            return None  # floats: the result depends on all its operands
+        if type(linear) is Partials:
+            return None  # A float depends on all its operands.
         if type(linear) is Joined:
             return _Join(linear.shapes, linear.axis)
         return [

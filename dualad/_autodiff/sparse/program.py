@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad._autodiff.modes.tape import parents_of, recorded, shape_recorded
+from dualad._autodiff.modes.tape import key_of, recorded
 from dualad._autodiff.transforms.passes import Pullback
 from dualad._core.values import Number, Shape
-from dualad._rules.chain import ACCUMULATE, scale
 
 
 class Step(NamedTuple):
-    #: A linearization; or for an operation on floats, the tuple of its partials
+    #: A `Linearization`, or the `Partials` of an operation on floats
     linear: Any
     #: The number of each operand; None for a constant
     operands: tuple[int | None, ...]
@@ -25,18 +24,17 @@ class Program:
     """Values are numbered: the inputs first, then the result of each step."""
 
     def __init__(self, recording: Pullback) -> None:
-        numbers = {x._record[0]: i for i, x in enumerate(recording.inputs)}
+        numbers = {key_of(x._record): i for i, x in enumerate(recording.inputs)}
         self.inputs = len(numbers)
         self.shapes: list[Shape] = [x.shape for x in recording.inputs]
         self.steps: list[Step] = []
-        for record in recorded(recording.records):
-            if record[0] not in numbers:
-                operands = tuple([x if x is None else numbers[x[0]] for x in parents_of(record)])
-                linear = record[3] if record[1] is None else (record[2], record[4])
-                numbers[record[0]] = len(self.shapes)
-                self.steps.append(Step(linear, operands))
-                self.shapes.append(shape_recorded(record))
-        self.outputs = [y if y is None else numbers[y[0]] for y in recording.records]
+        for entry in recorded(recording.records):
+            if entry.key not in numbers:
+                operands = tuple([None if x is None else numbers[key_of(x)] for x in entry.parents])
+                numbers[entry.key] = len(self.shapes)
+                self.steps.append(Step(entry.linear, operands))
+                self.shapes.append(entry.shape)
+        self.outputs = [None if y is None else numbers[key_of(y)] for y in recording.records]
 
     def last_uses(self) -> list[list[int]]:
         """For each step, the values that no later one needs."""
@@ -60,15 +58,9 @@ class Program:
         self, seeds: Sequence[Number], lead: Shape, last_uses: Sequence[Sequence[int]]
     ) -> list[Number | None]:
         """The outputs' tangents, which like the seeds have the axes `lead` in front."""
-        tangents = list(seeds)
+        tangents: list[Number | None] = list(seeds)
         for (linear, operands), dropped in zip(self.steps, last_uses, strict=True):
-            given = [i if i is None else tangents[i] for i in operands]
-            if type(linear) is tuple:
-                result = scale(given[0], linear[0])
-                if given[1] is not None:
-                    result = ACCUMULATE.evaluate(result, scale(given[1], linear[1]))
-            else:
-                result = linear.push(given, lead)
+            result = linear.push([None if i is None else tangents[i] for i in operands], lead)
             if result is None:
                 result = np.broadcast_to(0.0, lead + self.shapes[len(tangents)])
             tangents.append(result)

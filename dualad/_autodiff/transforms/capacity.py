@@ -1,4 +1,4 @@
-"""The machine's memory: refusing a result that cannot fit, and reusing what passes have freed."""
+"""Refusing a result that cannot fit in the machine's memory."""
 
 from __future__ import annotations
 
@@ -36,20 +36,10 @@ def fits(size: int) -> bool:
     if (limit := _memory()) is not None:
         return size <= limit
     try:
-        np.empty(size, np.uint8)  # on Windows, which grants only what it has
+        np.empty(size, np.uint8)  # This is Windows, which grants only what it has.
     except (MemoryError, ValueError):
         return False
     return True
-
-
-@functools.cache
-def reuse_freed_memory() -> None:
-    """Let one block's arrays have the memory of the last's: fresh pages cost more than a pass.
-
-    glibc hands freed memory back to the system at once, until it has seen a large array come and
-    go. From then on it keeps up to twice that array's size. This one is never touched.
-    """
-    np.empty(30 << 20, np.uint8)
 
 
 def require_room(rows: int, columns: int) -> None:

@@ -17,7 +17,7 @@ from dualad._array.boundary import name_of, require_callable
 from dualad._autodiff.modes.adjoint import Adjoint, make_result
 from dualad._autodiff.modes.dual import Dual
 from dualad._autodiff.modes.series import Series, forward_like
-from dualad._autodiff.modes.tape import Reached, Record, next_key, sweep
+from dualad._autodiff.modes.tape import Reached, Record, key_of, next_key, sweep
 from dualad._autodiff.transforms.calls import Call, is_handle
 from dualad._autodiff.transforms.determinism import Summary, changed, is_computed, summarised
 from dualad._core.levels import Level, innermost, reopened
@@ -93,8 +93,8 @@ def _shorten(run: _Run, parts: list[Number], places: list[int]) -> None:
     """Give the parts at `places`, which have one level and dtype, one record."""
     whole, horizon = _joined([parts[i] for i in places]), run.horizon
     summary, sources = summarised(whole, horizon)
-    if any(record[0] < horizon for record in sources):
-        return  # the function makes inputs with Adjoint(...), and would make others next time
+    if any(key_of(record) < horizon for record in sources):
+        return  # The function makes inputs with Adjoint(...), and would make others next time.
     linear = _Recomputed(run, places, summary)
     whole, start = make_result(whole._level, whole._value, sources, linear), 0
     for i in places:

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dualad._autodiff.modes.tape import largest, recorded
-from dualad._autodiff.transforms.capacity import require_room, reuse_freed_memory
+from dualad._autodiff.transforms.capacity import require_room
 from dualad._autodiff.transforms.determinism import changed, digest
 from dualad._autodiff.transforms.passes import Outcome, Problem, Pullback, forward
 from dualad._core.levels import Level, innermost
@@ -92,7 +92,6 @@ class _Stack:
         if len(block) == self._count or isinstance(derivatives, Value) or self._blocks:
             self._blocks.append(derivatives)
             return
-        reuse_freed_memory()
         if self._plain is None:  # laid out as the user gets it, which saves a copy
             shape = (*self._own, self._count) if self._last else (self._count, *self._own)
             self._plain = np.moveaxis(np.empty(shape, derivatives.dtype), -self._last, 0)

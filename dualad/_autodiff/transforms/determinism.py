@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualad._autodiff.modes.adjoint import Adjoint, Picked
-from dualad._autodiff.modes.tape import Record, is_input, largest, parents_of, recorded
+from dualad._autodiff.modes.tape import Entry, Partials, Record, entry_of, key_of, largest, recorded
 from dualad._core.values import Number, Primitive, Value, is_tracer, primal
 from dualad._rules.structure import Joined, Moved, Positions
 from dualad.errors import DualadError, explain
 
-#: Fewer than a double has, since some BLAS round differently from call to call
+#: The bits that are compared. Some BLAS libraries round the last ones differently in each call.
 _BITS = 24
 _NUMBERS = (float, complex, Value)
 _ARRAYS = (np.ndarray, np.generic)
@@ -56,27 +56,28 @@ class Summary(NamedTuple):
 
     #: A checksum of the result and of the numbers that its steps hold
     numbers: int
-    #: One of the steps, and of the elements that they move
+    #: A checksum of the steps, and of the elements that they move
     steps: int
-    #: One of the earlier records that the steps read, and where
+    #: A checksum of the earlier records that the steps read, and of where they read them
     sources: int
     #: The size of the largest array
     largest: int
 
 
-def _only_moves(record: Record) -> bool:
-    return record[1] is None and type(record[3]) in (Moved, Picked, Joined)
+def _only_moves(entry: Entry) -> bool:
+    return type(entry.linear) in (Moved, Picked, Joined)
 
 
 def is_computed(record: Record, horizon: int) -> bool:
     """Whether there was arithmetic since `horizon` on the way to it: a mere move may be cached."""
     waiting, seen = [record], set()
     while waiting:
-        if (record := waiting.pop())[0] < horizon and record[0] not in seen:
-            if not _only_moves(record):
+        entry = entry_of(waiting.pop())
+        if entry.key < horizon and entry.key not in seen:
+            if not _only_moves(entry):
                 return True
-            seen.add(record[0])
-            waiting += filter(None, parents_of(record))
+            seen.add(entry.key)
+            waiting += filter(None, entry.parents)
     return False
 
 
@@ -85,7 +86,7 @@ def _described(item: Any, numbers: list[Number]) -> object:
     if item is None or isinstance(item, str | range):
         return item
     if isinstance(item, int):
-        return 2 * item  # since -1 and -2 have the same hash
+        return 2 * item  # Otherwise -1 and -2 would have the same hash.
     if isinstance(item, _NUMBERS) or (isinstance(item, _ARRAYS) and item.dtype.kind in "biufc"):
         numbers.append(item)
         return Value
@@ -99,9 +100,12 @@ def _described(item: Any, numbers: list[Number]) -> object:
 
 
 def _kind(linear: Any, numbers: list[Number]) -> object:
+    if type(linear) is Partials:
+        numbers += linear
+        return None
     if type(linear) is Moved:
         return linear.move.by_value
-    if hasattr(linear, "summary"):  # a checkpoint's
+    if hasattr(linear, "summary"):  # It is a checkpoint.
         return linear.summary.numbers, linear.summary.steps
     return linear.position if type(linear) is Picked else _described(linear, numbers)
 
@@ -112,23 +116,20 @@ def summarised(result: Adjoint, horizon: int) -> tuple[Summary, list[Record]]:
     An array hands out the same record whenever a part of it is read again. So moves count by what
     they are, and are followed back even beyond the horizon.
     """
-    records = recorded([result._record], horizon, _only_moves)
+    entries = recorded([result._record], horizon, _only_moves)
     numbers, sources = [result._value], []
-    steps, reads = dict[int, int](), set[tuple[int, int, int]]()
-    for record in records:
-        key, parent, partial, linear, last = record
-        if is_input(record) or (key > horizon and not _only_moves(record)):
-            sources.append(record)
+    steps, reads = dict[int, int](), set[tuple[int, int, int | None]]()
+    for entry in entries:
+        if not entry.parents or (entry.key > horizon and not _only_moves(entry)):
+            sources.append(entry.record)
             continue
-        if parent is not None:  # an operation on floats
-            numbers += partial, last
-        keys: list[Any] = [x and x[0] for x in parents_of(record)]
+        keys = [None if x is None else key_of(x) for x in entry.parents]
         operands = [x if x is None else steps.get(x, 0) for x in keys]
-        step = steps[key] = hash((None if parent else _kind(linear, numbers), *operands))
+        step = steps[entry.key] = hash((_kind(entry.linear, numbers), *operands))
         if 0 in operands:
             reads.update((step, i, x) for i, x in enumerate(keys) if operands[i] == 0)
-    checksums = digest(numbers), steps.get(result._record[0], 0), hash(frozenset(reads))
-    return Summary(*checksums, largest(records)), sources
+    checksums = digest(numbers), steps.get(key_of(result._record), 0), hash(frozenset(reads))
+    return Summary(*checksums, largest(entries)), sources
 
 
 def changed(why_again: str) -> DualadError:

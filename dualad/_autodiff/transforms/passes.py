@@ -12,7 +12,7 @@ from dualad._array.labelled import labelled_like
 from dualad._autodiff.modes.adjoint import Adjoint, make_input
 from dualad._autodiff.modes.dual import make_dual
 from dualad._autodiff.modes.series import make_series
-from dualad._autodiff.modes.tape import Record, sweep
+from dualad._autodiff.modes.tape import Record, cotangent_of, sweep
 from dualad._autodiff.transforms.derived import rederived_unchanged
 from dualad._core.levels import Level, new_level
 from dualad._core.pytrees import TreeDef, flatten_numbers, map_leaves
@@ -178,10 +178,8 @@ class Pullback:
         if last:
             self.records = []
         reached = sweep(seeds, lead)
-        return [
-            reached[x._record[0]][1] if x._record[0] in reached else full(0, lead + x.shape, x)
-            for x in self.inputs
-        ]
+        found = ((x, cotangent_of(x._record, reached)) for x in self.inputs)
+        return [full(0, lead + x.shape, x) if part is None else part for x, part in found]
 
 
 def reverse(problem: Problem, keep: bool = False) -> tuple[Outcome, Pullback]:
