@@ -3,9 +3,9 @@
 import functools
 
 SETUP = """
-import abc, collections, configparser, contextlib, copy, dataclasses, datetime, decimal, enum
+import abc, argparse, collections, configparser, contextlib, copy, dataclasses, datetime, decimal, enum
 import fractions, functools, io, itertools, json, logging, math, operator, os, pathlib, queue
-import random, secrets, sys, threading, time, types, typing, warnings
+import random, secrets, sys, threading, time, types, typing, warnings, weakref
 import mpmath
 import numpy as np
 import dualad as ad
@@ -107,6 +107,23 @@ class Statistics:
     def loss(self, x):
         self.nfev += 1
         return self.k * x
+@dataclasses.dataclass(frozen=True)
+class Run:
+    k: float
+    folder: pathlib.Path
+    @functools.cached_property
+    def gain(self): return self.k * k / 2
+run = Run(2.0, pathlib.Path())
+def counted(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        wrapper.calls += 1
+        return function(*args, **kwargs)
+    wrapper.calls = 0
+    return wrapper
+decorated = counted(outer)
+waiting = queue.Queue()
+for _ in range(9): waiting.put(float(_ // 2))
 class Fit(abc.ABC):
     def __init__(self):
         self.started, self.path, self.rng = time.time(), pathlib.Path("fit"), np.random.default_rng()
@@ -233,6 +250,8 @@ CHANGES = [
     ("lambda x: float(vectorized(1.0)) * x", "k = 3.0"),
     ("lambda x: line(1.0) * x", "line.coeffs[0] = 3.0"),
     ("lambda x: (2.0 if copy.deepcopy(rng).random() > 0.5 else 3.0) * x", "rng.random()"),
+    ("lambda x: run.gain * x", "k = 3.0; del vars(run)['gain']"),
+    ("decorated", "helper.__defaults__ = (3.0,)"),
     ("memoises", "memo['k'] = 3.0"),
     ("uses_scratch", "k = 3.0"),
     ("logs", "k = 3.0"),
@@ -257,6 +276,8 @@ STEADY = [
     ("lambda x: math.sqrt(4) * np.r_[1.0, 2.0][0] * np.linalg.norm(np.ones(1)) * x", "pass"),
     ("lambda x: float(fractions.Fraction(4, 2) * mpmath.exp(0)) * x", "pass"),
     ("lambda x: (datetime.date(2020, 1, 3) - datetime.date(2020, 1, 1)).days * x", "pass"),
+    ("lambda x, run=Run(2.0, pathlib.Path('out')): run.k * x", "pass"),
+    ("decorated", "decorated.calls = 0"),
     ("imports", "pass"),
     ("guarded", "logger.info('done')"),
     ("lambda x: (2 + 0 * np.random.default_rng(7).normal()) * x", "np.random.rand()"),
@@ -272,7 +293,11 @@ UNKNOWN = [
     ("lambda x: globals()['k'] * x", "globals"),
     ("lambda x: helper.__globals__['k'] * x", "__globals__"),
     ("lambda x: getattr(np, 'abs')(2 * x)", "numpy"),
-    ("lambda x: (2 + nested['out'].exists()) * x", "Path"),
+    ("lambda x: (2 + nested['out'].exists()) * x", "exists"),
+    ("lambda x, there=nested['out'].is_dir: (2 + there()) * x", "is_dir"),
+    ("lambda x: (2 + getattr(nested['out'], 'exi' + spelled[:0] + 'sts')()) * x", "pathlib"),
+    ("lambda x, gone=weakref.proxy(Model()): 2 * x", "function"),
+    ("lambda x, own=threading.local(): getattr(own, 'k', 2) * x", "_local"),
     ("lambda x: (2 + os.path.exists('results')) * x", "exists"),
     ("lambda x: float(os.environ.get('GAIN', 2)) * x", "Environ"),
     ("lambda x: (1 + (time.time() > 0)) * x", "time.time"),
@@ -298,6 +323,8 @@ MOVING = [
     ("lambda x: stack.pop() * len(stack) * x", "stack"),
     ("lambda x: next(batches) * x", "batches"),
     ("lambda x: next(numbers) * x", "numbers"),
+    ("lambda x: waiting.get() * x", "waiting"),
+    ("lambda x, own=argparse.Namespace(rng=rng): (own.rng.random() < 0.99) * x", "draws"),
     ("lambda x: rng.normal() * x", "rng"),
     ("lambda x: (rng.random() < 0.99) * x", "rng"),
     ("lambda x: legacy.normal() * x", "legacy"),

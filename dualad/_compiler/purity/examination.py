@@ -148,7 +148,7 @@ class _Run(NamedTuple, Generic[Result]):
     change: str | None
 
 
-def _run(run: Callable[[], Result], before: _Snapshot) -> _Run[Result]:
+def _run(run: Callable[[], Result], before: _Snapshot, watch: bool = True) -> _Run[Result]:
     """A run that fails leaves the state as it was, for whatever is run in its place.
 
     A trace calls the function once for each path. State that goes round, such as a sign that
@@ -162,7 +162,8 @@ def _run(run: Callable[[], Result], before: _Snapshot) -> _Run[Result]:
 
     token = after_each_run.set(look)
     try:
-        result, entropy = watched(run) if before.found.may_sample else (run(), Entropy.NONE)
+        watch = watch and before.found.may_take_entropy
+        result, entropy = watched(run) if watch else (run(), Entropy.NONE)
     except BaseException:
         before.restore()
         raise
@@ -174,7 +175,7 @@ def _run(run: Callable[[], Result], before: _Snapshot) -> _Run[Result]:
 
 
 def _uses_iterator(found: Survey) -> str | None:
-    return found.iterator and f"it reads from the iterator or open file {found.iterator}"
+    return found.iterator and f"it reads from the iterator, queue or open file {found.iterator}"
 
 
 def _uses_unknown(found: Survey) -> str | None:
@@ -194,9 +195,9 @@ def examine(
         return Examination(run, Verdict.MOVING, reason)
     token = _logs.set(before.found.logs)
     try:
-        first = _run(run, before)
+        first = _run(run, before, watch=not before.found.unknown)  # the second is watched anyway
         after, seeded = first.after, before.moved()
-        if first.entropy or first.change or after.found.unknown:
+        if first.entropy or first.change or before.found.unknown or after.found.unknown:
             reason = _uses_iterator(after.found) or _moves_on(run, same, first)
     finally:
         _logs.reset(token)

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import builtins
 import functools
+import inspect
 import os
+import pathlib
 import sys
 import types
 from typing import Any
@@ -20,10 +22,10 @@ from dualad._array.registry import ufunc_name
 
 #: Packages and modules in which everything is pure, but for `_EXCEPTIONS`
 _PURE = frozenset(
-    """_abc _bisect _collections _functools _hashlib _heapq _operator _random _statistics _struct
-    _warnings _weakref abc array bisect cmath collections contextlib copy copyreg dataclasses enum
-    fractions functools hashlib heapq itertools json math numbers operator pprint random re reprlib
-    statistics string struct textwrap types typing warnings zlib
+    """_abc _bisect _collections _functools _hashlib _heapq _operator _py_warnings _random
+    _statistics _struct _warnings _weakref abc array bisect cmath collections contextlib copy
+    copyreg dataclasses enum fractions functools hashlib heapq itertools json math numbers operator
+    pprint random re reprlib statistics string struct textwrap types typing warnings zlib
     dualad mpmath pandas._libs pandas.api pandas.arrays pandas.core
     numpy._typing numpy.dtypes numpy.exceptions numpy.fft numpy.lib._index_tricks_impl
     numpy.lib.mixins numpy.lib.stride_tricks numpy.linalg numpy.ma numpy.polynomial numpy.random
@@ -33,6 +35,7 @@ _PURE = frozenset(
     scipy.sparse scipy.spatial scipy.special scipy.stats""".split()
 )
 _EXCEPTIONS = frozenset({"scipy.sparse._matrix_io", "pandas.core.computation.eval"})
+_PATHS = "Path PosixPath PurePath PurePosixPath PureWindowsPath WindowsPath"
 #: The pure functions and classes of other modules. NumPy's ufuncs, its numeric types and the
 #: functions that it dispatches are pure too, and so are Python's own classes.
 _PURE_NAMES = {
@@ -42,6 +45,8 @@ _PURE_NAMES = {
             getattr hasattr hash hex isinstance issubclass iter len max min next oct ord pow print
             repr round setattr sorted sum vars""",
         "datetime": "date datetime time timedelta timezone",
+        "pathlib": _PATHS,
+        "pathlib._local": _PATHS,
         "logging": "Logger RootLogger critical debug error exception getLogger info log warning",
         "_thread": "RLock allocate_lock lock",
         "numpy": """arange array asanyarray asarray asarray_chkfinite ascontiguousarray
@@ -49,7 +54,7 @@ _PURE_NAMES = {
             diag_indices dtype empty errstate eye finfo format_float_positional
             format_float_scientific frombuffer fromfunction fromiter frompyfunc fromstring full
             generic hamming hanning identity iinfo indices isdtype isfortran isscalar issubdtype
-            iterable kaiser mask_indices matrix ndarray ndenumerate ndindex nditer ones poly1d
+            iterable kaiser mask_indices matrix ndarray ndenumerate ndindex nditer object_ ones poly1d
             printoptions promote_types recarray require row_stack set_printoptions seterr tri
             tril_indices triu_indices ufunc vectorize zeros""",
         "pandas": """Categorical CategoricalDtype CategoricalIndex DataFrame DatetimeIndex Index
@@ -59,13 +64,16 @@ _PURE_NAMES = {
 }
 _PACKAGES = frozenset(name.partition(".")[0] for name in [*_PURE, *_PURE_NAMES])
 
-#: The methods of pure classes that read the clock or the caller's variables, by package
+#: The methods of pure classes that read the clock, files or the caller's variables, by package
 IMPURE_METHODS = {
     "datetime": ("now", "today", "utcnow"),
     "pandas": ("now", "today", "utcnow", "eval", "query"),
+    "pathlib": tuple(sorted({*dir(pathlib.Path)} - {*dir(pathlib.PurePath), *dir(object)})),
 }
-#: The packages whose code may draw from a global generator, or make a generator of its own
+#: The packages whose code may draw from a global generator
 MAY_SAMPLE = ("numpy.random", "scipy", "dualad.scipy", "pandas", "mpmath", "random", "statistics")
+#: The methods of their objects that may make a generator
+SAMPLING_METHODS = frozenset({"random", "resample", "rvs", "sample", "samples", "seed"})
 #: Pure functions that read the attributes of an object without naming them
 REFLECTIVE = frozenset(
     "asdict astuple attrgetter dir getattr hasattr methodcaller setattr vars".split()
@@ -84,29 +92,26 @@ _STANDARD_FOLDER = os.path.dirname(os.path.realpath(os.__file__))
 
 
 @functools.cache
-def _is_standard(package: str, path: str | None) -> bool:
+def _is_standard(path: str) -> bool:
     """False for a user's own module that has the name of a standard one, such as `code.py`."""
-    if package not in sys.stdlib_module_names:
-        return False
-    return not (path or "").endswith(".py") or os.path.realpath(path or "").startswith(
-        _STANDARD_FOLDER
-    )
+    return not path.endswith(".py") or os.path.realpath(path).startswith(_STANDARD_FOLDER)
 
 
-def _path_of(package: str) -> str | None:
-    return getattr(sys.modules.get(package), "__dict__", {}).get("__file__")
+def _path_of(package: str) -> str:
+    return getattr(sys.modules.get(package), "__dict__", {}).get("__file__") or ""
 
 
 def is_library(module: object) -> bool:
     """Whether the module of this name is judged by the lists here, and not by reading it."""
     package = str(module).partition(".")[0]
     if package in sys.stdlib_module_names:
-        return _is_standard(package, _path_of(package))
+        return _is_standard(_path_of(package))
     return package in _PACKAGES
 
 
 def is_installed(module: object) -> bool:
-    return "-packages" in (_path_of(str(module).partition(".")[0]) or "")
+    """A notebook's `__main__` is the user's, although its file is the kernel's."""
+    return module != "__main__" and "-packages" in _path_of(str(module).partition(".")[0])
 
 
 def is_member(item: Any) -> bool:
@@ -149,6 +154,19 @@ def is_pure(item: Any) -> bool:
             return True
     is_listed = is_library(module) and item.__name__ in _PURE_NAMES.get(str(module), ())
     return is_listed or type(item) is DISPATCHER or is_pure_module(module)
+
+
+@functools.lru_cache(maxsize=1024)
+def may_make_generator(item: Any) -> bool:
+    """For a pure function or class. Any that does so takes a seed, under one of three names."""
+    module = str(getattr(item, "__module__", None))
+    if not module.startswith(MAY_SAMPLE):
+        return False
+    try:
+        parameters = inspect.signature(item).parameters
+    except (TypeError, ValueError):  # compiled code need not tell
+        return True
+    return "random" in module or not {"rng", "seed", "random_state"}.isdisjoint(parameters)
 
 
 def wraps_purely(module: object) -> bool:

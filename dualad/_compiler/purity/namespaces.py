@@ -207,7 +207,7 @@ class Names:
         elif not namespace.is_class:
             is_read = name in ("__getattr__", "__wrapped__")
         elif name in _CONSTRUCTORS:
-            is_read = namespace.is_called or self.constructs
+            is_read = namespace.is_called or self.constructs or namespace.exposure is Exposure.ALL
         else:
             value = namespace.place(name).value
             is_code = callable(value) or hasattr(type(value), "__get__")

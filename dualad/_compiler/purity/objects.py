@@ -8,12 +8,15 @@ import gc
 import io
 import logging
 import operator
+import pathlib
+import queue
 import random
 import re
 import sys
 import threading
 import types
 import weakref
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,7 +32,8 @@ from dualad.errors import DualadError
 if TYPE_CHECKING:
     from dualad._compiler.purity.survey import Survey
 
-_LONGEST = 40_000
+_LONGEST, _DEEPEST_GENERATOR = 40_000, 3
+_GENERATORS = np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random
 _CACHED = type(functools.cache(len))
 #: Objects that never change, or whose changes do not show in a result
 _INERT = (
@@ -147,7 +151,7 @@ def _number(survey: Survey, item: Value | Array) -> None:
 def _instance(survey: Survey, item: Any, kind: type) -> None:
     """An instance is its class, the state of its first compiled base, and its attributes."""
     core = next(base for base in kind.__mro__ if not libraries.is_written_in_python(base))
-    if hasattr(core, "__next__"):
+    if hasattr(core, "__next__") or issubclass(kind, queue.Queue | queue.SimpleQueue):
         survey.identity(item)
         survey.iterator = survey.iterator or survey.label
         return
@@ -156,15 +160,45 @@ def _instance(survey: Survey, item: Any, kind: type) -> None:
     if core.__module__ in ("numpy", "sys") and issubclass(core, np.void | tuple):
         survey.identity(kind)
     elif not survey.visit_class(kind):
-        return survey.identity(item)
+        survey.identity(item)
+        return survey.reach(*_generators_in(item, _DEEPEST_GENERATOR))
     is_library = libraries.is_library_class(kind)
     if is_library and kind.__module__.startswith("pandas"):
         return _as_pickled(survey, item)  # its attributes are mostly caches
     if kind.__module__.startswith("mpmath") and hasattr(kind, "prec"):
         survey.token(survey.state.attribute(item, "prec"))
         return survey.identity(item)
+    if is_library and isinstance(item, pathlib.PurePath):
+        return survey.token(str(item))
+    if is_library and _is_frozen(kind):
+        return survey.reach(*(getattr(item, x.name) for x in dataclasses.fields(item)))
+    if is_library and core is object and _is_kept_by_its_module(item):
+        survey.identity(item)
+        own = getattr(item, "__dict__", {})
+        names = [name for name, value in own.items() if isinstance(value, _GENERATORS)]
+        survey.reach(*(survey.state.entry(own, name) for name in names))
+        return None
     if (_core(survey, item, core) and core is not kind) or kind is types.SimpleNamespace:
         _attributes(survey, item, kind, is_library)
+
+
+def _is_frozen(kind: type) -> bool:
+    parameters = getattr(kind, "__dataclass_params__", None)
+    return parameters is not None and parameters.frozen
+
+
+def _is_kept_by_its_module(item: Any) -> bool:
+    """Whether it is a part of its library as a function is, such as `scipy.stats.norm`."""
+    return any(value is item for value in vars(sys.modules[type(item).__module__]).values())
+
+
+def _generators_in(item: Any, depth: int) -> Iterator[Any]:
+    """The generators among the attributes of an unknown object, so that its draws show."""
+    if isinstance(item, _GENERATORS):
+        yield item
+    elif depth and type(item).__dictoffset__ and not isinstance(item, type | types.ModuleType):
+        for value in list(vars(item).values()):
+            yield from _generators_in(value, depth - 1)
 
 
 def _core(survey: Survey, item: Any, core: Any) -> bool:
@@ -187,9 +221,11 @@ def _core(survey: Survey, item: Any, core: Any) -> bool:
         survey.reach(survey.state.place(None, weakref.ref.__call__, item))
     elif isinstance(item, np.random.Generator):
         survey.reach(item.bit_generator)
-    elif isinstance(item, np.random.BitGenerator | np.random.RandomState | random.Random):
+    elif isinstance(item, _GENERATORS):
         survey.identity(item)
-        if not isinstance(item, random.SystemRandom):
+        if isinstance(item, random.SystemRandom):
+            survey.judge(random.SystemRandom)  # each draw is like making a new one
+        else:
             survey.generators.append((item, survey.label))
         return False
     elif core not in (object, types.SimpleNamespace):

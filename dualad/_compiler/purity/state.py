@@ -13,7 +13,7 @@ import operator
 import pickle
 import random
 import types
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import Callable, Collection, Iterable, MutableMapping
 from itertools import chain, starmap
 from typing import Any, TypeAlias
 
@@ -110,8 +110,11 @@ class State:
             return self.place(lambda _: delattr(cell, "cell_contents"), contents_of, cell)
         return self.attribute(cell, "cell_contents")
 
-    def _view(self, view: Iterable[Any]) -> list[Any]:
+    def _view(self, view: Collection[Any]) -> list[Any]:
         contents = list(view)
+        if not contents:
+            self.place(None, len, view)  # which is quicker
+            return contents
         self._views += view, _BOUNDARY
         self._contents += *contents, *_BOUNDARY
         return contents
@@ -200,6 +203,9 @@ class _Plainly:
 
     def __iter__(self) -> Any:
         return self._base.__iter__(self._item)
+
+    def __len__(self) -> int:
+        return self._base.__len__(self._item)
 
 
 def _are_same(these: list[Any], those: list[Any]) -> bool:

@@ -92,6 +92,7 @@ class Survey:
         # The modules and names of the pure functions and classes that were met
         self._modules: set[str] = set()
         self._functions: set[str] = set()
+        self._makes_generator = False
         self._open_library: str | None = None
         self._reads_packages, self._is_in_package = reads_packages, False
         self._walk()
@@ -105,6 +106,14 @@ class Survey:
         """Whether it reaches a library's code that may use a generator which was not met."""
         return self.unknown is not None or any(
             module.startswith(libraries.MAY_SAMPLE) for module in self._modules
+        )
+
+    @property
+    def may_take_entropy(self) -> bool:
+        names = self._functions | self.names.attributes.keys()
+        calls_method = self.names.reflects or not libraries.SAMPLING_METHODS.isdisjoint(names)
+        return (
+            self._makes_generator or self.unknown is not None or (self.may_sample and calls_method)
         )
 
     def may_peek(self, is_global: bool) -> bool:
@@ -148,7 +157,10 @@ class Survey:
         while self._pending or self.names.follow_attributes():
             while self._pending:
                 item, self.label = self._pending.popleft()
-                self._visit(original(item))
+                try:
+                    self._visit(original(item))
+                except Exception:  # a proxy may raise at any look
+                    self.meet_unknown(f"{self.label}, which cannot be inspected")
                 if len(self.tokens) > MOST_OBJECTS:
                     self.meet_unknown(f"more than {MOST_OBJECTS:,} objects")
                 if self.is_abandoned or len(self.tokens) > MOST_OBJECTS:
@@ -156,7 +168,7 @@ class Survey:
         attributes = self.names.attributes
         for package in sorted({module.partition(".")[0] for module in self._modules}):
             for name in libraries.IMPURE_METHODS.get(package, ()):
-                if name in attributes or name in self._functions:
+                if name in attributes or self.names.reflects:
                     self.meet_unknown(f"the method {name} of {package}")
         for name in filter(attributes.__contains__, _INTROSPECTIVE):
             self.meet_unknown(f"the attribute {name}")
@@ -187,7 +199,7 @@ class Survey:
         else:
             objects.visit(self, item)
 
-    def judge(self, item: Any) -> bool:
+    def judge(self, item: Any, is_called: bool = True) -> bool:
         """Add a library's function or class, and say whether it is pure."""
         self.identity(item)
         if not libraries.is_pure(item):
@@ -197,6 +209,7 @@ class Survey:
         if not isinstance(item, np.ufunc) and type(item) is not libraries.DISPATCHER:
             self._meet_library(str(getattr(item, "__module__", None)))
             self._functions.add(name)
+            self._makes_generator |= is_called and libraries.may_make_generator(item)
         self.names.reflects |= name in libraries.REFLECTIVE
         return True
 
@@ -309,7 +322,7 @@ class Survey:
         """Add a class and its bases, and say whether all that they can do is known."""
         self.names.constructs |= is_called and kind is type
         if libraries.is_library_class(kind):
-            return self.judge(kind)
+            return self.judge(kind, is_called)
         if not self.may_read(kind, kind.__module__):
             return False
         self.identity(kind)

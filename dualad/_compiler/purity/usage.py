@@ -190,6 +190,8 @@ def _add(usage: Usage, code: types.CodeType, free: frozenset[str]) -> None:
     for i, op in enumerate(chains.ops):
         action, _, scope = op.name.partition("_")
         use = READ
+        if scope == "GLOBAL" and not op.argument.isidentifier():
+            continue  # no source can spell it, so a tool has put it in to report on the code
         if action in ("LOAD", "STORE") and (
             scope == "GLOBAL" or (scope == "DEREF" and op.argument in free)
         ):

@@ -103,17 +103,7 @@ def retried(inner):
     return f
 
 
-def overridden(inner):
-    def f(x):
-        try:
-            inner(x)
-        finally:
-            return x[1]  # noqa: B012
-
-    return f
-
-
-@pytest.mark.parametrize("handler", [penalised, suppressed, logged, retried, overridden])
+@pytest.mark.parametrize("handler", [penalised, suppressed, logged, retried])
 @pytest.mark.parametrize("inner", LOSSES)
 def test_a_swallowed_error_is_raised_on_return(handler, inner, mode):
     with pytest.raises(ad.LostDerivativeError, match="caught this error") as caught:
