@@ -132,13 +132,13 @@ def _package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
     return _package_of(frame) not in _LIBRARIES
 
 
 def _users_frames() -> Iterator[FrameType]:
     """The frames of the user's code on the stack, innermost first."""
-    return filter(_is_users, (frame for frame, _ in traceback.walk_stack(sys._getframe())))
+    return filter(is_users, (frame for frame, _ in traceback.walk_stack(sys._getframe())))
 
 
 def user_line(trace: TracebackType | None = None) -> str:
@@ -149,7 +149,7 @@ def user_line(trace: TracebackType | None = None) -> str:
     else:
         frames = reversed(list(traceback.walk_tb(trace)))
     for frame, number in frames:
-        if _is_users(frame):
+        if is_users(frame):
             path = frame.f_code.co_filename
             text = linecache.getline(path, number, frame.f_globals).strip()
             return f'\n  File "{path}", line {number}' + (f"\n    {text}" if text else "")
@@ -198,10 +198,11 @@ def needs_numbers(operation: str) -> NeedsNumbersError:
     )
 
 
-def swallowed(note: Note) -> DualadError:
-    """The error of `note` again, for a function that caught it and went on."""
-    error = note.kind.__new__(note.kind)
-    old = note.args[0] if note.args else ""
+def swallowed(
+    kind: type[DualadError], args: tuple[object, ...], fields: dict[str, object]
+) -> DualadError:
+    """An error like one that the user's function has caught before it went on."""
+    error, old = kind.__new__(kind), args[0] if args else ""
     problem, line, way_out = (
         (old.problem, old.line, old.way_out) if isinstance(old, Message) else (str(old), "", "")
     )
@@ -211,13 +212,13 @@ def swallowed(note: Note) -> DualadError:
     )
     message = _joined(problem, line, f"{caught}\n{way_out}")
     message.operation = getattr(old, "operation", None)
-    _NotedError.__init__(error, message)
-    vars(error).update(note.fields)
+    _NotedError.__init__(error, message)  # type: ignore[arg-type]
+    vars(error).update(fields)
     return error
 
 
 def warn(message: str) -> None:
     """Issue a `DualadWarning` that points at the user's line."""
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
-    depth = next((i for i, frame in enumerate(frames) if _is_users(frame)), 0)
+    depth = next((i for i, frame in enumerate(frames) if is_users(frame)), 0)
     warnings.warn(message, DualadWarning, stacklevel=depth + 1)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from dualad._array.handlers import on_array_struct
 from dualad._array.registry import (
     UFUNCS,
     call,
@@ -77,6 +78,7 @@ class ArrayLike:
     __hash__ = None  # type: ignore[assignment]
     # Above pandas' containers, so that `series * x` comes to us.
     __pandas_priority__ = 5000
+    __array_struct__ = property(on_array_struct)
 
     if TYPE_CHECKING:
 

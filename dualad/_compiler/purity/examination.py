@@ -42,7 +42,7 @@ class Verdict(enum.Enum):
 def _global_generators() -> list[tuple[Generator, str]]:
     return [
         (np.random.mtrand._rand, "NumPy's global generator"),
-        (random._inst, "the generator of the module random"),  # type: ignore[attr-defined]
+        (random._inst, "the generator of the module random"),
     ]
 
 

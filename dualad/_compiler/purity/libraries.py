@@ -54,9 +54,9 @@ _PURE_NAMES = {
             diag_indices dtype empty errstate eye finfo format_float_positional
             format_float_scientific frombuffer fromfunction fromiter frompyfunc fromstring full
             generic hamming hanning identity iinfo indices isdtype isfortran isscalar issubdtype
-            iterable kaiser mask_indices matrix ndarray ndenumerate ndindex nditer object_ ones poly1d
-            printoptions promote_types recarray require row_stack set_printoptions seterr tri
-            tril_indices triu_indices ufunc vectorize zeros""",
+            iterable kaiser mask_indices matrix ndarray ndenumerate ndindex nditer object_ ones
+            poly1d printoptions promote_types recarray require row_stack set_printoptions seterr
+            tri tril_indices triu_indices ufunc vectorize zeros""",
         "pandas": """Categorical CategoricalDtype CategoricalIndex DataFrame DatetimeIndex Index
             MultiIndex RangeIndex Series StringDtype Timedelta Timestamp concat isna merge notna
             to_numeric""",

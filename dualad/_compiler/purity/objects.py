@@ -17,7 +17,7 @@ import threading
 import types
 import weakref
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from dualad._array.array import Array
 from dualad._array.boundary import Transformed
 from dualad._compiler.purity import libraries
 from dualad._compiler.purity.namespaces import Exposure, Namespace, Place
-from dualad._compiler.purity.state import ABSENT, CONTAINERS
+from dualad._compiler.purity.state import ABSENT, CONTAINERS, Generator
 from dualad._core.values import Value, is_tracer
 from dualad.errors import DualadError
 
@@ -226,7 +226,7 @@ def _core(survey: Survey, item: Any, core: Any) -> bool:
         if isinstance(item, random.SystemRandom):
             survey.judge(random.SystemRandom)  # each draw is like making a new one
         else:
-            survey.generators.append((item, survey.label))
+            survey.generators.append((cast(Generator, item), survey.label))
         return False
     elif core not in (object, types.SimpleNamespace):
         _as_pickled(survey, item)

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import math
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -109,6 +110,66 @@ def test_a_swallowed_error_is_raised_on_return(handler, inner, mode):
     with pytest.raises(ad.LostDerivativeError, match="caught this error") as caught:
         ad.grad(handler(inner), mode=mode)(X)
     assert __file__ in str(caught.value)
+
+
+def likelihood(x):
+    from scipy.linalg import cho_factor
+
+    try:
+        return cho_factor(np.eye(2) * x)[0][0, 0]
+    except (np.linalg.LinAlgError, ValueError, TypeError):
+        return 1e10 + x[0]
+
+
+def in_a_helper(x):
+    def inverse(matrix):
+        try:
+            return np.linalg.inv(matrix)
+        except:  # noqa: E722
+            return np.eye(2)
+
+    return inverse(np.array([[x[0], 0], [0, x[1]]]))[0, 0]
+
+
+@pytest.mark.skipif(sys.gettrace() is not None, reason="a debugger or coverage has the hook")
+@pytest.mark.parametrize("handler", [penalised, suppressed])
+@pytest.mark.parametrize(
+    "inner",
+    [
+        lambda x: np.linalg.det(np.array([[x[0], 1], [1, x[1]]])),
+        lambda x: np.linalg.solve([[x[0], 1], [1, x[1]]], [1, 1])[0],
+        lambda x: np.isnan(np.asarray(x))[0] + x[0],
+        lambda x: np.exp(np.array([x[0], 1.0]))[0],
+        likelihood,
+        in_a_helper,
+    ],
+)
+def test_an_error_about_an_object_array_is_raised_too(handler, inner, mode):
+    pytest.importorskip("scipy")
+    with pytest.raises(ad.LostDerivativeError, match="caught this error"):
+        ad.grad(handler(inner), mode=mode)(X)
+    assert sys.gettrace() is None
+
+
+def test_a_narrow_handler_does_not_slow_a_function():
+    hooks = [sys.gettrace()]
+
+    def f(x):
+        try:
+            return np.array([x[0], x[1]]).prod()
+        except (np.linalg.LinAlgError, ZeroDivisionError) as error:
+            raise ValueError from error
+        finally:
+            hooks.append(sys.gettrace())
+
+    assert list(ad.grad(f)(X)) == [2, 0.5]
+    assert hooks[0] is hooks[1]
+
+
+def test_object_arrays_work_inside_a_handler():
+    hook = sys.gettrace()
+    assert list(ad.grad(penalised(lambda x: np.array([x[0], x[1]]).prod()))(X)) == [2, 0.5]
+    assert sys.gettrace() is hook
 
 
 @pytest.mark.parametrize(
