@@ -1,8 +1,10 @@
 """Automatic differentiation of plain NumPy functions, at one point or at millions."""
 
 import importlib as _importlib
+import sys as _sys
 
-from dualad import _linalg, _numpy, _released, _special, verified  # noqa: F401 (three register rules)
+# Importing `_linalg`, `_numpy` and `_special` registers their rules.
+from dualad import _linalg, _numpy, _pickling, _released, _special, verified  # noqa: F401
 from dualad._adapt.adapt import adapt
 from dualad._autodiff.modes.adjoint import Adjoint
 from dualad._autodiff.modes.dual import Dual
@@ -73,15 +75,18 @@ __all__ = [
     "while_loop",
 ]
 
+_pickling.install(_sys.modules[__name__], verified)
 _released.install_aliases()
 
 
 def __dir__() -> list[str]:
-    """What a notebook offers to complete: not the packages behind these names."""
+    """The names that a notebook offers to complete, without the private packages."""
     return [*__all__, "__version__", "scipy"]
 
 
 def __getattr__(name: str) -> object:
-    if name == "scipy":  # on demand, since it imports SciPy
+    if name in _pickling.RESULTS:
+        return _pickling.RESULTS[name]
+    if name == "scipy":  # It is loaded on demand, since it imports SciPy.
         return _importlib.import_module("dualad.scipy")
     raise AttributeError(f"module 'dualad' has no attribute {name!r}")

@@ -167,7 +167,7 @@ class _Function(Twin):
     __slots__ = ()
 
     def __reduce__(self) -> Any:
-        return Adapted, (self._original,)
+        return adapt, (self._original,)
 
 
 def _with_adapted_function(value: Any) -> Any:
@@ -194,7 +194,7 @@ def _home_of(function: Any) -> str:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Adapted:
-    """What `adapt` returns. A class, so that it pickles."""
+    """What `adapt` returns."""
 
     function: Callable[..., Any]
 

@@ -330,6 +330,12 @@ class Array(Handle, ArrayLike):
     def __reduce__(self) -> Any:
         return self._read().__reduce__()
 
+    def __setstate__(self, state: Any) -> None:
+        """Unpickling has just made this array and its value, so nothing else holds either."""
+        value = self._read()
+        value.__setstate__(state)  # type: ignore[union-attr]
+        Array.__init__(self, value)
+
     def __repr__(self) -> str:
         return repr(self._read())
 

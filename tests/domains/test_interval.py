@@ -165,7 +165,7 @@ def test_pickles():
     # Format 1, which must keep loading
     stored = b"cdualad.domains.interval\n_restore\n(I1\nF1.0\nF2.0\nI00\nI00\ntR."
     assert same(pickle.loads(stored) + 1, 2, 3)
-    assert pickle.dumps(Interval(1, 2), 0).startswith(stored[: stored.index(b"(")])
+    assert pickle.dumps(Interval(1, 2), 0).startswith(b"cdualad\nInterval\n")
 
 
 def test_decided_comparisons():

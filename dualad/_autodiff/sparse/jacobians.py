@@ -136,7 +136,9 @@ class _Sparse:
         return f"{self.name}({name_of(self.function)})"
 
     def __reduce__(self) -> Any:
-        return _Sparse, (self.function, self.name, self.argnums)
+        """The plans are a cache, and are left out."""
+        make = sparse_hessian if self.name == "sparse_hessian" else sparse_jacobian
+        return make, (self.function, self.argnums)
 
     def _dense(self) -> Jacobian:
         f, argnums = self.function, self.argnums

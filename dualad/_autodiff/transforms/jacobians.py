@@ -48,7 +48,7 @@ def _delivered(jacobian: Number) -> Any:
 
 @dataclass(frozen=True, repr=False)
 class Jacobian:
-    """What the transforms of this module return. A class, so that it pickles."""
+    """What the transforms of this module return."""
 
     function: Callable[..., Any]
     argnums: Argnums

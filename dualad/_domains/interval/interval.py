@@ -223,7 +223,16 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
 
     def __reduce__(self) -> Any:
         lo, hi, decoration = (np.array(part) for part in self._ends)
-        return _restore, (2, lo, hi, decoration, self._dtype == _BOOL, self._may_be_whole)
+        state = 2, lo, hi, decoration, self._dtype == _BOOL, self._may_be_whole
+        return Interval, ([0] if self.shape else 0,), state
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        stored: Any = unwrap(_restore(*state))
+        self._ends, self._dtype, self._may_be_whole = (
+            stored._ends,
+            stored._dtype,
+            stored._may_be_whole,
+        )
 
     def _texts(self, text: Callable[[float, float], str]) -> str:
         lo, hi, _ = self._ends
@@ -315,7 +324,7 @@ def _distance(lo: Any, hi: Any) -> Any:
 def _restore(
     version: int, lo: Any, hi: Any, decoration: Any, is_condition: bool, computed: bool = False
 ) -> Any:
-    """What a pickle calls. Its name, place and arguments are a stored format: keep them."""
+    """Released pickles call this by name, and newer ones hold its arguments: keep both."""
     if version not in (1, 2):
         raise ValueError(f"this Interval was stored by a later dualad (format {version})")
     interval = make_interval(Ends(lo, hi, decoration), is_condition)
@@ -323,5 +332,4 @@ def _restore(
     return wrap(interval)
 
 
-_restore.__module__ = "dualad.domains.interval"  # an alias that stays, wherever this file moves
 numbers.Number.register(Interval)  # for np.isscalar
