@@ -86,7 +86,8 @@ def cholesky(a: Any) -> Any:
     """It reads the lower triangle only."""
     columns = []
     for i in range(a.shape[-1]):
-        root = np.sqrt(np.real(a[..., :1, :1]))
+        pivot = np.real(a[..., :1, :1])
+        root = np.sqrt(np.where(pivot > 0, pivot, np.nan))
         below = a[..., 1:, :1] / root
         columns.append(np.concatenate([np.zeros((*a.shape[:-2], i, 1)), root, below], -2))
         a = a[..., 1:, 1:] - below * adjoint(below)

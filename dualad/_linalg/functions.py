@@ -15,6 +15,7 @@ from dualad._core.values import Number, is_complex
 from dualad._core.watching import unwatched
 from dualad._linalg.decompositions import CHOLESKY, EIG, EIGH, QR, SVD, pseudo_inverse
 from dualad._linalg.elimination import adjoint, householder
+from dualad._linalg.enclosures import EIGVALSH
 from dualad._linalg.systems import DET, LOG_DET, SIGN_OF_DET, SOLVE, inverse
 from dualad._numpy.composing import constant, has_numbers, numbers_of, together
 from dualad.errors import no_rule
@@ -112,16 +113,20 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return np.triu(r) if mode == "r" else _named(np.linalg.qr, q, np.triu(r))
 
 
-@implements(np.linalg.eigh)
-def eigh(a: Any, UPLO: str = "L") -> Any:
+def _triangle(UPLO: str) -> str:
     if UPLO.upper() not in EIGH:
         raise ValueError("UPLO must be 'L' or 'U'")
-    return _named(np.linalg.eigh, *EIGH[UPLO.upper()](matrices(a)))
+    return UPLO.upper()
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    return _named(np.linalg.eigh, *EIGH[_triangle(UPLO)](matrices(a)))
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    return eigh(a, UPLO)[0]
+    return EIGVALSH[_triangle(UPLO)](matrices(a))[0]
 
 
 @implements(np.linalg.eig)

@@ -12,11 +12,12 @@ from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array
 from dualad._autodiff.sparse.links import Mixing
 from dualad._autodiff.transforms.passes import transpose
-from dualad._core.values import Linearization, Number, Primitive, Shape, defensive_copy
+from dualad._core.values import Linearization, Number, Primitive, Shape, defensive_copy, lift
 from dualad._linalg import elimination
-from dualad._numpy.composing import has_numbers, numbers_of
+from dualad._numpy.composing import constant, has_numbers, numbers_of
 from dualad._rules.chain import ACCUMULATE, STRONG_MULTIPLY
 from dualad._rules.contractions import STRONG_MATMUL, Weighted
+from dualad._rules.elementwise import m
 from dualad._rules.structure import Mapping, Move, align, align_rows, broadcast, unbroadcast
 
 #: Up to this order, cofactors are the determinants of minors.
@@ -209,7 +210,9 @@ def _cofactors(a: Any) -> Any:
     """
     if a.shape[-1] <= _SMALL:
         return _by_minors(a, a.shape[-1])
-    shift, rank = _regulariser(numbers_of(a)) if has_numbers(a) else (None, 0)
+    if not has_numbers(a):
+        return _cofactors_unless_singular(a)
+    shift, rank = _regulariser(numbers_of(a))
     if not rank:
         return DET.of(a)[..., None, None] * inverse(a).mT
     count = 2 * (rank // 2 + 1)
@@ -220,6 +223,14 @@ def _cofactors(a: Any) -> Any:
         weight = float(np.prod(others / (others - t)))
         total = total + weight * DET.of(moved)[..., None, None] * inverse(moved).mT
     return total
+
+
+def _cofactors_unless_singular(a: Any) -> Any:
+    """At a singular matrix they and their derivatives are NaN, or over intervals unbounded."""
+    det = DET.of(a)[..., None, None]
+    anything = wrap_writable(m.neglected(lift(math.inf, as_array(a))))
+    unknown = anything * np.exp(np.sum(a, (-2, -1), keepdims=True))
+    return np.where(constant(det) == 0, unknown, det * inverse(a).mT)
 
 
 def _regulariser(a: Any) -> tuple[Any, int]:

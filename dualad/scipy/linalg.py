@@ -167,9 +167,9 @@ def eigh(
     if b is not None:
         low = np.linalg.cholesky(hermitian(matrices(given[1]), lower))
         a = SOLVE_LOWER(low, adjoint(SOLVE_LOWER(low, a)))
-    w, v = np.linalg.eigh(a)
     if eigvals_only:
-        return w
+        return np.linalg.eigvalsh(a)
+    w, v = np.linalg.eigh(a)
     v = v if b is None else SOLVE_UPPER(adjoint(low), v)
     if has_numbers(v) and v.ndim == 2:  # SciPy's routine may choose other signs than NumPy's
         if np.iscomplexobj(v):

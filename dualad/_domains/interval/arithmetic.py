@@ -63,7 +63,8 @@ class Ends(NamedTuple):
 OPERATIONS: dict[str, Callable[..., Ends]] = {}
 #: These decide themselves how their operands' decorations and emptiness count.
 SELF_CONTAINED = frozenset(
-    "where strong_multiply within magnitude less less_equal equal isnan is_broken logical_not".split()
+    "where strong_multiply within magnitude".split()
+    + "less less_equal equal isnan is_broken logical_not".split()
 )
 
 
@@ -100,7 +101,7 @@ def given_ends(lo: Floats, hi: Floats) -> Ends:
 
 @operation
 def add(a: Ends, b: Ends) -> Ends:
-    return Ends(rounding.add(a.lo, b.lo)[0], rounding.add(a.hi, b.hi)[1])
+    return Ends(rounding.add_down(a.lo, b.lo), rounding.add_up(a.hi, b.hi))
 
 
 @operation
@@ -234,12 +235,12 @@ def logical_not(x: Ends) -> Ends:
 
 @operation
 def where(c: Ends, a: Ends, b: Ends) -> Ends:
-    """The hull of the branches that can be taken."""
+    """The hull of the branches that can be taken. A decided condition is the same throughout."""
     then, otherwise = c.hi != 0, c.lo == 0
     return Ends(
         np.fmin(np.where(then, a.lo, np.nan), np.where(otherwise, b.lo, np.nan)),
         np.fmax(np.where(then, a.hi, np.nan), np.where(otherwise, b.hi, np.nan)),
-        JUMPS * (c.discontinuous | (then & otherwise))
+        JUMPS * (then & otherwise)
         | then * (a.decoration | a.empty)
         | otherwise * (b.decoration | b.empty),
     )

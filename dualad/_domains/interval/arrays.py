@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualad._core.values import Primitive
+from dualad._domains.interval import products
 from dualad._domains.interval.arithmetic import Ends, apply
 from dualad._domains.interval.composed import cannot_enclose
 from dualad._rules.contractions import Extremum, Product
@@ -16,6 +17,8 @@ from dualad._rules.structure import SCATTER, SUM, Concatenate, Linear, Move
 
 #: A matrix product forms at most about this many terms at once.
 _TERMS_AT_ONCE = 1 << 18
+#: A product of two matrices with more terms than this goes through BLAS.
+_FEW_TERMS = 1 << 13
 
 
 def only_moves(primitive: Primitive) -> bool:
@@ -42,7 +45,7 @@ def _pick(x: Ends, key: Any) -> Ends:
     return Ends(*(np.asarray(part)[key] for part in x))
 
 
-def _sum_last(x: Ends) -> Ends:
+def sum_last(x: Ends) -> Ends:
     """Pairwise, so that the width grows with the logarithm of the length."""
     if not x.lo.shape[-1]:
         return Ends(*(part.sum(axis=-1).astype(part.dtype) for part in x))
@@ -58,7 +61,7 @@ def _sum(x: Ends, move: Move) -> Ends:
     axes, shape = move.changed_axes, move.lead(x.lo.shape) + move.new
     count = math.prod(move.old[axis] for axis in axes)
     last = range(-len(axes), 0)
-    return _sum_last(Ends(*(np.moveaxis(part, axes, last).reshape(*shape, count) for part in x)))
+    return sum_last(Ends(*(np.moveaxis(part, axes, last).reshape(*shape, count) for part in x)))
 
 
 def _scatter(x: Ends, move: Move) -> Ends:
@@ -83,13 +86,22 @@ def _scatter(x: Ends, move: Move) -> Ends:
 
 
 def _product(times: str, a: Ends, b: Ends) -> Ends:
+    if math.prod(a.lo.shape[-2:]) * b.lo.shape[-1] > _FEW_TERMS:
+        with np.errstate(all="ignore"):
+            result = products.product(a, b, zero_wins=times == "strong_multiply")
+        if result is not None:
+            return result
+    return _term_by_term(times, a, b)
+
+
+def _term_by_term(times: str, a: Ends, b: Ends) -> Ends:
     rows = _pick(a, np.s_[..., :, None, :])
     columns = Ends(*(np.swapaxes(part, -1, -2)[..., None, :, :] for part in b))
     *shape, length = np.broadcast_shapes(rows.lo.shape, columns.lo.shape)
     step, total = max(1, _TERMS_AT_ONCE // max(1, math.prod(shape))), None
     for start in range(0, max(length, 1), step):
         key = np.s_[..., start : start + step]
-        part = _sum_last(apply(times, [_pick(rows, key), _pick(columns, key)]))
+        part = sum_last(apply(times, [_pick(rows, key), _pick(columns, key)]))
         total = part if total is None else apply("add", [total, part])
     assert total is not None
     return total

@@ -105,7 +105,7 @@ OPERATIONS["cosh"] = lambda x: Monotone(np.cosh, (0, 1))(absolute(x))
 def hypot(a: Ends, b: Ends) -> Ends:
     a, b = absolute(a), absolute(b)
     lo, hi = widen(np.hypot(a.lo, b.lo), ULPS)[0], widen(np.hypot(a.hi, b.hi), ULPS)[1]
-    longer, both = np.maximum(a.lo, b.lo), rounding.add(a.hi, b.hi)[1]
+    longer, both = np.maximum(a.lo, b.lo), rounding.add_up(a.hi, b.hi)
     return Ends(np.maximum(lo, longer), np.minimum(hi, both))
 
 

@@ -318,7 +318,7 @@ def _given(x: Any) -> Ends:
 
 def _distance(lo: Any, hi: Any) -> Any:
     with default_environment(), np.errstate(all="ignore"):
-        return rounding.add(hi, -lo)[1][()]
+        return rounding.add_up(hi, -lo)[()]
 
 
 def _restore(

@@ -36,6 +36,10 @@ def _scaled(mantissa: Floats, excess: Floats, exponent: Floats) -> Bounds:
     return _bracket(nearest, np.where(lost == 0, excess, lost))
 
 
+def times_power_of_two(x: Bounds, exponent: Floats) -> Bounds:
+    return _scaled(x[0], 0.0, exponent)[0], _scaled(x[1], 0.0, exponent)[1]
+
+
 def _halves(x: Floats) -> Bounds:
     spread = x * (2.0**27 + 1)
     high = spread - (spread - x)
@@ -49,10 +53,25 @@ def two_product(a: Floats, b: Floats) -> Bounds:
     return product, a1 * b1 - product + a1 * b2 + a2 * b1 + a2 * b2
 
 
-def add(a: Floats, b: Floats) -> Bounds:
-    total = a + b
-    # With the larger operand first both subtractions are exact. An overflow gives -+infinity.
-    return _bracket(total, np.where(abs(a) >= abs(b), b - (total - a), a - (total - b)))
+def _add(a: Floats, b: Floats, upward: bool) -> Floats:
+    total, wrong_side = np.asarray(a + b, float), np.less if upward else np.greater
+    # Taking the larger operand from the total is exact, and the other test gives no false alarm.
+    rest = np.asarray(total - a)
+    missed = wrong_side(rest, b)
+    missed |= wrong_side(np.subtract(total, b, out=rest), a)
+    # A sum that was rounded is not zero, and neighbouring doubles have neighbouring bits.
+    outward = (total > 0) == upward
+    bits = total.view(np.int64)
+    bits += (missed & outward).view(np.int8) - (missed & ~outward).view(np.int8)
+    return total
+
+
+def add_up(a: Floats, b: Floats) -> Floats:
+    return _add(a, b, upward=True)
+
+
+def add_down(a: Floats, b: Floats) -> Floats:
+    return _add(a, b, upward=False)
 
 
 def multiply(a: Floats, b: Floats) -> Bounds:
