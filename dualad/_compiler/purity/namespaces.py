@@ -69,6 +69,8 @@ class Namespace:
     is_class: bool = False
     #: For a class, whether code can call it, and has not merely met an instance
     is_called: bool = False
+    #: The names that are never followed
+    skipped: frozenset[str] = frozenset()
     followed: set[tuple[str, Use]] = field(default_factory=set)
 
 
@@ -187,7 +189,7 @@ class Names:
     def _follow_all(self, uses_of: Callable[[Namespace, str], Iterable[Use]]) -> bool:
         found = False
         for namespace in self.namespaces:
-            for name in list(namespace.names):
+            for name in [x for x in namespace.names if x not in namespace.skipped]:
                 for use in uses_of(namespace, str(name)):
                     if (name, use) not in namespace.followed:
                         namespace.followed.add((name, use))

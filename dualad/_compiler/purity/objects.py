@@ -32,7 +32,7 @@ from dualad.errors import DualadError
 if TYPE_CHECKING:
     from dualad._compiler.purity.survey import Survey
 
-_LONGEST, _DEEPEST_GENERATOR = 40_000, 3
+_LONGEST, _DEEPEST_GENERATOR = 50_000, 3
 _GENERATORS = np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random
 _CACHED = type(functools.cache(len))
 #: Objects that never change, or whose changes do not show in a result
@@ -102,17 +102,17 @@ def _container(survey: Survey, item: Any, base: Any) -> None:
 def _referents(survey: Survey, item: Any) -> None:
     """Only the garbage collector is told what a cache or the result of `frompyfunc` holds."""
     survey.identity(item)
-    held = gc.get_referents(item)
+    if type(item) is _CACHED and survey.sees_writes:  # to fill a cache is no side effect
+        return survey.reach(item.__wrapped__)
+    held = survey.state.listing(functools.partial(gc.get_referents, item))
     if type(item) is _CACHED:
-        if item.cache_parameters()["maxsize"] is not None:  # its dict holds opaque links
-            survey.state.is_complete = False
-            held = [x for x in held if type(x) is not dict or not _holds_links(x)]
-        held = [x for x in held if x is not vars(item) and not isinstance(x, type)]
-    survey.reach(*held)
+        held = [x for x in held if not (isinstance(x, type) or x is vars(item) or _holds_links(x))]
+    return survey.reach(*held)
 
 
-def _holds_links(cache: dict[Any, Any]) -> bool:
-    return any(type(link).__name__ == "_lru_list_elem" for link in cache.values())
+def _holds_links(item: Any) -> bool:
+    """The dict of a bounded cache holds opaque links, whose contents are listed beside it."""
+    return type(item) is dict and any(type(x).__name__ == "_lru_list_elem" for x in item.values())
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -235,9 +235,8 @@ def _core(survey: Survey, item: Any, core: Any) -> bool:
 
 def _array(survey: Survey, array: np.ndarray[Any, Any]) -> None:
     if array.dtype.hasobject:
-        survey.state.is_complete = False
         survey.token((array.dtype, array.shape))
-        survey.reach(array.tolist())
+        survey.reach(*survey.state.listing(lambda: array.ravel().tolist()))
     else:
         survey.token((array.dtype, array.shape, survey.state.array(array)))
 
@@ -252,7 +251,7 @@ def _attributes(survey: Survey, item: Any, kind: type, is_library: bool) -> None
     if not is_library:
         survey.state.place(None, type, item)
     if kind.__dictoffset__:
-        survey.open(item, exposure)
+        survey.open(item, exposure, _cached_properties(kind) if survey.sees_writes else ())
     slots = {
         name: slot
         for base in reversed(kind.__mro__)
@@ -272,6 +271,11 @@ def _attributes(survey: Survey, item: Any, kind: type, is_library: bool) -> None
 
     if slots:
         survey.names.namespaces.append(Namespace(survey.label, slots, place, exposure))
+
+
+def _cached_properties(kind: type) -> list[str]:
+    entries = (entry for base in kind.__mro__ for entry in vars(base).items())
+    return [name for name, value in entries if isinstance(value, functools.cached_property)]
 
 
 def _in_slot(slot: types.MemberDescriptorType, item: Any) -> Any:

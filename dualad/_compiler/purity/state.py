@@ -119,6 +119,12 @@ class State:
         self._contents += *contents, *_BOUNDARY
         return contents
 
+    def listing(self, read: Callable[[], list[Any]]) -> list[Any]:
+        """Note and return the objects that `read` lists. They are never put back."""
+        contents = read()
+        self.place(None, lambda: _are_same(read(), contents))
+        return contents
+
     def names(self, namespace: Any, remove: Callable[[str], object] | None) -> None:
         """Note which names a namespace has. `remove` takes away one that comes later."""
         known = set(self._view(namespace.keys()))

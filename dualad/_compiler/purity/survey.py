@@ -32,7 +32,7 @@ from dualad._compiler.purity.namespaces import (
 from dualad._compiler.purity.state import ABSENT, Generator, State, contents_of
 from dualad._compiler.purity.usage import READ, Effect, Import, Step, Use, usage_of
 
-MOST_OBJECTS = 50_000
+_MOST_TOKENS = 150_000
 _ATOMS = frozenset({type(None), bool, int, str, bytes, range, type(...), type(NotImplemented)})
 _BUILT_IN = (types.BuiltinFunctionType, types.MethodWrapperType)
 #: Attributes that lead to the variables of other code
@@ -161,9 +161,9 @@ class Survey:
                     self._visit(original(item))
                 except Exception:  # a proxy may raise at any look
                     self.meet_unknown(f"{self.label}, which cannot be inspected")
-                if len(self.tokens) > MOST_OBJECTS:
-                    self.meet_unknown(f"more than {MOST_OBJECTS:,} objects")
-                if self.is_abandoned or len(self.tokens) > MOST_OBJECTS:
+                if len(self.tokens) > _MOST_TOKENS:
+                    self.meet_unknown("too many objects to compare")
+                if self.is_abandoned or len(self.tokens) > _MOST_TOKENS:
                     return
         attributes = self.names.attributes
         for package in sorted({module.partition(".")[0] for module in self._modules}):
@@ -311,12 +311,14 @@ class Survey:
         exposure = Exposure.LIBRARY if is_library else Exposure.PROTOCOL
         self.names.namespaces.append(Namespace(name, variables, place, exposure))
 
-    def open(self, item: Any, exposure: Exposure) -> None:
+    def open(self, item: Any, exposure: Exposure, skipped: Iterable[str] = ()) -> None:
         """Show the attributes in the `__dict__` of a function or an instance."""
         variables = self.state.attribute(item, "__dict__")
         self.state.names(variables, variables.__delitem__)
         place = functools.partial(self.names.entry, variables)
-        self.names.namespaces.append(Namespace(self.label, variables, place, exposure))
+        self.names.namespaces.append(
+            Namespace(self.label, variables, place, exposure, skipped=frozenset(skipped))
+        )
 
     def visit_class(self, kind: type, is_called: bool = False) -> bool:
         """Add a class and its bases, and say whether all that they can do is known."""

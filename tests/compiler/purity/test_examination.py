@@ -220,7 +220,17 @@ def test_a_loop_body_uses_nothing_up(function):
     assert [f(1.0) for _ in range(3)] == [untouched(1.0) for _ in range(3)]
 
 
-@pytest.mark.parametrize("function", ["model", "guarded", "imports", "ad.grad(lambda x: x * x)"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        "model",
+        "guarded",
+        "imports",
+        "ad.grad(lambda x: x * x)",
+        "lambda x: recent() * x",
+        "lambda x: run.gain * x",
+    ],
+)
 def test_a_loop_body_without_effects_is_accepted(function):
     f, _ = fresh(function)
     assert without_side_effects(f, lambda: f(1.0)) == (2, None)
