@@ -9,11 +9,11 @@ import numpy as np
 
 from dualad._array.array import wrap
 from dualad._array.convert import holds_values
-from dualad._core.values import unwrap
 from dualad._domains.interval.arithmetic import given_ends
 from dualad._domains.interval.interval import Interval, make_interval
 
 Floats: TypeAlias = np.ndarray[Any, Any]
+Mask: TypeAlias = np.ndarray[Any, np.dtype[np.bool_]]
 
 
 class Boxes(NamedTuple):
@@ -44,6 +44,9 @@ class Boxes(NamedTuple):
     def meet(self, other: Any) -> Boxes:
         return Boxes(np.maximum(self.lo, other.lo), np.minimum(self.hi, other.hi))
 
+    def hull(self, other: Boxes) -> Boxes:
+        return Boxes(np.minimum(self.lo, other.lo), np.maximum(self.hi, other.hi))
+
     def widened(self, by: Any = 0.0) -> Boxes:
         """At least a double wider on every side."""
         largest = np.finfo(float).max
@@ -57,25 +60,46 @@ class Boxes(NamedTuple):
         return wrap(make_interval(given_ends(self.lo, self.hi)))
 
 
+def points(x: Floats) -> Boxes:
+    return Boxes(x, x)
+
+
 def joined(parts: Sequence[Boxes]) -> Boxes:
     return Boxes(np.concatenate([p.lo for p in parts]), np.concatenate([p.hi for p in parts]))
 
 
-def read_box(box: Any) -> tuple[Boxes, bool]:
-    """The user's box as one row, and whether it is a lone scalar interval."""
-    if not holds_values(box):
-        pairs = np.array(box, object)
-        if pairs.ndim != 2 or pairs.shape[1] != 2:
-            raise ValueError("box must be an Interval of shape (n,), or a list of (lo, hi) pairs")
-        box = Interval(pairs[:, 0], pairs[:, 1])
-    given = unwrap(Interval(box))
+class Domain(NamedTuple):
+    """The user's box, whose ends need not be doubles. Each field has one row."""
+
+    #: The narrowest box of doubles around it
+    outer: Boxes
+    #: The widest one inside it. A side is empty if no double lies in it.
+    inner: Boxes
+    #: Whether the user gave a lone scalar interval
+    is_scalar: bool
+
+    def nearest(self, points: Floats) -> Boxes:
+        """For each point a box, of one point where possible, that holds a member of the domain."""
+        (lo, hi), clipped = self.outer, np.clip(points, *self.inner)
+        has_doubles = self.inner.lo <= self.inner.hi
+        return Boxes(np.where(has_doubles, clipped, lo), np.where(has_doubles, clipped, hi))
+
+
+def read_box(box: Any) -> Domain:
+    pairs = None if holds_values(box) else np.array(box, object)
+    if pairs is not None and (pairs.ndim != 2 or pairs.shape[1] != 2):
+        raise ValueError("box must be an Interval of shape (n,), or a list of (lo, hi) pairs")
+    given = Interval(box) if pairs is None else Interval(pairs[:, 0], pairs[:, 1])
     if given.ndim > 1 or not given.size:
         raise ValueError(f"box must have one axis that is not empty, not the shape {given.shape}")
     if np.any(given.is_empty):
         raise ValueError("the box is empty")
     if not np.all(np.isfinite([given.lo, given.hi])):
         raise ValueError("the box is unbounded; a proof needs finite ends")
-    return Boxes(given.lo.reshape(1, -1), given.hi.reshape(1, -1)), not given.ndim
+    inner = outer = Boxes(given.lo.reshape(1, -1), given.hi.reshape(1, -1))
+    if pairs is not None:
+        inner = Boxes(Interval(pairs[None, :, 0]).hi, Interval(pairs[None, :, 1]).lo)
+    return Domain(outer, inner, not given.ndim)
 
 
 def can_split(boxes: Boxes) -> Any:
@@ -84,16 +108,21 @@ def can_split(boxes: Boxes) -> Any:
     return (boxes.lo < middle) & (middle < boxes.hi)
 
 
-def split(boxes: Boxes, merit: Floats, room: int, wanted: int) -> tuple[Boxes, Any]:
+def split(
+    boxes: Boxes, merit: Floats, room: int, wanted: int, least_merit: float = 0.0
+) -> tuple[Boxes, Any]:
     """Halve the boxes, again and again while there are fewer than `wanted` and `room` allows.
 
-    `merit` says how much each side's width matters. Also gives each new box's parent.
+    `merit` says how much each side's width matters, and a side below `least_merit` stays whole.
+    Also gives each new box's parent.
     """
     parents, merit = np.arange(boxes.size), merit.copy()
     while boxes.size:
         merit = np.where(can_split(boxes), merit, -1.0)
         side = np.argmax(merit, axis=1)
-        rows = np.flatnonzero(merit[np.arange(boxes.size), side] >= 0)[: max(room - boxes.size, 0)]
+        rows = np.flatnonzero(merit[np.arange(boxes.size), side] >= least_merit)[
+            : max(room - boxes.size, 0)
+        ]
         side, new = side[rows], boxes.size + np.arange(len(rows))
         middle = boxes.lo[rows, side] / 2 + boxes.hi[rows, side] / 2
         merit[rows, side] /= 2

@@ -1,4 +1,9 @@
-"""A local search for a low point. Its trials ride along with the boxes, in the same launch."""
+"""The local optimiser, from many starts at once, in plain floats. No proof rests on it.
+
+It is Newton's method: with Levenberg and Marquardt's damping on a box, and as sequential quadratic
+programming under constraints. Each iteration tries a ladder of steps in one call of a kernel. The
+Hessians are differences of exact gradients, which cost rows in a call and no kernel of their own.
+"""
 
 from __future__ import annotations
 
@@ -6,28 +11,163 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualad.verified._boxes import Boxes, Floats
+from dualad._domains.interval.arithmetic import Ends
+from dualad.verified._balls import total
+from dualad.verified._boxes import Boxes, Floats, points
+from dualad.verified._constraints import Problem
+from dualad.verified._model import is_smooth
+from dualad.verified._programs import solve_program
 
-_STEPS = 2.0 ** -np.arange(1, 40, 1.5)
-_ALONG_EACH_AXIS = 24
+_DAMPINGS = np.append(0, 10.0 ** np.arange(-9, 5))
+_LENGTHS = np.append([1, 2], 2.0 ** -np.array([1, 2, 3, 4, 6, 8, 12, 18]))
+_ALONG_EACH_AXIS, _MOST_AXES = 24, 100
+#: With more unknowns than this, the Hessians are left out.
+_MOST_UNKNOWNS = 500
 
 
-class Incumbent(NamedTuple):
-    """The function is defined at `x`, and no greater there than `value`."""
+class Found(NamedTuple):
+    """Points, with a row for each."""
 
-    value: float
     x: Floats
-    #: Roughly its gradient, or NaN if that is not yet known
-    slope: Floats
+    #: The objective and the constraints there
+    values: Floats
+    multipliers: Floats
 
 
-def trials(best: Incumbent, domain: Boxes, generator: np.random.Generator) -> Floats:
-    """The point itself, steps of all lengths downhill, and jumps along each axis, ends included."""
-    n, downhill = len(best.x), np.nan_to_num(-best.slope * domain.rad[0], posinf=0, neginf=0)
-    downhill[np.where(downhill < 0, best.x <= domain.lo[0], best.x >= domain.hi[0])] = 0
-    steps = best.x + _STEPS[:, None] * (downhill / (np.max(abs(downhill)) or 1) * domain.rad[0])
-    shares = (np.arange(_ALONG_EACH_AXIS)[:, None] + generator.uniform(size=n)) / _ALONG_EACH_AXIS
-    places = np.vstack([domain.lo, domain.hi, domain.lo * (1 - shares) + domain.hi * shares])
-    jumps = np.where(np.eye(n, dtype=bool), places[:, None, :], best.x).reshape(-1, n)
-    points: Floats = np.clip(np.vstack([best.x, steps, jumps]), domain.lo, domain.hi)
-    return points
+def _middle(y: Ends) -> Floats:
+    return y.lo / 2 + y.hi / 2
+
+
+def estimated(problem: Problem, x: Floats) -> Floats:
+    """The objective and the constraints at points along any axes, or NaN if one is not defined."""
+    y = problem.model.values(points(x.reshape(-1, x.shape[-1])))
+    values = _middle(y)
+    values[~(is_smooth(y) & np.isfinite(total(values)))] = np.nan
+    return values.reshape(*x.shape[:-1], -1)
+
+
+def _lowest(heights: Floats) -> tuple[Floats, Floats]:
+    """An index for the lowest number in each row that is not NaN."""
+    return np.arange(len(heights)), np.argmin(np.where(np.isnan(heights), np.inf, heights), axis=1)
+
+
+def _derivatives(problem: Problem, x: Floats) -> tuple[Floats, Floats]:
+    """The Jacobians and the Hessians, with zeros where they are not finite."""
+    (count, n), box = x.shape, problem.domain.outer
+    if n > _MOST_UNKNOWNS:
+        slopes = _middle(problem.model.slopes(points(x))[1])
+        return np.nan_to_num(slopes, posinf=0, neginf=0), np.zeros((*slopes.shape, 1))
+    steps = np.minimum(1e-7 * (abs(x) + 1e-3 * box.rad), box.rad) * np.where(x > box.mid, -1, 1)
+    nearby = x[:, None, :] + np.eye(n + 1, n, -1) * steps[:, None, :]
+    slopes = _middle(problem.model.slopes(points(nearby.reshape(-1, n)))[1])
+    slopes = slopes.reshape(count, n + 1, -1, n)
+    hessians = ((slopes[:, 1:] - slopes[:, :1]) / steps[:, :, None, None]).swapaxes(1, 2)
+    hessians = (hessians + hessians.swapaxes(2, 3)) / 2
+    return tuple(np.where(abs(y) < 1e150, y, 0.0) for y in (slopes[:, 0], hessians))
+
+
+def _damped_steps(box: Boxes, x: Floats, gradient: Floats, hessian: Floats) -> Floats:
+    """Newton's steps along the sides that are not held at a bound, for a ladder of dampings."""
+    free = np.where(gradient > 0, x > box.lo, x < box.hi)
+    downhill = -gradient * box.rad * free
+    downhill *= box.rad / (np.max(abs(downhill), axis=1, keepdims=True) + 1e-300)
+    steps = [downhill[:, None] * 4.0 ** -np.arange(0, 22, 1.5)[:, None]]
+    if hessian.shape[1] == hessian.shape[2]:
+        units = free / np.sqrt(abs(hessian.diagonal(0, 1, 2)) + abs(gradient) / box.rad)
+        units = np.where(units < 1e70, units, 0.0)
+        eigenvalues, vectors = np.linalg.eigh(hessian * units[:, None, :] * units[:, :, None])
+        along = ((gradient * units)[:, None] @ vectors) / (
+            abs(eigenvalues)[:, None] + (_DAMPINGS[:, None] + 1e-15)
+        )
+        newton = -(along @ vectors.swapaxes(1, 2)) * units[:, None]
+        steps += [newton, newton[:, :1] * _LENGTHS[1:, None]]
+    return np.concatenate(steps, axis=1)
+
+
+def descend_in_box(problem: Problem, x: Floats, iterations: int, tol: float) -> Found:
+    box, x, values = problem.domain.outer, x.copy(), estimated(problem, x)
+    rows = np.flatnonzero(~np.isnan(values[:, 0]))
+    for _ in range(iterations):
+        if not len(rows):
+            break
+        slopes, hessians = _derivatives(problem, x[rows])
+        steps = _damped_steps(box, x[rows], slopes[:, 0], hessians[:, 0])
+        trials = np.clip(x[rows, None] + np.nan_to_num(steps), *box)
+        heights = estimated(problem, trials)
+        best = _lowest(heights[:, :, 0])
+        gain = values[rows, 0] - heights[best][:, 0]
+        x[rows[gain > 0]], values[rows[gain > 0]] = trials[best][gain > 0], heights[best][gain > 0]
+        # A start is given up when its pace cannot bring it down to the best one.
+        behind = (values[rows, 0] - np.nanmin(values)) / (10 * iterations)
+        rows = rows[gain > np.maximum(behind, 1e-2 * tol * np.maximum(abs(values[rows, 0]), 1))]
+    return Found(x, values, np.zeros((len(x), 0)))
+
+
+def jumped(problem: Problem, x: Floats, generator: np.random.Generator) -> Floats:
+    """The lowest of the points that differ from `x` along one axis, and all such gains together."""
+    box, axes = problem.domain.outer, generator.permutation(len(x))[:_MOST_AXES]
+    shares = np.arange(-1, _ALONG_EACH_AXIS + 1)[:, None] + generator.uniform(size=len(x))
+    shares = np.clip(shares / _ALONG_EACH_AXIS, 0, 1)
+    places = np.vstack([x, np.clip(box.lo * (1 - shares) + box.hi * shares, *box)])
+    trials = np.where((axes[:, None] == np.arange(len(x)))[:, None, :], places, x)
+    heights = estimated(problem, trials)[:, :, 0]
+    best, together = _lowest(heights), x.copy()
+    together[axes] = places[best[1], axes]
+    return np.vstack([trials[best][_lowest(heights[best][None])[1]], together])
+
+
+def _convex(hessian: Floats, held: Floats) -> Floats:
+    """A positive definite matrix that is like `hessian` where the rows `held` allow a step."""
+    held = held / (np.sqrt(total(held**2))[:, :, None] + 1e-300)
+    lack = np.maximum(-np.linalg.eigvalsh(hessian)[:, :1, None], 0)
+    eigenvalues, vectors = np.linalg.eigh(hessian + 10 * lack * (held.swapaxes(1, 2) @ held))
+    return (vectors * abs(eigenvalues)[:, None, :]) @ vectors.swapaxes(1, 2)
+
+
+def descend(problem: Problem, start: Found, iterations: int, tol: float) -> Found:
+    """Under constraints, with a trust region and a line search on the exact penalty function."""
+    (lower, upper), box = problem[2:], problem.domain.outer
+    x, values, multipliers = (part.copy() for part in start)
+    penalties, trust = abs(multipliers), np.full((len(x), 1), 1.0)
+    rows = np.flatnonzero(~np.isnan(values[:, 0]))
+    for _ in range(iterations if x.shape[1] <= _MOST_UNKNOWNS else 0):
+        if not len(rows):
+            break
+        here, own = x[rows], multipliers[rows]
+        slopes, hessians = _derivatives(problem, here)
+        hessian = hessians[:, 0] + np.einsum("kc,kcij->kij", own, hessians[:, 1:])
+        region = box.meet(Boxes(here - trust[rows] * box.rad, here + trust[rows] * box.rad))
+        radii = region.rad[:, None, :]
+        slopes, hessian = slopes * radii, hessian * radii * radii.swapaxes(1, 2)
+        offset = np.where(region.rad > 0, (here - region.mid) / region.rad, 0.0)
+        pulls = abs(own) * total(abs(slopes[:, 1:]))
+        is_active = pulls > 1e-3 * total(abs(slopes[:, :1]))
+        at_bounds = np.eye(x.shape[1]) * (abs(offset) > 0.999)[:, None, :]
+        held = np.concatenate([slopes[:, 1:] * is_active[:, :, None], at_bounds], axis=1)
+        hessian = _convex(np.where(abs(hessian) < 1e150, hessian, 0.0), held)
+        level = values[rows, 1:] - (slopes[:, 1:] @ offset[:, :, None])[:, :, 0]
+        gradient = slopes[:, 0] - (hessian @ offset[:, :, None])[:, :, 0]
+        d, own, _ = solve_program(
+            hessian, gradient, slopes[:, 1:], lower - level, upper - level, 10
+        )
+        moved = level + (slopes[:, 1:] @ d[:, :, None])[:, :, 0]
+        is_met = np.all(problem.violation(moved) <= 1e-3 * total(abs(slopes[:, 1:])), axis=1)
+        weights = np.maximum(2 * abs(own), (penalties[rows] + 2 * abs(own)) / 2)
+        multipliers[rows[is_met]], penalties[rows[is_met]] = own[is_met], weights[is_met]
+        step = (d - offset) * region.rad
+        trials = np.clip(here[:, None] + step[:, None] * np.append(_LENGTHS, 0)[:, None], *box)
+        heights = estimated(problem, trials)
+        merits = heights[:, :, 0] + total(problem.violation(heights[:, :, 1:]) * weights[:, None])
+        sizes = np.max(abs(step) / (box.rad + 1e-300), axis=1)
+        best = _lowest(merits)
+        # Near a solution the whole step is right even if the penalty function rises (Maratos).
+        whole = (merits[:, 0] < merits[:, -1]) | (
+            is_met & (sizes < 1e-3) & np.isfinite(merits[:, 0])
+        )
+        best[1][whole] = 0
+        x[rows], values[rows] = trials[best], heights[best]
+        taken = np.append(_LENGTHS, 0)[best[1]]
+        trust[rows, 0] = np.clip(np.where(whole, 4, np.maximum(2 * taken, 0.1)) * sizes, 0, 2)
+        change = abs(merits[:, 0] - merits[:, -1]) / np.maximum(abs(values[rows, 0]), 1)
+        rows = rows[(sizes > 1e-13) & ~((change < 1e-2 * tol) & (sizes < 1e-6))]
+    return Found(x, values, multipliers)

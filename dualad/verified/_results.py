@@ -17,8 +17,8 @@ def _listed(boxes: Any) -> str:
     return "\n    ".join([f"{count:,} box{'es' * (count != 1)}", *shown, *more])
 
 
-def _plot(domain: Any, groups: dict[str, Any], ax: Any) -> Any:
-    """A box is a mark as well as an outline, since most are far smaller than a pixel."""
+def _plot(domain: Any, groups: dict[str, Any], ax: Any, marks: bool = True) -> Any:
+    """With `marks`, a box is a dot as well as an outline, since it may be smaller than a pixel."""
     if len(domain) > 2:
         raise ValueError(f"plot draws one or two dimensions, not {len(domain)}")
     try:
@@ -41,16 +41,12 @@ def _plot(domain: Any, groups: dict[str, Any], ax: Any) -> Any:
             hi,
             np.column_stack([lo[:, 0], hi[:, 1]]),
         ]
-        ax.add_collection(PolyCollection(np.stack(corners, 1), color=f"C{i}", alpha=0.4))
-        size = 6 if len(lo) < 100 else 1.5
-        ax.plot(
-            *(lo / 2 + hi / 2).T,
-            "o",
-            color=f"C{i}",
-            ms=size,
-            label=f"{label} ({len(lo):,})",
-            clip_on=False,
-        )
+        outlines = PolyCollection(np.stack(corners, 1), color=f"C{i}", alpha=0.4)
+        shown = ax.add_collection(outlines)
+        if marks:
+            size = 6 if len(lo) < 100 else 1.5
+            (shown,) = ax.plot(*(lo / 2 + hi / 2).T, "o", color=f"C{i}", ms=size, clip_on=False)
+        shown.set_label(f"{label} ({len(lo):,})")
     ax.set(xlabel="x[0]", xlim=(domain.lo[0], domain.hi[0]))
     if len(domain) == 2:
         ax.set(ylabel="x[1]", ylim=(domain.lo[1], domain.hi[1]))
@@ -105,4 +101,41 @@ class Roots:
         return (
             f"success: {self.success} ({self.message})\nunique: {_listed(self.unique)}\n"
             f"unknown: {_listed(self.unknown)}"
+        )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Root:
+    #: On success it holds exactly one root. Otherwise it is the whole space.
+    box: Any
+    #: Where Newton's method ended
+    x: Any
+    success: bool
+    message: str
+
+    def __repr__(self) -> str:
+        return f"success: {self.success} ({self.message})\nbox: {self.box}\nx: {self.x}"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Paving:
+    #: Of shape (k, n); each of their points is a solution
+    inside: Any
+    #: The boxes that were left undecided
+    boundary: Any
+    success: bool
+    message: str
+    #: The number of boxes that were evaluated
+    nfev: int
+    _domain: Any
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the boxes, for one or two unknowns. Returns Matplotlib's axes."""
+        groups = {"inside": self.inside, "boundary": self.boundary}
+        return _plot(self._domain, groups, ax, marks=False)
+
+    def __repr__(self) -> str:
+        return (
+            f"success: {self.success} ({self.message})\ninside: {_listed(self.inside)}\n"
+            f"boundary: {_listed(self.boundary)}"
         )

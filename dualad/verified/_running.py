@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import operator
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,11 +16,20 @@ from dualad._core.fpu import default_environment
 
 MOST_BOXES = 1_000_000
 #: The boxes of one round: enough to outweigh its fixed cost, and few enough to end in time
-FEWEST_AT_ONCE, _MOST_AT_ONCE = 512, 1 << 16
+FEWEST_AT_ONCE, _MOST_AT_ONCE = 256, 1 << 16
 _ROUND_SECONDS = 0.25
+#: No array of a round should have many more numbers than this.
+_NUMBERS_AT_ONCE = 1 << 21
+
+
+class OutOfTime(Exception):
+    """The timeout passed inside a round, which is then abandoned."""
 
 
 class Search(Protocol):
+    #: The size of the largest array that a round makes for one box
+    numbers: int
+
     @property
     def waiting(self) -> int:
         """The boxes that still need work."""
@@ -26,46 +37,110 @@ class Search(Protocol):
     def step(self, count: int, most_boxes: int) -> tuple[int, bool]:
         """Work on up to `count` of them. Gives how many, and whether `most_boxes` stopped it.
 
-        It changes its state in one assignment, so that an interrupt leaves that whole.
+        It changes its boxes in one assignment, so that an interrupt leaves them whole.
         """
 
 
+@contextmanager
+def quiet_arithmetic() -> Iterator[None]:
+    """NumPy rounds to nearest and does not warn, as the proofs' own arithmetic requires."""
+    with default_environment(), np.errstate(all="ignore"):
+        yield
+
+
+def rows_at_once(numbers: int) -> int:
+    """How many boxes to take together, if each needs arrays of that many numbers."""
+    return int(np.clip(_NUMBERS_AT_ONCE // max(numbers, 1), 1, _MOST_AT_ONCE))
+
+
+class Throttle:
+    """Lets a costly test rest for ever more rounds, as long as it does little."""
+
+    def __init__(self) -> None:
+        self._rest = self._next_rest = 0
+
+    def is_due(self) -> bool:
+        self._rest -= 1
+        return self._rest < 0
+
+    def report(self, helped: bool) -> None:
+        self._rest = self._next_rest = 0 if helped else min(2 * self._next_rest + 1, 7)
+
+
 class Limits:
-    def __init__(self, tol: float, timeout: float | None, max_boxes: int, progress: Any) -> None:
+    def __init__(
+        self,
+        tol: Any = 0.0,
+        timeout: float | None = None,
+        max_boxes: int = MOST_BOXES,
+        progress: Any = False,
+    ) -> None:
         check_progress(progress)
-        if not tol >= 0 or not (timeout is None or timeout >= 0) or operator.index(max_boxes) < 1:
+        is_sound = np.all(np.greater_equal(tol, 0)) and (timeout is None or timeout >= 0)
+        if not is_sound or operator.index(max_boxes) < 1:
             raise ValueError("tol and timeout cannot be negative, and max_boxes must be positive")
         self._max_boxes, self._progress, self._start = max_boxes, progress, time.monotonic()
         self._deadline = math.inf if timeout is None else self._start + timeout
-        self._reason = f"stopped at the timeout of {timeout} s"
+        #: When `check` begins to raise. That is never, outside `until`.
+        self._alarm = math.inf
+        #: Why the time is up, once it is
+        self.reason = f"stopped at the timeout of {timeout} s"
         #: The boxes that have been evaluated
         self.count = 0
 
-    def run(self, search: Search) -> str | None:
-        """Run `search` to its end, or say why it was stopped. It always gets one round."""
-        at_once, bar, before = 4096, None, self.count
+    @property
+    def has_deadline(self) -> bool:
+        return self._alarm < math.inf
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def check(self) -> None:
+        if time.monotonic() >= self._alarm:
+            raise OutOfTime
+
+    @contextmanager
+    def until(self, grace: float = 0.0) -> Iterator[None]:
+        """The block is abandoned at Ctrl-C, or at a `check` this many seconds after the timeout."""
+        self._alarm = self._deadline + grace
         try:
-            while search.waiting:
-                began = time.monotonic()
-                if self.count > before and began >= self._deadline:
-                    return self._reason
-                with default_environment(), np.errstate(all="ignore"):
-                    count, is_full = search.step(at_once, self._max_boxes)
-                self.count += count
-                if is_full:
-                    return f"stopped at max_boxes={self._max_boxes:,}"
-                if count == at_once:
-                    pace = min(_ROUND_SECONDS / max(time.monotonic() - began, 1e-6), 2)
-                    at_once = int(np.clip(at_once * pace, 64, _MOST_AT_ONCE))
-                if bar is None and wants_bar(self._progress, self._start):
-                    bar = new_bar(unit="box")
-                if bar is not None:
-                    bar.set_postfix(waiting=search.waiting, refresh=False)
-                    bar.update(self.count - bar.n)
+            with quiet_arithmetic():
+                yield
+        except OutOfTime:
+            pass
         except KeyboardInterrupt:
-            self._deadline, self._reason = -math.inf, "stopped by Ctrl-C"
-            return self._reason
+            self._deadline, self.reason = time.monotonic(), "stopped by Ctrl-C"
         finally:
-            if bar is not None:
-                bar.close()
-        return None
+            self._alarm = math.inf
+
+    def run(self, search: Search, share: float = 1.0) -> str | None:
+        """Run `search` to its end, or say why it was stopped.
+
+        It gets that `share` of the time that is left, and then finishes its round.
+        """
+        most, bar = rows_at_once(search.numbers), None
+        at_once, pause = min(2048, most), time.monotonic() + share * self.seconds_left
+        with self.until():
+            try:
+                while search.waiting:
+                    self.check()
+                    began = time.monotonic()
+                    count, is_full = search.step(at_once, self._max_boxes)
+                    self.count += count
+                    if is_full:
+                        return f"stopped at max_boxes={self._max_boxes:,}"
+                    if time.monotonic() >= pause:
+                        break
+                    if count == at_once:
+                        pace = np.clip(_ROUND_SECONDS / (time.monotonic() - began + 1e-6), 0.5, 2)
+                        at_once = min(max(int(at_once * pace), FEWEST_AT_ONCE), most)
+                    if bar is None and wants_bar(self._progress, self._start):
+                        bar = new_bar(unit="box")
+                    if bar is not None:
+                        bar.set_postfix(waiting=search.waiting, refresh=False)
+                        bar.update(self.count - bar.n)
+            finally:
+                if bar is not None:
+                    bar.close()
+        return self.reason if search.waiting else None

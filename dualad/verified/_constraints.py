@@ -1,0 +1,105 @@
+"""Reading SciPy's forms of constraints into one function and the bounds on its results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualad._domains.interval.arithmetic import Ends
+from dualad.verified._boxes import Domain, Floats, Mask
+from dualad.verified._compiled import Contractor
+from dualad.verified._model import Flat, Model, is_smooth
+from dualad.verified._running import Limits
+
+_KINDS = {"eq": (0.0, 0.0), "ineq": (0.0, math.inf)}
+_FORMS = "{'type': 'ineq' or 'eq', 'fun': g}, a NonlinearConstraint or a LinearConstraint"
+
+
+class Problem(NamedTuple):
+    """Minimise the model's first result, where the others lie between `lower` and `upper`."""
+
+    model: Model
+    domain: Domain
+    lower: Floats
+    upper: Floats
+
+    def allowed(self, highest: float) -> tuple[Floats, Floats]:
+        """The bounds on all results at a feasible point with a value of at most `highest`."""
+        return np.append(-math.inf, self.lower), np.append(highest, self.upper)
+
+    def satisfies(self, values: Ends, ignored: Any = False) -> Mask:
+        """For each box, whether all its points are feasible, the `ignored` constraints aside."""
+        holds = (self.lower <= values.lo[:, 1:]) & (values.hi[:, 1:] <= self.upper)
+        return is_smooth(values) & np.all(holds | ignored, axis=1)
+
+    def violation(self, constraints: Floats) -> Floats:
+        return abs(constraints - np.clip(constraints, self.lower, self.upper))
+
+
+def _from_dict(constraint: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+    kind, function, args = constraint.get("type"), constraint.get("fun"), constraint.get("args", ())
+    if not isinstance(kind, str) or kind.lower() not in _KINDS:
+        raise ValueError(f"a constraint's type must be 'ineq' or 'eq', not {kind!r}")
+    if unknown := constraint.keys() - {"type", "fun", "jac", "args"}:
+        raise ValueError(f"a constraint has the unknown key {unknown.pop()!r}")
+    return (lambda x: function(x, *args)) if callable(function) else function, *_KINDS[kind.lower()]
+
+
+def _from_matrix(matrix: Any, n: int) -> Callable[[Any], Any]:
+    dense = np.atleast_2d(matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix))
+    if dense.shape[1:] != (n,):
+        raise ValueError(f"a LinearConstraint of shape {dense.shape} does not fit {n} unknowns")
+    if not np.all(np.isfinite(dense)):
+        raise ValueError("the matrix of a LinearConstraint must be finite")
+    return lambda x: dense @ np.ravel(x)
+
+
+def _read(constraint: Any, domain: Domain) -> tuple[Flat, Floats, Floats]:
+    if isinstance(constraint, Mapping):
+        function, lower, upper = _from_dict(constraint)
+    elif all(hasattr(constraint, name) for name in ("fun", "lb", "ub")):
+        function, lower, upper = constraint.fun, constraint.lb, constraint.ub
+    elif all(hasattr(constraint, name) for name in ("A", "lb", "ub")):
+        function = _from_matrix(constraint.A, domain.outer.lo.size)
+        lower, upper = constraint.lb, constraint.ub
+    else:
+        raise TypeError(f"a constraint must be {_FORMS}, not {constraint!r:.60}")
+    if not callable(function):
+        raise TypeError(f"a constraint's 'fun' must be a function, not {function!r:.60}")
+    flat, ends = Flat(function, domain.is_scalar), [np.asarray(x, float) for x in (lower, upper)]
+    shape = Contractor(flat, domain.outer.interval()).shape
+    try:
+        lower, upper = (np.broadcast_to(x, shape or (1,)).ravel() for x in ends)
+    except ValueError:
+        raise ValueError(
+            f"a constraint has a result of shape {shape}, which does not fit its bounds, of shapes "
+            f"{ends[0].shape} and {ends[1].shape}"
+        ) from None
+    if not np.all((lower <= upper) & (lower < math.inf) & (upper > -math.inf)):
+        raise ValueError(f"no number lies between a constraint's bounds, {lower} and {upper}")
+    return flat, lower, upper
+
+
+def read_problem(
+    objective: Flat, constraints: Any, domain: Domain, device: Any, limits: Limits
+) -> Problem:
+    if isinstance(constraints, Mapping | str) or not isinstance(constraints, Iterable):
+        constraints = () if constraints is None else [constraints]
+    given = [_read(constraint, domain) for constraint in constraints]
+
+    def scalar(x: Any) -> Any:
+        if np.shape(y := objective(x)):
+            raise ValueError(
+                f"minimize needs a function that returns a scalar, not shape {y.shape}"
+            )
+        return y
+
+    def together(x: Any) -> Any:
+        return np.concatenate([np.ravel(f(x)) for f in (scalar, *(own[0] for own in given))])
+
+    lower, upper = (np.concatenate([[], *(own[i] for own in given)]) for i in (1, 2))
+    model = Model(together if given else scalar, domain.outer, device, limits)
+    return Problem(model, domain, lower, upper)

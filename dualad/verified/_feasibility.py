@@ -1,0 +1,98 @@
+"""Upper bounds on a minimum: proofs that a feasible point exists, and that its value is low.
+
+A point that a local search found lies on its constraints, to rounding, and so proves nothing. It
+is first moved to the middle of the feasible part of a tiny box. Inequalities then hold at the point
+itself. Equalities seldom hold at any double, so Brouwer's theorem shows that they hold nearby.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dualad.verified._balls import Ball, times
+from dualad.verified._boxes import Boxes, Floats, Mask, points
+from dualad.verified._constraints import Problem
+from dualad.verified._model import is_smooth
+from dualad.verified._programs import solve_program, solved
+
+#: The sizes of the tiny boxes, relative to the point
+_LADDER = 10.0 ** np.array([-14, -13, -12, -11, -10, -9, -8, -7, -6, -4, -2])
+#: Points are also rounded to these numbers of binary places, where they may be exactly feasible.
+_PLACES = np.array([4, 10, 24, 36])
+
+
+class Incumbent(NamedTuple):
+    """A feasible point with a value of at most `value` lies at `x`, or within rounding of it."""
+
+    value: float
+    x: Floats
+
+
+def _best(heights: Floats, proved: Mask, x: Floats) -> Incumbent:
+    heights = np.where(proved, heights, np.inf)
+    k = np.argmin(heights)
+    return Incumbent(float(heights[k]), x[k])
+
+
+def at_points(problem: Problem, x: Floats, tight: bool = False) -> Incumbent:
+    """The lowest of the points `x` that are themselves feasible."""
+    boxes = problem.domain.nearest(x)
+    values = (problem.model.tight_values if tight else problem.model.values)(boxes)
+    return _best(values.hi[:, 0], problem.satisfies(values), boxes.mid)
+
+
+def at_round_points(problem: Problem, x: Floats) -> Incumbent:
+    """For constraints that leave no room to move, such as two that say the same."""
+    scales = 2.0 ** _PLACES[:, None]
+    return at_points(problem, np.vstack([x, np.nan_to_num(np.rint(x * scales) / scales)]), True)
+
+
+def near(problem: Problem, x: Floats) -> Incumbent:
+    """The lowest that can be proved near the one point `x`."""
+    outer = problem.domain.outer
+    values, slopes = (Ball.around(y).mid[:, 1:] for y in problem.model.slopes(points(x[None])))
+    reach = _LADDER[:, None] * (abs(x) + 1e-2 * np.minimum(outer.rad, 1 + abs(x)))
+    regions = outer.meet(Boxes(x - reach, x + reach))
+    slopes = np.where(np.isfinite(slopes), slopes, 0.0)
+    level = values + (regions.mid - x) @ slopes[0].T
+    rows, no_objective = slopes * regions.rad[:, None, :], np.zeros(reach.shape)
+    d = solve_program(None, no_objective, rows, problem.lower - level, problem.upper - level).d
+    moved = regions.mid + regions.rad * d
+    if not np.any(problem.lower == problem.upper):
+        return at_points(problem, np.vstack([x, moved]))
+    return _with_equalities(
+        problem, problem.domain.nearest(moved), regions.rad * (1 - abs(d)), slopes
+    )
+
+
+def _with_equalities(problem: Problem, starts: Boxes, room: Floats, slopes: Floats) -> Incumbent:
+    """Solve `h(start + P @ t) == 0` for `t`, where `slopes @ P` is about the identity.
+
+    If `t - h(start + P @ t)` maps a box of `t` into itself, it has a fixed point there.
+    """
+    model, inner = problem.model, problem.domain.inner
+    equal = problem.lower == problem.upper
+    outputs, movable = 1 + np.flatnonzero(equal), inner.lo < inner.hi
+    weights = (room * movable / (np.max(room, axis=1, keepdims=True) + 1e-300))[:, None, :] ** 2
+    weighted = slopes[:, equal] * weights
+    inverse = np.nan_to_num(solved(weighted @ slopes[0, equal].T, weighted)).swapaxes(1, 2)
+    at_start = model.values(starts)
+    residual = Ball.around(at_start)[:, outputs] - problem.lower[equal]
+    t = Ball(np.zeros(residual.mid.shape), 2 * residual.size)
+    t.rad = (
+        t.radius
+        + 1e-3 * np.max(t.radius / (norms := abs(weighted).sum(2) + 1e-300), 1)[:, None] * norms
+    )
+    reached = times(inverse, t) + Ball.around(starts)
+    moves = np.any(inverse != 0, axis=2)
+    boxes = Boxes(np.where(moves, reached.lo, starts.lo), np.where(moves, reached.hi, starts.hi))
+    inside = np.all(~moves | ((inner.lo <= boxes.lo) & (boxes.hi <= inner.hi)), axis=1)
+    boxes = Boxes(
+        *(np.where(inside[:, None], new, old) for new, old in zip(boxes, starts, strict=True))
+    )
+    values, jacobian = model.slopes(boxes)
+    image = times(np.eye(len(outputs)) - Ball.around(jacobian)[:, outputs] @ inverse, t) - residual
+    exists = inside & is_smooth(at_start) & np.all(image.size < t.radius, axis=1)
+    return _best(values.hi[:, 0], exists & problem.satisfies(values, equal), starts.mid)
