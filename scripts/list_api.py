@@ -29,7 +29,7 @@ SECTIONS = {
     "Checking and seeing": "check_grad strict graph",
     "Many points": "batch jit fori_loop while_loop devices",
     "Number types": "Dual Adjoint Interval",
-    "Proofs": "verified.enclose verified.minimize verified.roots",
+    "Proofs": "verified.enclose verified.minimize verified.root verified.roots verified.pave",
     "Errors and warnings": "DualadError LostDerivativeError NonSmoothError UndecidedError "
     "DeviceError DualadWarning",
 }

@@ -126,8 +126,11 @@ class _Round:
         return quadratic, holds
 
     def test_quadratic_form(self, form: Quadratic, holds: Mask, multipliers: Floats) -> None:
-        multipliers = multipliers * holds[:, 1:]
-        low, kept = quadratic_bound(form, multipliers, *self._problem[2:], self._ceilings())
+        lagrangian = form.lagrangian(multipliers * holds[:, 1:], *self._problem[2:])
+        if len(multipliers):
+            bands = self.form.bands(*self._problem.allowed(np.inf))
+            lagrangian = lagrangian.augmented(self.form.slopes[:, 1:], bands.at(np.s_[:, 1:]))
+        low, kept = quadratic_bound(lagrangian, self._ceilings())
         usable = holds[:, :1]
         kept = Boxes(np.where(usable, kept.lo, np.nan), np.where(usable, kept.hi, np.nan))
         self._take(Bound(np.where(usable[:, 0], low, np.nan), kept))
@@ -191,8 +194,8 @@ class BranchAndBound:
         order = np.argpartition(waiting.low, min(count, self.waiting) - 1)
         own, waiting = waiting.at(order[:count]), waiting.at(order[count:])
         count = own.boxes.size
-        if not self._work:
-            incumbents.search(0, own.boxes.mid)
+        if not self._work and not len(self._problem.lower):
+            incumbents.search(0, own.boxes.mid, np.zeros((1, 0)))
         self._work += count * self._cost
         own, merit = self._bounded(own)
         highest = incumbents.best.value
@@ -267,4 +270,9 @@ class BranchAndBound:
         self._curvature.report(tested.boxes.size < 0.9 * count or count < 64)
 
     def _search(self, tested: _Round) -> None:
-        self.incumbents.search(self._work, tested.hopes[np.argsort(tested.low)[:64]])
+        """Under constraints the first search waits for the relaxations of several boxes."""
+        if self.incumbents.is_due(self._work) and self._work > self._cost:
+            order = np.argsort(tested.low)
+            self.incumbents.search(self._work, tested.hopes[order], tested.multipliers[order])
+        elif len(self._problem.lower) and self.incumbents.estimate < np.inf:
+            self.incumbents.consider_infeasible(tested.hopes, tested.multipliers)

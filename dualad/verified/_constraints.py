@@ -11,7 +11,7 @@ import numpy as np
 from dualad._domains.interval.arithmetic import Ends
 from dualad.verified._boxes import Domain, Floats, Mask
 from dualad.verified._compiled import Contractor
-from dualad.verified._model import Flat, Model, is_smooth
+from dualad.verified._model import Flat, Model, is_defined
 from dualad.verified._running import Limits
 
 _KINDS = {"eq": (0.0, 0.0), "ineq": (0.0, math.inf)}
@@ -33,7 +33,7 @@ class Problem(NamedTuple):
     def satisfies(self, values: Ends, ignored: Any = False) -> Mask:
         """For each box, whether all its points are feasible, the `ignored` constraints aside."""
         holds = (self.lower <= values.lo[:, 1:]) & (values.hi[:, 1:] <= self.upper)
-        return is_smooth(values) & np.all(holds | ignored, axis=1)
+        return is_defined(values) & np.all(holds | ignored, axis=1)
 
     def violation(self, constraints: Floats) -> Floats:
         return abs(constraints - np.clip(constraints, self.lower, self.upper))
@@ -57,6 +57,23 @@ def _from_matrix(matrix: Any, n: int) -> Callable[[Any], Any]:
     return lambda x: dense @ np.ravel(x)
 
 
+def _numeric(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """As a number, a comparison would be at least 0 everywhere, and so constrain nothing."""
+
+    def checked(x: Any) -> Any:
+        y = function(x)
+        parts = y if isinstance(y, list | tuple) else [y]
+        if any(
+            np.dtype(bool) == getattr(part, "dtype", None) or type(part) is bool for part in parts
+        ):
+            raise TypeError(
+                "a constraint must return numbers, not a truth value: write a - b for a >= b"
+            )
+        return y
+
+    return checked
+
+
 def _read(constraint: Any, domain: Domain) -> tuple[Flat, Floats, Floats]:
     if isinstance(constraint, Mapping):
         function, lower, upper = _from_dict(constraint)
@@ -69,7 +86,10 @@ def _read(constraint: Any, domain: Domain) -> tuple[Flat, Floats, Floats]:
         raise TypeError(f"a constraint must be {_FORMS}, not {constraint!r:.60}")
     if not callable(function):
         raise TypeError(f"a constraint's 'fun' must be a function, not {function!r:.60}")
-    flat, ends = Flat(function, domain.is_scalar), [np.asarray(x, float) for x in (lower, upper)]
+    flat, ends = (
+        Flat(_numeric(function), domain.is_scalar),
+        [np.asarray(x, float) for x in (lower, upper)],
+    )
     shape = Contractor(flat, domain.outer.interval()).shape
     try:
         lower, upper = (np.broadcast_to(x, shape or (1,)).ravel() for x in ends)

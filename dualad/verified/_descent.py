@@ -13,13 +13,14 @@ import numpy as np
 
 from dualad._domains.interval.arithmetic import Ends
 from dualad.verified._balls import total
-from dualad.verified._boxes import Boxes, Floats, points
+from dualad.verified._boxes import Boxes, Floats, Mask, points
 from dualad.verified._constraints import Problem
 from dualad.verified._model import is_smooth
 from dualad.verified._programs import solve_program
 
 _DAMPINGS = np.append(0, 10.0 ** np.arange(-9, 5))
 _LENGTHS = np.append([1, 2], 2.0 ** -np.array([1, 2, 3, 4, 6, 8, 12, 18]))
+_SHORT_STEP = 1e-2
 _ALONG_EACH_AXIS, _MOST_AXES = 24, 100
 #: With more unknowns than this, the Hessians are left out.
 _MOST_UNKNOWNS = 500
@@ -124,50 +125,55 @@ def _convex(hessian: Floats, held: Floats) -> Floats:
     return (vectors * abs(eigenvalues)[:, None, :]) @ vectors.swapaxes(1, 2)
 
 
+def _program_step(problem: Problem, here: Found, reach: Floats) -> tuple[Floats, Floats, Mask]:
+    """A step within `reach`, its multipliers, and whether it meets the linearised constraints."""
+    slopes, hessians = _derivatives(problem, here.x)
+    hessian = hessians[:, 0] + np.einsum("kc,kcij->kij", here.multipliers, hessians[:, 1:])
+    region = problem.domain.outer.meet(Boxes(here.x - reach, here.x + reach))
+    radii = region.rad
+    slopes, hessian = slopes * radii[:, None], hessian * radii[:, None] * radii[:, :, None]
+    offset, rows = np.where(radii > 0, (here.x - region.mid) / radii, 0.0), slopes[:, 1:]
+    sizes = total(abs(slopes))
+    is_active = abs(here.multipliers) * sizes[:, 1:] > 1e-3 * sizes[:, :1]
+    at_bounds = np.eye(radii.shape[1]) * (abs(offset) > 0.999)[:, None]
+    held = np.concatenate([rows * is_active[:, :, None], at_bounds], axis=1)
+    hessian = _convex(np.where(abs(hessian) < 1e150, hessian, 0.0), held)
+    level = here.values[:, 1:] - np.einsum("kcn,kn->kc", rows, offset)
+    gradient = slopes[:, 0] - np.einsum("kij,kj->ki", hessian, offset)
+    bands = problem.lower - level, problem.upper - level
+    d, multipliers = solve_program(hessian, gradient, rows, *bands, 16, 1e-6)
+    misses = problem.violation(level + np.einsum("kcn,kn->kc", rows, d))
+    return (d - offset) * radii, multipliers, np.all(misses <= 1e-3 * sizes[:, 1:], axis=1)
+
+
 def descend(problem: Problem, start: Found, iterations: int, tol: float) -> Found:
     """Under constraints, with a trust region and a line search on the exact penalty function."""
-    (lower, upper), box = problem[2:], problem.domain.outer
+    box, lengths = problem.domain.outer, np.append(_LENGTHS, 0)
     x, values, multipliers = (part.copy() for part in start)
-    penalties, trust = abs(multipliers), np.full((len(x), 1), 1.0)
+    penalties, trust, lowest = abs(multipliers), np.full((len(x), 1), 2.0), np.inf
     rows = np.flatnonzero(~np.isnan(values[:, 0]))
     for _ in range(iterations if x.shape[1] <= _MOST_UNKNOWNS else 0):
         if not len(rows):
             break
-        here, own = x[rows], multipliers[rows]
-        slopes, hessians = _derivatives(problem, here)
-        hessian = hessians[:, 0] + np.einsum("kc,kcij->kij", own, hessians[:, 1:])
-        region = box.meet(Boxes(here - trust[rows] * box.rad, here + trust[rows] * box.rad))
-        radii = region.rad[:, None, :]
-        slopes, hessian = slopes * radii, hessian * radii * radii.swapaxes(1, 2)
-        offset = np.where(region.rad > 0, (here - region.mid) / region.rad, 0.0)
-        pulls = abs(own) * total(abs(slopes[:, 1:]))
-        is_active = pulls > 1e-3 * total(abs(slopes[:, :1]))
-        at_bounds = np.eye(x.shape[1]) * (abs(offset) > 0.999)[:, None, :]
-        held = np.concatenate([slopes[:, 1:] * is_active[:, :, None], at_bounds], axis=1)
-        hessian = _convex(np.where(abs(hessian) < 1e150, hessian, 0.0), held)
-        level = values[rows, 1:] - (slopes[:, 1:] @ offset[:, :, None])[:, :, 0]
-        gradient = slopes[:, 0] - (hessian @ offset[:, :, None])[:, :, 0]
-        d, own, _ = solve_program(
-            hessian, gradient, slopes[:, 1:], lower - level, upper - level, 10
-        )
-        moved = level + (slopes[:, 1:] @ d[:, :, None])[:, :, 0]
-        is_met = np.all(problem.violation(moved) <= 1e-3 * total(abs(slopes[:, 1:])), axis=1)
+        here = Found(x[rows], values[rows], multipliers[rows])
+        step, own, is_met = _program_step(problem, here, trust[rows] * box.rad)
         weights = np.maximum(2 * abs(own), (penalties[rows] + 2 * abs(own)) / 2)
         multipliers[rows[is_met]], penalties[rows[is_met]] = own[is_met], weights[is_met]
-        step = (d - offset) * region.rad
-        trials = np.clip(here[:, None] + step[:, None] * np.append(_LENGTHS, 0)[:, None], *box)
+        trials = np.clip(here.x[:, None] + step[:, None] * lengths[:, None], *box)
         heights = estimated(problem, trials)
         merits = heights[:, :, 0] + total(problem.violation(heights[:, :, 1:]) * weights[:, None])
-        sizes = np.max(abs(step) / (box.rad + 1e-300), axis=1)
-        best = _lowest(merits)
-        # Near a solution the whole step is right even if the penalty function rises (Maratos).
-        whole = (merits[:, 0] < merits[:, -1]) | (
-            is_met & (sizes < 1e-3) & np.isfinite(merits[:, 0])
-        )
+        sizes, best = np.max(abs(step) / (box.rad + 1e-300), axis=1), _lowest(merits)
+        # A short step that meets the constraints is right even if the penalty rises (Maratos).
+        gain = merits[:, -1] - merits[:, 0]
+        whole = (gain > 0) | (is_met & (sizes < _SHORT_STEP) & np.isfinite(gain))
         best[1][whole] = 0
         x[rows], values[rows] = trials[best], heights[best]
-        taken = np.append(_LENGTHS, 0)[best[1]]
-        trust[rows, 0] = np.clip(np.where(whole, 4, np.maximum(2 * taken, 0.1)) * sizes, 0, 2)
-        change = abs(merits[:, 0] - merits[:, -1]) / np.maximum(abs(values[rows, 0]), 1)
-        rows = rows[(sizes > 1e-13) & ~((change < 1e-2 * tol) & (sizes < 1e-6))]
+        trust[rows, 0] = np.minimum(np.where(whole, 8, 0.1 + 2 * lengths[best[1]]) * sizes, 2)
+        # A start ends when it has converged, or cannot get below one that has.
+        margins, slack = tol * np.maximum(abs(values[rows, 0]), 1), merits[:, 0] - heights[:, 0, 0]
+        converged = is_met & (abs(gain) < 0.1 * margins) & (slack < 0.01 * margins) & (sizes < 1e-5)
+        lowest = np.min(values[rows[converged], 0], initial=lowest)
+        is_beaten = values[rows, 0] - 3 * abs(gain) > lowest - margins
+        is_beaten |= ~is_met & (lowest < np.inf)
+        rows = rows[(sizes > 1e-13) & ~converged & ~is_beaten]
     return Found(x, values, multipliers)

@@ -94,5 +94,5 @@ def _with_equalities(problem: Problem, starts: Boxes, room: Floats, slopes: Floa
     )
     values, jacobian = model.slopes(boxes)
     image = times(np.eye(len(outputs)) - Ball.around(jacobian)[:, outputs] @ inverse, t) - residual
-    exists = inside & is_smooth(at_start) & np.all(image.size < t.radius, axis=1)
+    exists = inside & is_smooth(values) & np.all(image.size < t.radius, axis=1)
     return _best(values.hi[:, 0], exists & problem.satisfies(values, equal), starts.mid)

@@ -6,29 +6,32 @@ import math
 
 import numpy as np
 
-from dualad.verified import _feasibility
+from dualad.verified._balls import total
 from dualad.verified._boxes import Floats
 from dualad.verified._constraints import Problem
 from dualad.verified._descent import Found, descend, descend_in_box, estimated, jumped
-from dualad.verified._feasibility import Incumbent
-from dualad.verified._running import rows_at_once
+from dualad.verified._feasibility import Incumbent, at_points, at_round_points, near
+from dualad.verified._running import Throttle, rows_at_once
 
-#: A wide search starts from the best few of many random points.
-_SAMPLES, _STARTS = 256, 8
-#: Wide searches take turns with branching: the next is due when the boxes have grown by this factor.
-_FIRST_PAUSE, _GROWTH = 1000, 2
+#: The nth wide search starts from n times `_STARTS` points, the best of n times `_SAMPLES`.
+_SAMPLES, _STARTS = 256, 6
+#: Wide searches take turns with branching. One that gains nothing makes the boxes grow by
+#: `_GROWTH` before the next, and to at least `_FIRST_PAUSE`.
+_FIRST_PAUSE, _GROWTH = 4000, 3
 
 
 class Incumbents:
     def __init__(self, problem: Problem, tol: float) -> None:
         self._problem, self._tol, self._generator = problem, tol, np.random.default_rng(0)
-        self._due, self._searches = 0, 0
+        self._due, self._searches, self._hopes = 0.0, 0, Throttle()
+        #: A typical size of each constraint
+        self._units = np.ones(len(problem.lower))
         self.best = Incumbent(math.inf, np.full(problem.model.inputs, np.nan))
         #: The lowest value at a point that seemed feasible, with a proof or without
         self.estimate = math.inf
         #: The multipliers at that point
         self.multipliers = np.zeros(len(problem.lower))
-        self._offer(_feasibility.at_points(problem, problem.domain.outer.mid))
+        self._offer(at_points(problem, problem.domain.outer.mid))
 
     def _offer(self, found: Incumbent) -> None:
         if found.value < self.best.value:
@@ -38,63 +41,86 @@ class Incumbents:
         return value + 0.1 * self._tol * max(abs(value), 1) < than
 
     def consider(self, point: Floats, value: float) -> None:
-        """Go on from a point that seems feasible, and lower than the best."""
-        is_worth_a_search = self._is_lower(value, self.best.value)
-        self._offer(_feasibility.at_points(self._problem, point[None]))
+        """Go on from a point that is feasible, and lower than the best."""
+        is_worth_a_search = self._searches and self._is_lower(value, self.best.value)
+        self._offer(at_points(self._problem, point[None]))
         if is_worth_a_search:
-            self._descend(point[None], 12)
+            self._descend(point[None], self.multipliers[None], 20)
 
-    def search(self, boxes_so_far: int, promising: Floats) -> None:
-        """If one is due, search from the first of the points `promising`, and from random ones."""
-        if boxes_so_far < self._due:
+    def consider_infeasible(self, x: Floats, multipliers: Floats) -> None:
+        """Go on from the best of the points `x`, if it is low even after paying for its misses."""
+        if not self._hopes.is_due():
             return
-        self._due = max(_GROWTH * boxes_so_far, _FIRST_PAUSE if self.estimate < math.inf else 0)
-        problem, box, effort = self._problem, self._problem.domain.outer, 1 + self._searches
+        found = Found(x, estimated(self._problem, x), multipliers)
+        heights, before = self._penalised(found), self.estimate
+        k = np.argsort(heights)[:1]
+        if self._is_lower(heights[k[0]], before):
+            self._prove(Found(*(part[k] for part in found)))
+            self._descend(x[k], multipliers[k], 12)
+            self._hopes.report(self._is_lower(self.estimate, before))
+
+    def _penalised(self, found: Found) -> Floats:
+        weights = 2 * np.maximum(abs(found.multipliers), abs(self.multipliers))
+        return found.values[:, 0] + total(weights * self._problem.violation(found.values[:, 1:]))
+
+    def is_due(self, boxes_so_far: int) -> bool:
+        return boxes_so_far >= self._due
+
+    def search(self, boxes_so_far: int, promising: Floats, multipliers: Floats) -> None:
+        """Descend from the first few of the points `promising`, and from good random ones."""
+        problem, box, before = self._problem, self._problem.domain.outer, self.estimate
         self._searches += 1
         n, k = problem.model.inputs, problem.model.outputs
-        count = min(_STARTS * effort, rows_at_once(64 * k * n * n))
-        shares = self._generator.uniform(size=(_SAMPLES * effort, n))
+        count = min(_STARTS * self._searches, rows_at_once(64 * k * n * n))
+        shares = self._generator.uniform(size=(_SAMPLES * self._searches, n))
         samples = np.clip(box.lo * (1 - shares) + box.hi * shares, *box)
         values = estimated(problem, samples)
-        misses = problem.violation(values[:, 1:])
-        misses = np.sum(misses / (np.nanmax(misses, axis=0, initial=0) + 1e-300), axis=1)
-        starts = samples[np.lexsort([values[:, 0], misses])[:count]]
-        self._descend(np.vstack([promising[: (count + 1) // 2], starts]), min(15 * effort, 100))
+        typical = np.sort(abs(values[:, 1:]), axis=0)[len(values) // 8]
+        self._units = np.where(typical > 0, typical, 1.0)
+        misses = total(problem.violation(values[:, 1:]) / self._units)
+        # The relaxations' points are worth far more than random ones, if there are constraints.
+        own = slice(count if k > 1 else (count + 1) // 2)
+        if k > 1 and self._searches == 1:
+            count = 0
+        starts = np.vstack([promising[own], samples[np.lexsort([values[:, 0], misses])[:count]]])
+        multipliers = np.vstack([multipliers[own], np.zeros((count, k - 1))])
+        self._descend(starts, multipliers, min(20 * self._searches, 100))
+        if self.estimate == math.inf or (
+            self._searches > 1 and self._is_lower(self.estimate, before)
+        ):
+            self._due = 1.5 * boxes_so_far
+        else:
+            self._due = max(_GROWTH * boxes_so_far, _FIRST_PAUSE)
 
-    def _descend(self, starts: Floats, iterations: int) -> None:
+    def _descend(self, starts: Floats, multipliers: Floats, iterations: int) -> None:
         problem = self._problem
         if len(problem.lower):
-            start = Found(
-                starts, estimated(problem, starts), np.tile(self.multipliers, (len(starts), 1))
-            )
-            self._prove(descend(problem, start, iterations + 10, self._tol))
+            start = Found(starts, estimated(problem, starts), multipliers)
+            self._prove(descend(problem, start, iterations, self._tol))
             return
         for _ in range(3):
-            before = self.best.value
-            self._offer(
-                _feasibility.at_points(
-                    problem, descend_in_box(problem, starts, iterations, self._tol).x
-                )
-            )
+            before, found = self.best.value, descend_in_box(problem, starts, iterations, self._tol)
+            self._offer(at_points(problem, found.x))
             if not self._is_lower(self.best.value, before):
                 break
             starts = jumped(problem, self.best.x, self._generator)
+            if not self._is_lower(
+                np.fmin.reduce(estimated(problem, starts)[:, 0]), self.best.value
+            ):
+                break
 
     def _prove(self, found: Found) -> None:
-        """Try the lowest points first, until one is proved."""
+        """Try the lowest of the points that seem feasible, and then those that come closest."""
         problem = self._problem
-        misses = np.max(problem.violation(found.values[:, 1:]), axis=1)
-        heights = found.values[:, 0] + np.sum(
-            abs(found.multipliers) * problem.violation(found.values[:, 1:]), axis=1
-        )
-        order = np.lexsort([heights, ~(misses < 1e-8)])
-        for k in order[:3]:
+        misses = np.max(problem.violation(found.values[:, 1:]) / self._units, axis=1)
+        heights = self._penalised(found)
+        for k in np.lexsort([heights, np.maximum(misses, 1e-9)])[:3]:
             if not self._is_lower(heights[k], self.best.value):
                 continue
             before = self.estimate
-            self._offer(_feasibility.near(problem, found.x[k]))
-            if misses[k] < 1e-10 and self._is_lower(heights[k], self.best.value):
-                self._offer(_feasibility.at_round_points(problem, found.x[k]))
+            self._offer(near(problem, found.x[k]))
+            if misses[k] < 1e-11 and self._is_lower(heights[k], self.best.value):
+                self._offer(at_round_points(problem, found.x[k]))
                 self.estimate = min(self.estimate, heights[k])
             if self.estimate < before:
                 self.multipliers = found.multipliers[k]

@@ -52,6 +52,11 @@ def is_smooth(y: Ends) -> Mask:
     return ~y.discontinuous.any(axis=tuple(range(1, y.lo.ndim)))
 
 
+def is_defined(y: Ends) -> Mask:
+    """For each row, whether all of its function was proved to have a value throughout."""
+    return ~y.undefined.any(axis=tuple(range(1, y.lo.ndim)))
+
+
 def rows_of(y: Ends, rows: Any) -> Ends:
     return Ends(*(part[rows] for part in y))
 

@@ -26,7 +26,7 @@ from dualad.verified._boxes import (
     read_box,
     split,
 )
-from dualad.verified._model import Flat, Model, is_smooth, rows_of
+from dualad.verified._model import Flat, Model, is_defined, rows_of
 from dualad.verified._relaxation import Frame, mean_value_form
 from dualad.verified._results import Paving
 from dualad.verified._running import MOST_BOXES, Limits, Throttle, quiet_arithmetic, rows_at_once
@@ -57,22 +57,22 @@ class _Inversion:
     def waiting(self) -> int:
         return self.state.waiting.size
 
-    def _verdicts(self, values: Boxes | Ends, smooth: Mask) -> tuple[Mask, Mask]:
+    def _verdicts(self, values: Boxes | Ends, defined: Mask) -> tuple[Mask, Mask]:
         """Which boxes are all solutions, and which are undecided."""
         lower, upper = self._target
-        inside = smooth & np.all((lower <= values.lo) & (values.hi <= upper), axis=1)
+        inside = defined & np.all((lower <= values.lo) & (values.hi <= upper), axis=1)
         return inside, ~inside & np.all((values.lo <= upper) & (lower <= values.hi), axis=1)
 
     def _by_mean_value(self, boxes: Boxes, values: Ends) -> tuple[Mask, Mask]:
         frame, slopes = Frame.of(boxes), self._model.slopes(boxes)[1]
         centre = self._model.values(points(frame.centres))
         reach = mean_value_form(frame, values, slopes, centre).range()
-        return self._verdicts(reach.meet(values), is_smooth(values))
+        return self._verdicts(reach.meet(values), is_defined(values))
 
     def _judged(self, boxes: Boxes) -> tuple[Boxes, Boxes]:
         """The boxes that are all solutions, and the undecided parts of the others."""
         values = self._model.values(boxes)
-        is_inside, is_open = self._verdicts(values, is_smooth(values))
+        is_inside, is_open = self._verdicts(values, is_defined(values))
         inside, boxes = boxes.at(is_inside), boxes.at(is_open)
         if boxes.size and self._mean_value.is_due():
             is_inside, is_open = self._by_mean_value(boxes, rows_of(values, is_open))

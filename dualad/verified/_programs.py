@@ -13,15 +13,13 @@ from dualad.verified._balls import total
 from dualad.verified._boxes import Floats
 
 #: Constraints may be missed by this much for each unit of multiplier, so that all have solutions.
-_ELASTICITY = 1e-9
+_ELASTICITY = 1e-12
 
 
 class Solution(NamedTuple):
     d: Floats
     #: Positive for a constraint that is held at its upper bound, and negative at its lower one
     multipliers: Floats
-    #: The same for the bounds on `d`
-    bound_multipliers: Floats
 
 
 def solved(matrices: Floats, right: Floats) -> Floats:
@@ -41,11 +39,13 @@ def solve_program(
     lower: Floats,
     upper: Floats,
     iterations: int = 8,
+    accuracy: float = 1e-4,
 ) -> Solution:
-    """Minimise `gradient @ d + d @ hessian @ d / 2` for `abs(d) <= 1`, `lower <= rows @ d <= upper`.
+    """Minimise `gradient @ d + d @ hessian @ d / 2` for `abs(d) <= 1`.
 
-    Every array has one more axis in front, for the programs. Each constraint gets a slack that also
-    lies in [-1, 1]. The duals of the lower and the upper bounds are stacked, as are their gaps.
+    The constraints are `lower <= rows @ d <= upper`, and each gets a slack in [-1, 1].
+    Every array has one more axis in front, for the programs. The duals of the lower and the upper
+    bounds are stacked, as are their gaps.
     """
     count, m, n = rows.shape
     scale = total(abs(gradient)) + (0 if hessian is None else total(abs(hessian.diagonal(0, 1, 2))))
@@ -64,11 +64,14 @@ def solve_program(
     constant = np.hstack([gradient / scale, -middle])
     # `unknowns` holds `d` and the multipliers, and `z` holds `d` and the slacks.
     unknowns, z = np.zeros((2, count, n + m))
-    duals, signs = np.full((2, count, n + m), 0.3), np.array([1.0, -1.0])[:, None, None]
-    centring = 0.1
+    duals, signs = np.full((2, count, n + m), 1.0), np.array([1.0, -1.0])[:, None, None]
+    centring, left = 0.1, np.ones((count, 1))  # `left` is the share of the first residual
     for _ in range(iterations):
         gaps = 1 + signs * z
-        target = total((duals * gaps).sum(axis=0))[:, None] * (centring / (2 * (n + m))) / gaps
+        mean = np.einsum("ski,ski->k", duals, gaps)[:, None] / (2 * (n + m))
+        if np.max(mean + left) < accuracy:
+            break
+        target = mean * centring / gaps
         ratios = duals / gaps
         weights, pull = ratios[0] + ratios[1], target[0] - target[1]
         right = -constant - (base @ unknowns[:, :, None])[:, :, 0]
@@ -76,15 +79,14 @@ def solve_program(
         give = half / weights[:, n:]
         right[:, :n] += pull[:, :n]
         right[:, n:] += half * (z[:, n:] + slack_pull) + _ELASTICITY * unknowns[:, n:]
-        diagonal[:] = own_diagonal + np.hstack([weights[:, :n], -half * give])
+        diagonal[:] = own_diagonal + np.concatenate([weights[:, :n], -half * give], 1)
         step = solved(system, right[:, :, None])[:, :, 0]
-        step_z = np.hstack([step[:, :n], slack_pull + give * step[:, n:]])
+        step_z = np.concatenate([step[:, :n], slack_pull + give * step[:, n:]], 1)
         step_gaps = signs * step_z
         step_duals = target - duals - ratios * step_gaps
         shrinking = np.minimum(step_gaps / gaps, step_duals / duals).min(axis=0).min(axis=1)
-        length = np.nan_to_num(0.995 / np.maximum(-shrinking, 0.995))[:, None]
+        length = np.fmax(0.995 / np.maximum(-shrinking, 0.995), 0)[:, None]
         for old, change in ((unknowns, step), (z, step_z), (duals, step_duals)):
             np.add(old, length * change, out=old, where=length > 0)
-        centring = np.clip((1 - length) ** 2, 0.01, 0.3)
-    bounds = (duals[1] - duals[0])[:, :n] * scale
-    return Solution(z[:, :n], unknowns[:, n:] * scale / lengths, bounds)
+        centring, left = 0.005 + 0.3 * (1 - length) ** 2, left * (1 - length)
+    return Solution(z[:, :n], unknowns[:, n:] * scale / lengths)

@@ -17,6 +17,9 @@ from dualad.verified._balls import Ball, above, below, times, total, total_above
 from dualad.verified._boxes import Boxes, Floats, Mask
 from dualad.verified._programs import solve_program
 
+#: A band is thin below this share of its box, and then gets this much of the Hessian's size.
+_THIN, _STIFFNESS = 0.2, 0.3
+
 
 class Frame(NamedTuple):
     """Each point of a box is `centres + radii * d`, for some `d` with `abs(d) <= 1`."""
@@ -86,9 +89,50 @@ class Quadratic(NamedTuple):
         values = self.values + Ball(np.zeros(()), total_above(self.slopes.radius))
         return Linear(self.slopes.mid, (values + least).lo, (values + greatest).hi)
 
+    def lagrangian(self, multipliers: Floats, lower: Floats, upper: Floats) -> Quadratic:
+        """One result that is at most the first, where the others lie between their bounds."""
+        count, k, _ = self.slopes.mid.shape
+        if k == 1:
+            return self.at(np.s_[:, 0])
+        multipliers, held = _held(multipliers, lower, upper)
+        weights = np.hstack([np.ones((count, 1)), multipliers])
+        counts = (weights != 0)[:, :, None]  # a result without weight may be unbounded
+
+        def weighted(x: Ball) -> Ball:
+            parts = (np.where(counts, part.reshape(count, k, -1), 0) for part in (x.mid, x.radius))
+            product, shape = weights[:, None] @ Ball(*parts), (count, *x.mid.shape[2:])
+            return Ball(product.mid.reshape(shape), product.radius.reshape(shape))
+
+        values, slopes, hessians = map(weighted, self)
+        return Quadratic(values - held, slopes, hessians)
+
+    def augmented(self, rows: Floats, bands: Boxes) -> Quadratic:
+        """Its one result plus terms that are at most 0 where `rows @ d` lies in the `bands`.
+
+        A thin band, as an equality has, then gives curvature across itself at little cost.
+        """
+        band, lengths = Ball.around(bands), np.sqrt(total(rows**2))
+        is_thin = band.radius < _THIN * lengths
+        if not is_thin.any():
+            return self
+        size = np.max(abs(self.hessians.mid), axis=(1, 2))[:, None]
+        factors = np.sqrt(size * np.minimum(lengths / band.radius, 1e4) * _STIFFNESS) / lengths
+        factors = np.where(is_thin, factors, 0.0)
+        middle, half = (Ball(np.where(is_thin, x, 0.0)) * factors for x in (band.mid, band.radius))
+        scaled, across = (
+            Ball(x) * f
+            for x, f in ((rows, factors[:, :, None]), (rows.swapaxes(1, 2), factors[:, None]))
+        )
+        constant = (middle * middle - half * half).sum() * np.array(0.5)
+        return Quadratic(
+            self.values + constant,
+            self.slopes - times(across, middle),
+            self.hessians + across @ scaled,
+        )
+
 
 def mean_value_form(frame: Frame, values: Ends, slopes: Ends, centre: Ends) -> Linear:
-    """From values and slopes on the boxes. A result that is not proved continuous stays as it is."""
+    """From values and slopes on the boxes. A result that may not be continuous has no slope."""
     scaled = Ball.around(slopes) * frame.radii[:, None, :]
     spread = total_above(scaled.radius)
     form = Linear(scaled.mid, below(centre.lo - spread), above(centre.hi + spread))
@@ -157,16 +201,14 @@ def linear_program_bound(
     return _linear_bound(form.low[:, 0] - held, slopes, highest), multipliers, solution.d
 
 
-def quadratic_bound(
-    form: Quadratic, multipliers: Floats, lower: Floats, upper: Floats, highest: Floats
-) -> Bound:
-    """For the first result, with the others between `lower` and `upper`.
+def quadratic_bound(form: Quadratic, highest: Floats) -> Bound:
+    """For an objective that is at least the one result of `form`.
 
-    The Lagrangian's Hessian is `R.T @ R` plus a rest, whose form is bounded by a constant. For any
-    `y`, `|R @ d|**2 / 2 == |R @ d - y|**2 / 2 + y @ R @ d - |y|**2 / 2`. Leaving out the first term
+    Its Hessian is `R.T @ R` plus a rest, whose form is bounded by a constant. For any `y`,
+    `|R @ d|**2 / 2 == |R @ d - y|**2 / 2 + y @ R @ d - |y|**2 / 2`. Leaving out the first term
     gives a linear bound, and that term alone confines `d` to an ellipsoid.
     """
-    constant, gradient, hessian = _lagrangian(form, multipliers, lower, upper)
+    constant, gradient, hessian = form
     count, n = gradient.mid.shape
     least = hessian.mid - total(hessian.radius)[:, :, None] * np.eye(n)
     least = np.where(np.isfinite(total(total(least)))[:, None, None], least, 0.0)
@@ -192,19 +234,3 @@ def quadratic_bound(
     radius = (Ball(lengths) * distance[:, None] + error).hi
     ellipsoid = times(inverse, y) + Ball(np.zeros((count, n)), radius)
     return Bound(low, Boxes(np.fmax(kept.lo, ellipsoid.lo), np.fmin(kept.hi, ellipsoid.hi)))
-
-
-def _lagrangian(form: Quadratic, multipliers: Floats, lower: Floats, upper: Floats) -> Quadratic:
-    count, k, n = form.slopes.mid.shape
-    if k == 1:
-        return form.at(np.s_[:, 0])
-    multipliers, held = _held(multipliers, lower, upper)
-    weights = np.hstack([np.ones((count, 1)), multipliers])
-
-    def weighted(x: Ball) -> Ball:
-        counts = (weights != 0)[:, :, None]  # a result without weight may be unbounded
-        parts = (np.where(counts, part.reshape(count, k, -1), 0.0) for part in (x.mid, x.radius))
-        product, shape = weights[:, None] @ Ball(*parts), (count, *x.mid.shape[2:])
-        return Ball(product.mid.reshape(shape), product.radius.reshape(shape))
-
-    return Quadratic(weighted(form.values) - held, weighted(form.slopes), weighted(form.hessians))

@@ -91,7 +91,7 @@ def _read_guess(x0: Any) -> Floats:
 
 
 def root(f: Callable[[Any], Any], x0: Any) -> Root:
-    """A root of the square system `f` near the guess `x0`, proved: `.box`, `.x`, `.success`, `.message`.
+    """A root of the square system `f` near `x0`, proved: `.box`, `.x`, `.success`, `.message`.
 
     On success `.box`, an `Interval` of the shape of `x0`, holds exactly one root, for each value
     of any `Interval` parameters of `f`. Otherwise it is the whole space, and `.message` says why.
@@ -112,7 +112,7 @@ def root(f: Callable[[Any], Any], x0: Any) -> Root:
         model = Model(vector, points(guess.reshape(1, -1)), "numpy", Limits())
         if model.outputs != guess.size:
             raise ValueError(
-                f"root needs a square system, but {guess.size} unknowns gave {model.outputs} results"
+                f"root needs a square system, but {guess.size} unknowns gave {model.outputs} values"
             )
         x, failure = _polished(_Estimates(vector, model), guess.ravel())
         (_, cores), (success,) = inflated(model, points(x[None]))

@@ -10,15 +10,11 @@ from hypothesis import strategies as st
 
 import dualad as ad
 from dualad import Interval, verified
-from dualad.verified import _kernels
+from dualad.verified import _model
+from formulas import covers, expressions, function_of, sampled
 from problems import MINIMA, SYSTEMS, siam4
 
 LINE, SQUARE = [(-1, 1)], [(-1, 1)] * 2
-_SLOW_ON_NUMPY = "michalewicz10", "kin1"
-
-
-def covers(boxes, point, slack=0.0):
-    return bool(np.all((boxes.lo - slack <= point) & (point <= boxes.hi + slack), axis=1).any())
 
 
 def assert_minimum(found, minimum, *minimisers):
@@ -28,15 +24,9 @@ def assert_minimum(found, minimum, *minimisers):
     assert all(covers(found.boxes, x, 1e-15) for x in minimisers)
 
 
-def _problem(table, name):
-    if name in _SLOW_ON_NUMPY and ad.batch(abs).device.kind == "numpy":
-        pytest.skip("it takes a million boxes, and so needs a device")
-    return table[name]
-
-
 @pytest.mark.parametrize("name", MINIMA)
 def test_known_minima(name):
-    problem = _problem(MINIMA, name)
+    problem = MINIMA[name]
     found = verified.minimize(problem.f, problem.box)
     mirrored = [-np.array(problem.x)] * (problem.minimisers == 2)
     assert_minimum(found, problem.fmin, problem.x, *mirrored)
@@ -46,7 +36,7 @@ def test_known_minima(name):
 
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_known_roots(name):
-    problem = _problem(SYSTEMS, name)
+    problem = SYSTEMS[name]
     found = verified.roots(problem.f, problem.box)
     assert (found.success, len(found.unique), len(found.unknown)) == (True, problem.roots, 0)
     assert np.all(found.unique.width < 1e-9)
@@ -141,26 +131,11 @@ def test_roots_that_are_built_to_fool(f, box, simple, others):
     assert len(found.unknown) <= 20_000
 
 
-_FORMS = [
-    "np.sin(5 * {})", "abs({})", "np.floor(3 * {})", "np.sqrt({})", "({})**2", "np.exp(-({})**2)",
-    "({} + {})", "({} - {})", "({} * {})", "({} / (0.3 + {}))", "np.where({} > 0.1, {}, 0.2)",
-    "np.log({})", "np.sum(x * {})", "np.minimum({}, {})",
-]  # fmt: skip
-expressions = st.recursive(
-    st.sampled_from(["x[0]", "x[1]", "(x[0] - 0.3)"]),
-    lambda inner: st.builds(str.format, st.sampled_from(_FORMS), inner, inner),
-    max_leaves=5,
-)
-
-
 @settings(max_examples=60)
 @given(expressions)
 def test_no_sampled_value_lies_below(text):
-    f, points = eval(f"lambda x: {text}"), np.random.default_rng(0).uniform(-1, 1, (2000, 2))
-    points = np.vstack(
-        [points, np.stack(np.meshgrid(*[np.linspace(-1, 1, 9)] * 2), -1).reshape(-1, 2)]
-    )
-    values = ad.batch(f, device="numpy")(Interval(points))
+    f = function_of(text)
+    _, values = sampled(f)
     highs = values.hi[np.isfinite(values.width)]
     if len(highs):
         found = verified.minimize(f, SQUARE, 1e-4, device="numpy", max_boxes=1500)
@@ -172,7 +147,7 @@ def test_no_sampled_value_lies_below(text):
 @given(expressions, expressions, st.tuples(*[st.integers(-16, 16)] * 2))
 def test_a_planted_root_is_never_lost(first, second, sixteenths):
     root = np.array(sixteenths) / 16
-    a, b = eval(f"lambda x: {first}"), eval(f"lambda x: {second}")
+    a, b = function_of(first), function_of(second)
 
     def f(x):
         u, v = x - root
@@ -194,15 +169,15 @@ def test_enclose():
 
 @pytest.mark.parametrize("stop", ["timeout", "max_boxes", "Ctrl-C"])
 def test_a_search_that_is_stopped_is_still_right(stop, monkeypatch):
-    calls, call = [], _kernels.Kernel.__call__
+    calls, call = [], _model.Kernel.__call__
 
     def interrupted(*args):
         calls.append(None)
-        if stop == "Ctrl-C" and len(calls) == 3:
+        if stop == "Ctrl-C" and len(calls) == 6:
             raise KeyboardInterrupt
         return call(*args)
 
-    monkeypatch.setattr(_kernels.Kernel, "__call__", interrupted)
+    monkeypatch.setattr(_model.Kernel, "__call__", interrupted)
     limit = {"timeout": {"timeout": 0}, "max_boxes": {"max_boxes": 9}}.get(stop, {})
     problem, system = MINIMA["siam4"], SYSTEMS["siam4_gradient"]
     lowest = verified.minimize(problem.f, problem.box, **limit)
