@@ -17,7 +17,7 @@ from dualad.verified._balls import total
 from dualad.verified._boxes import Boxes, Floats, Mask, can_split, joined, merit_of, points, split
 from dualad.verified._constraints import Problem
 from dualad.verified._incumbents import Incumbents
-from dualad.verified._model import is_smooth, rows_of
+from dualad.verified._model import is_smooth
 from dualad.verified._relaxation import (
     Bound,
     Frame,

@@ -60,15 +60,15 @@ def newton(boxes: Boxes, centres: Floats, y: Ends, slopes: Ends, usable: Mask) -
     return Image(image, proved, np.where(usable.all(axis=1)[:, None], residual.radius, 0.0))
 
 
-def _image(model: Model, boxes: Boxes) -> Image:
+def _image(model: Model, boxes: Boxes, centres: Floats) -> Image:
     values, slopes = model.slopes(boxes)
-    return newton(boxes, boxes.mid, model.values(points(boxes.mid)), slopes, is_smooth(values))
+    return newton(boxes, centres, model.values(points(centres)), slopes, is_smooth(values))
 
 
 def inflated(model: Model, boxes: Boxes) -> tuple[Proofs, Mask]:
     """Proofs for regions around the boxes, and which boxes have one.
 
-    Each try takes the last one's image and a margin, so a region grows to the size that rounding
+    Each try adds the last one's image and a margin, so a region grows to the size that rounding
     and interval parameters require (Rump's epsilon-inflation).
     """
     proofs, proved = Proofs(boxes, boxes).at(slice(0)), np.zeros(boxes.size, bool)
@@ -77,14 +77,14 @@ def inflated(model: Model, boxes: Boxes) -> tuple[Proofs, Mask]:
         if not len(rows):
             break
         regions = regions.widened(_INFLATION * regions.rad + 1e-15 * abs(regions.mid))
-        image = _image(model, regions)
+        image = _image(model, regions, boxes.mid[rows])
         proofs, proved[rows] = (
             proofs.plus(Proofs(regions, image.boxes).at(image.proved)),
             image.proved,
         )
         again = ~image.proved & np.isfinite(total(image.boxes.rad))
         rows = rows[again]
-        regions = image.boxes.at(again).hull(boxes.at(rows))
+        regions = regions.hull(image.boxes).at(again)
     return proofs, proved
 
 
@@ -95,7 +95,7 @@ def refine(model: Model, cores: Boxes, steps: int = 60) -> None:
         if not len(rows):
             break
         old = cores.at(rows)
-        new = old.meet(_image(model, old).boxes)
+        new = old.meet(_image(model, old, old.mid).boxes)
         cores.lo[rows], cores.hi[rows] = new
         is_wide = new.rad > 1e-17 * np.max(abs(new.mid), axis=1, keepdims=True) + 1e-30
         rows = rows[np.any(is_wide & (new.rad < 0.99 * old.rad), axis=1)]

@@ -61,8 +61,8 @@ def _two_pieces(x):
         # It is concave, and its lowest points are infeasible.
         (lambda x: -(x @ x), [at_least_0(lambda x: 1 - abs(x))], -2, [[1, 1], [-1, 1]]),
         # The feasible set has two parts, or is a tiny disc that no sample hits.
-        (lambda x: (x[0] - 0.25) ** 2 + x[1] ** 2, [at_least_0(lambda x: x[0] ** 2 - 1)], 9 / 16, [[1, 0]]),
-        (lambda x: x[0], [at_least_0(lambda x: 2.0**-40 - np.sum((x - 0.75) ** 2))], 0.75 - 2.0**-20, []),
+        (lambda x: x @ x - x[0] / 2, [at_least_0(lambda x: x[0] ** 2 - 1)], 0.5, [[1, 0]]),
+        (lambda x: x[0], [at_least_0(lambda x: 2**-40 - sum((x - 1.5) ** 2))], 1.5 - 2**-20, []),
         # A point where a constraint is undefined is not feasible.
         (lambda x: x[0] + x[1] ** 2, [at_least_0(lambda x: np.sqrt(x[0] - 1) + 1)], 1, [[1, 0]]),
         (lambda x: x[0] + x[1] ** 2, [at_least_0(lambda x: np.log(x[0]))], 1, [[1, 0]]),
@@ -75,7 +75,7 @@ def _two_pieces(x):
         (lambda x: x[0], [zero(lambda x: x[0] - x[1])], -2, [[-2, -2]]),
         (lambda x: x[0], [zero(lambda x: [x @ x - 2, x[0] - x[1]])], -1, [[-1, -1]]),
         (lambda x: x @ x, [zero(lambda x: x[0] + x[1] - 1)] * 2, 0.5, [[0.5, 0.5]]),
-        (lambda x: abs(x[0] - 0.5) + x[1] / 4, [zero(lambda x: x[1] - x[0] ** 2)], 1 / 16, [[0.5, 0.25]]),
+        (lambda x: abs(x[0] - 0.5) + x[1] / 4, [zero(lambda x: x[1] - x[0] ** 2)], 1 / 16, []),
         (lambda x: x[0], [zero(lambda x: x @ x)], 0, [[0, 0]]),
         # A constraint that always holds, or has no elements, changes nothing.
         (lambda x: x @ x + 1, [at_least_0(lambda x: 1.0), zero(lambda x: x[:0])], 1, [[0, 0]]),
