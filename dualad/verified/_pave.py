@@ -33,6 +33,8 @@ from dualad.verified._running import MOST_BOXES, Limits, Throttle, quiet_arithme
 
 #: Boxes are cheap here, so a round is filled up to this many.
 _FEWEST_AT_ONCE = 512
+#: For so few boxes the mean-value form costs little, and it may decide the last ones.
+_FEW = 64
 #: A costly test must decide this share of the boxes that the natural form leaves.
 _WORTHWHILE = 0.2
 
@@ -74,7 +76,7 @@ class _Inversion:
         values = self._model.values(boxes)
         is_inside, is_open = self._verdicts(values, is_defined(values))
         inside, boxes = boxes.at(is_inside), boxes.at(is_open)
-        if boxes.size and self._mean_value.is_due():
+        if boxes.size and (self._mean_value.is_due() or boxes.size < _FEW):
             is_inside, is_open = self._by_mean_value(boxes, rows_of(values, is_open))
             inside, boxes = joined([inside, boxes.at(is_inside)]), boxes.at(is_open)
             self._mean_value.report(np.mean(~is_open) > _WORTHWHILE)
@@ -84,6 +86,10 @@ class _Inversion:
             shares = np.prod(np.where(boxes.rad > 0, narrowed.rad / boxes.rad, 1), axis=1)
             self._propagation.report(np.mean(shares * is_open) < 1 - 2 * _WORTHWHILE)
             boxes = narrowed.at(is_open)
+            if boxes.size:
+                values = self._model.values(boxes)
+                is_inside, is_open = self._verdicts(values, is_defined(values))
+                inside, boxes = joined([inside, boxes.at(is_inside)]), boxes.at(is_open)
         return inside, boxes
 
     def step(self, count: int, most_boxes: int) -> tuple[int, bool]:

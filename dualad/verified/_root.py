@@ -9,9 +9,7 @@ import numpy as np
 
 from dualad._array.boundary import require_callable
 from dualad._autodiff.transforms.capacity import require_room
-from dualad._autodiff.transforms.jacobians import jacobian
 from dualad._domains.interval.interval import Interval
-from dualad.errors import UndecidedError
 from dualad.verified._balls import Ball
 from dualad.verified._boxes import Floats, points
 from dualad.verified._model import Flat, Model
@@ -21,6 +19,9 @@ from dualad.verified._results import Root
 from dualad.verified._running import Limits, quiet_arithmetic
 
 _MOST_STEPS = 100
+#: A Jacobian serves again if the next step is shorter by this factor. A step below this share of
+#: the point that gains nothing is put down to rounding.
+_KEEP_JACOBIAN, _ROUNDING = 0.05, 1e-9
 _LENGTHS = 2.0 ** -np.arange(30)
 _PROVED = "the box holds exactly one root"
 _NOT_DEFINED = "no root is proved: the function is not defined at the guess"
@@ -33,51 +34,35 @@ _NOT_PROVED = (
 )
 
 
-class _Estimates:
-    """The function and its Jacobian at a point, roughly."""
-
-    def __init__(self, function: Callable[[Any], Any], model: Model) -> None:
-        self._function, self._model = function, model
-
-    def values(self, x: Floats) -> Floats:
-        return self._middle(self._function, lambda: self._model.values(points(x[None])), x)
-
-    def slopes(self, x: Floats) -> Floats:
-        return self._middle(
-            jacobian(self._function), lambda: self._model.slopes(points(x[None]))[1], x
-        )
-
-    @staticmethod
-    def _middle(in_floats: Callable[[Any], Any], in_kernel: Callable[[], Any], x: Floats) -> Floats:
-        """Floats are far quicker, but can raise where the function is undefined or undecided."""
-        try:
-            y = in_floats(x)
-        except (ArithmeticError, ValueError, UndecidedError):
-            return Ball.around(in_kernel()).mid[0]
-        return np.asarray(getattr(y, "mid", y), float)
+def _values(model: Model, x: Floats) -> Floats:
+    return Ball.around(model.values(points(x[None]))).mid[0]
 
 
-def _polished(estimates: _Estimates, x: Floats) -> tuple[Floats, str]:
+def _polished(model: Model, x: Floats) -> tuple[Floats, str]:
     """Damped Newton steps. Also gives what to say if no proof is found at the last point."""
-    y = estimates.values(x)
+    y, inverse = _values(model, x), None
     if not np.all(np.isfinite(y)):
         return x, _NOT_DEFINED
     for _ in range(_MOST_STEPS):
-        inverse = solved(estimates.slopes(x)[None], np.eye(len(x))[None])[0]
+        if is_fresh := inverse is None:
+            slopes = Ball.around(model.slopes(points(x[None]))[1]).mid
+            inverse = solved(slopes, np.eye(len(x))[None])[0]
         step = -inverse @ y
-        size, scale = np.linalg.norm(step), np.linalg.norm(x)
-        if not y.any() or size <= 1e-15 * scale:
+        if not y.any() or np.all(abs(step) <= 1e-15 * abs(x)):
             return x, _NOT_PROVED
-        for length in _LENGTHS if np.isfinite(size) else ():
+        size = np.max(abs(step))
+        for length in _LENGTHS[: None if is_fresh else 1] if np.isfinite(size) else ():
             # Deuflhard's test measures progress by the next step, whatever the equations' units.
-            new = estimates.values(x + length * step)
-            if np.linalg.norm(inverse @ new) < (1 - length / 4) * size:
-                x, y = x + length * step, new
+            new = _values(model, x + length * step)
+            if (ratio := np.max(abs(inverse @ new)) / size) < 1 - length / 4:
+                x, y, inverse = x + length * step, new, inverse if ratio < _KEEP_JACOBIAN else None
                 break
-            if size <= 1e-9 * scale:  # rounding has taken over
+            if size <= _ROUNDING * np.max(abs(x)):
                 return x, _NOT_PROVED
         else:
-            break
+            if is_fresh:
+                break
+            inverse = None
     return x, _NOT_CONVERGED
 
 
@@ -114,7 +99,7 @@ def root(f: Callable[[Any], Any], x0: Any) -> Root:
             raise ValueError(
                 f"root needs a square system, but {guess.size} unknowns gave {model.outputs} values"
             )
-        x, failure = _polished(_Estimates(vector, model), guess.ravel())
+        x, failure = _polished(model, guess.ravel())
         (_, cores), (success,) = inflated(model, points(x[None]))
         refine(model, cores, 3)
         if success:
