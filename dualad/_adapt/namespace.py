@@ -16,7 +16,7 @@ class _Type(Twin):
     __slots__ = ()
 
     def __getitem__(self, parameter: Any) -> Any:
-        return type[original(parameter)]  # type: ignore[misc]
+        return type[original(parameter)]
 
 
 class Globals(dict[str, Any]):

@@ -153,7 +153,7 @@ class Labelled(Handle, ArrayLike):
 
     # In `frame @ x` and in its methods, pandas does not leave the operation to us. It aligns `x`
     # only if `x` is an instance of its classes, and then reads `_values` and `dtypes`.
-    __class__ = property(lambda self: type(self._map))  # type: ignore[assignment]
+    __class__ = property(lambda self: type(self._map))
     dtypes = property(lambda self: self._map.astype(object).dtypes)
 
     @property
@@ -210,7 +210,8 @@ class Labelled(Handle, ArrayLike):
         # Which axes `axis=None` means for a DataFrame depends on the version of pandas.
         outline = getattr(self._map, name)(axis=axis) if self.ndim == 2 else None
         axis = self._map._get_axis_number(axis or 0)
-        array, skips = self._array, skipna and not is_boolean(self)
+        array: Any = self._array
+        skips = skipna and not is_boolean(self._read())
         if name in ("all", "any"):
             array = np.where(np.isnan(array), name == "all", array != 0) if skips else array
         elif skips:
@@ -221,7 +222,7 @@ class Labelled(Handle, ArrayLike):
 
     def _accumulated(self, name: str, axis: Any = 0, skipna: bool = True) -> Any:
         axis = self._map._get_axis_number(axis or 0)
-        if not skipna or is_boolean(self):
+        if not skipna or is_boolean(self._read()):
             return labelled_like(self, getattr(np, name)(self._array, axis))
         total = getattr(np, f"nan{name}")(self._array, axis)
         return labelled_like(self, np.where(np.isnan(self._array), np.nan, total))

@@ -14,9 +14,9 @@ from dualad._core.pytrees import flatten_all
 from dualad._core.values import Handle, Value, unwrap
 from dualad.errors import LostDerivativeError, lost, no_rule
 
-#: By name, because SciPy's ufuncs must be recognised without importing SciPy.
+#: The keys are names, because SciPy's ufuncs must be recognised without importing SciPy.
 UFUNCS: dict[str, Callable[..., Any]] = {}
-#: By NumPy function
+#: The keys are NumPy's functions.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 #: The methods that every ufunc with a rule has, by name. They take the ufunc first.
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
@@ -44,7 +44,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     ours = FUNCTIONS.get(function)
     if ours is None:
         raise no_rule(_function_name(function))
-    if not args:  # the array was given by its name
+    if not args:  # The array was given by keyword.
         first = next(iter(inspect.signature(function).parameters), "")
         if first in kwargs:
             kwargs = dict(kwargs)

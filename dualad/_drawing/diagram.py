@@ -54,7 +54,7 @@ class Diagram(NamedTuple):
 def _box(node: Node, kind: Kind) -> Box:
     operation = node.operation
 
-    def text(x: Number) -> str:
+    def text(x: Number | None) -> str:
         if node.position is None:
             return wording.glimpse_text(x, operation.size)
         return wording.element_text(x, node.position)
@@ -84,7 +84,8 @@ def _edges(node: Node) -> Iterator[tuple[Node, str]]:
     """Each node that `node` reads, as often as it does, with the partial derivative."""
     operation = node.operation
     gradients = factors = None
-    picks = operation.primitive in (TAKE, SLICE, PART)  # its row of zeros would say nothing
+    # The partial derivative of an indexing is a row of zeros and a one, which would say nothing.
+    picks = operation.primitive in (TAKE, SLICE, PART)
     if operation.primitive and not picks and not isinstance(operation.primitive, Part | Complex):
         if node.position is not None or operation.size == 1:
             gradients = _gradients(operation, node.position or 0)
@@ -118,7 +119,7 @@ def _cut(nodes: list[Node], most: int) -> tuple[list[Node], list[Node], list[Nod
     return nodes[:kept], nodes[kept:-kept], nodes[-kept:]
 
 
-@np.errstate(all="ignore")  # the rules' arithmetic must not warn
+@np.errstate(all="ignore")  # The rules' arithmetic must not warn.
 def make_diagram(nodes: Nodes, captions: Captions, room: int) -> Diagram:
     """At most `room` operations are shown, and half as many inputs and outputs."""
     boxes: list[Box] = []

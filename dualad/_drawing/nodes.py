@@ -34,7 +34,7 @@ from dualad._rules.structure import (
     positions_end_to_end,
 )
 
-_ZERO = Constant(0.0, ())
+_ZERO = Constant(np.float64(0.0), ())
 
 
 @dataclass(eq=False, slots=True)
@@ -225,10 +225,10 @@ def make_nodes(
         builder.add(operation)
     for name, operation in zip(outputs, recording.outputs, strict=True):
         builder.add_output(name, operation)
-    return _numbered(builder.nodes, prefix)
+    return _number_operations(builder.nodes, prefix)
 
 
-def _numbered(nodes: Nodes, prefix: str) -> Nodes:
+def _number_operations(nodes: Nodes, prefix: str) -> Nodes:
     """Name the operations, less the elements that were computed with others and never read."""
     read = {id(x) for node in nodes.outputs for x in node.operands[0].items}
     for node in reversed(nodes.operations):

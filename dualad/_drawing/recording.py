@@ -1,7 +1,7 @@
 """One run of a function, with a value, a tangent and an adjoint for every operation.
 
-`Noted` is a third mode. It takes each primitive's linear map as `Dual` and `Adjoint` do, pushes a
-tangent through it and puts it on a tape, and it also remembers which primitive that was. Being a
+`DrawingTracer` is a third mode. It takes each primitive's linear map as `Dual` and `Adjoint` do,
+pushes a tangent through it, puts it on a tape, and remembers which primitive that was. Being a
 mode, it sees the arithmetic inside the rules of any transform that the function calls.
 """
 
@@ -51,7 +51,8 @@ def glimpse(x: Number) -> Number:
 
 
 class Constant(NamedTuple):
-    value: Number  # a glimpse
+    #: A glimpse of it
+    value: Number
     shape: Shape
 
 
@@ -65,7 +66,7 @@ class Operation:
     linear: Linearization
     on_tape: Linearization
     #: None stands for zero.
-    adjoint: Number = None
+    adjoint: Number | None = None
 
     def __init__(self, value: Number, tangent: Number) -> None:
         self.time = next(_times)
@@ -93,7 +94,7 @@ class _Withheld:
         )
 
 
-class Noted(Mode):
+class DrawingTracer(Mode):
     """What a function sees while `graph` runs it."""
 
     __slots__ = ("_operation", "_pushed", "_record")
@@ -114,17 +115,19 @@ class Noted(Mode):
         result: Number,
         operands: Sequence[Any],
     ) -> tuple[Mode, Linearization]:
-        noted: Any
-        noted, linear = super()._derive(primitive, values, params, active, result, operands)
-        operation = noted._operation
+        tracer: Any
+        tracer, linear = super()._derive(primitive, values, params, active, result, operands)
+        operation = tracer._operation
         operation.primitive, operation.params, operation.linear = primitive, params, linear
         operation.operands = [
             Constant(defensive_copy(glimpse(value)), shape_of(value)) if x is None else x._operation
             for x, value in zip(operands, values, strict=True)
         ]
-        return noted, linear
+        return tracer, linear
 
-    def _chain(self, result: Number, linear: Linearization, operands: Sequence[Any]) -> Noted:
+    def _chain(
+        self, result: Number, linear: Linearization, operands: Sequence[Any]
+    ) -> DrawingTracer:
         pushed = linear.push([x if x is None else x._pushed for x in operands], ())
         if pushed is None:
             pushed = full(0, shape_of(result), result)
@@ -132,11 +135,11 @@ class Noted(Mode):
         operation.on_tape = linear
         parents = [x if x is None else x._record for x in operands]
         record = make_result(self._level, result, parents, operation)._record
-        return Noted(self._level, result, pushed, record, operation)
+        return DrawingTracer(self._level, result, pushed, record, operation)
 
-    def _promoted(self, domain: Value) -> Noted:
+    def _promoted(self, domain: Value) -> DrawingTracer:
         value, pushed = promote(self._value, domain), promote(self._pushed, domain)
-        return Noted(self._level, value, pushed, self._record, self._operation)
+        return DrawingTracer(self._level, value, pushed, self._record, self._operation)
 
     def __repr__(self) -> str:
         return f"<traced {self._value!r}>"
@@ -149,25 +152,28 @@ class Run:
     tree: TreeDef
 
     def __init__(self, problem: Problem, tangents: Sequence[Number]) -> None:
-        domain = common_domain([*problem.inputs, *tangents])
+        inputs = [*problem.inputs, *tangents]
+        domain = common_domain(inputs)
         self._call(problem, tangents, domain)
-        # As in the other modes: what came from the inputs alone was rounded unnoticed.
-        if (richer := common_domain([domain, *self.values])) is not domain:
+        # As in the other modes, a richer result means that earlier steps were rounded unnoticed.
+        if (richer := common_domain([*inputs, *self.values])) is not domain:
             self._call(problem, tangents, richer)
 
     def _call(self, problem: Problem, tangents: Sequence[Number], domain: Value | None) -> None:
         with new_level() as level:
 
-            def noted(x: Number, tangent: Number) -> Noted:
+            def tracer(x: Number, tangent: Number) -> DrawingTracer:
                 x, tangent = promote(x, domain), promote(tangent, domain)
-                return Noted(level, x, tangent, make_input(level, x)._record, Operation(x, tangent))
+                return DrawingTracer(
+                    level, x, tangent, make_input(level, x)._record, Operation(x, tangent)
+                )
 
-            self._inputs = list(map(noted, problem.inputs, tangents))
+            self._inputs = list(map(tracer, problem.inputs, tangents))
             result = call_traced(problem.function, problem.argument(self._inputs))
             numbers, self.tree = result_leaves(result, level, as_inexact)
             # Each output gets an operation of its own, although it may be an input or a constant.
             self._outputs: list[Any] = [
-                m.positive(y) if isinstance(y, Noted) and y._level is level else None
+                m.positive(y) if isinstance(y, DrawingTracer) and y._level is level else None
                 for y in numbers
             ]
         pairs = zip(numbers, self._outputs, strict=True)

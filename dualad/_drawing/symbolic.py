@@ -79,7 +79,7 @@ class SympyTracer(Value, ArrayLike):
     def dtype(self) -> np.dtype[Any]:
         return dtype_of(self._numbers)
 
-    def _written(self, x: Number) -> SympyTracer:
+    def _as_tracer(self, x: Number) -> SympyTracer:
         if isinstance(x, SympyTracer):
             return x
         if math.prod(shape_of(x)) > MOST_ELEMENTS:
@@ -90,14 +90,14 @@ class SympyTracer(Value, ArrayLike):
                 raise _no_meaning("a constant Interval")
             plain = plain.lo
         elif isinstance(plain, Value):
-            plain = x._plain()
+            plain = plain._plain()
         return SympyTracer(self._level, self._limits, _each(exact, np.asarray(plain, object)), x)
 
     def _constant(self, plain: Number) -> Number:
-        return self._written(plain if isinstance(plain, Value) else as_inexact(plain))
+        return self._as_tracer(plain if isinstance(plain, Value) else as_inexact(plain))
 
     def _apply(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
-        operands = list(map(self._written, args))
+        operands = list(map(self._as_tracer, args))
         if primitive.name in _COMPOSED and primitive.composite is not None:
             return unwrap(primitive.composite(*operands, params))
         if primitive is m.magnitude:  # Pivots are chosen at the point.
@@ -109,7 +109,7 @@ class SympyTracer(Value, ArrayLike):
         if (meaning := meaning_of(primitive.name)) is not None:
             expressions = _each(lambda *xs: self._limits.checked(meaning(*xs)), *arrays)
         elif isinstance(primitive, Elementwise) and _has_exact_formula(primitive):
-            expressions = self._written(primitive.expand(operands, self))._expressions
+            expressions = self._as_tracer(primitive.expand(operands, self))._expressions
         elif primitive is SUM:
             expressions = _reduced(sp.Add, arrays[0], params.changed_axes)
         elif isinstance(primitive, Extremum):
@@ -146,7 +146,7 @@ class SympyTracer(Value, ArrayLike):
         return f"<traced {self._expressions}>"
 
 
-numbers.Number.register(SympyTracer)  # for np.isscalar
+numbers.Number.register(SympyTracer)  # np.isscalar asks for this.
 
 
 def _has_exact_formula(primitive: Elementwise) -> bool:
@@ -206,7 +206,7 @@ def expression(problem: Problem, names: Sequence[str], values: Sequence[Number],
         except RecursionError:
             raise too_large("it is nested too deeply for SymPy") from None
         leaves, tree = result_leaves(result, level, as_inexact)
-        outputs = list(map(inputs[0]._written, leaves))
+        outputs = list(map(inputs[0]._as_tracer, leaves))
         packed = [_packed(y._expressions) for y in outputs]
     if len(outputs) != len(values) or not all(map(_agree, (y._numbers for y in outputs), values)):
         raise DualadError(

@@ -54,9 +54,9 @@ _FORMS = {
 }
 
 
-def number_text(x: Number) -> str:
-    """A scalar. None is zero."""
-    x = 0 if x is None else x if isinstance(x, ComplexPair) else primal(x)
+def number_text(x: Number | None) -> str:
+    """The text for a scalar. None stands for zero."""
+    x = np.int64(0) if x is None else x if isinstance(x, ComplexPair) else primal(x)
     if isinstance(x, ComplexPair):
         return f"({number_text(x._re)} + {number_text(x._im)}j)"
     if isinstance(x, Interval):
@@ -66,17 +66,17 @@ def number_text(x: Number) -> str:
         return str(mpf.context.nstr(mpf, _DIGITS)).removesuffix(".0")
     if isinstance(x, bool | np.bool_):
         return str(x)
-    text = format(x + 0, f".{_DIGITS}g")  # the sum drops the sign of a zero
+    text = format(x + 0, f".{_DIGITS}g")  # The sum drops the sign of a zero.
     return f"({text})" if is_complex(x) else text
 
 
-def element_text(x: Number, position: int) -> str:
-    return number_text(element(x, position) if shape_of(x) else x)
+def element_text(x: Number | None, position: int) -> str:
+    return number_text(x if x is None or not shape_of(x) else element(x, position))
 
 
-def glimpse_text(x: Number, size: int) -> str:
+def glimpse_text(x: Number | None, size: int) -> str:
     """The first elements of an array of `size`, of which `x` is a glimpse."""
-    if size == 1 or not shape_of(x):
+    if x is None or size == 1 or not shape_of(x):
         return element_text(x, 0)
     first = [element_text(x, i) for i in range(min(size, GLIMPSE))]
     return f"[{', '.join(first + ['...'] * (size > GLIMPSE))}]"
@@ -113,7 +113,8 @@ def _range_text(part: range, length: int) -> str:
     every = range(length)[:: 1 if part.step > 0 else -1]
 
     def end(i: int) -> int:
-        return i - length if length - i <= GLIMPSE < i else i  # as in x[:-1]
+        # An end near the length is written as in x[:-1].
+        return i - length if length - i <= GLIMPSE < i else i
 
     start = end(part.start) if part.start != every.start else ""
     stop = end(part.stop) if part.stop in every else ""

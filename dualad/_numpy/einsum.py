@@ -32,7 +32,7 @@ class _Term(NamedTuple):
         return dict(zip(self.labels, self.value.shape, strict=True))
 
     def arranged(self, *groups: Sequence[str]) -> Number:
-        """With one axis for each group of labels."""
+        """The operand, with one axis for each group of labels."""
         order = [self.labels.index(label) for group in groups for label in group]
         lengths = self.lengths
         shape = tuple(math.prod(lengths[label] for label in group) for group in groups)
@@ -64,7 +64,7 @@ def _labels(text: str, dotted: int) -> list[str]:
 
 
 def _term(value: Number, labels: list[str], lengths: dict[str, int]) -> _Term:
-    """Without repeated labels, and without the axes that are only broadcast."""
+    """The operand without repeated labels, and without the axes that are only broadcast."""
     unique = list(dict.fromkeys(labels))
     if unique != labels:
         numbers = [unique.index(label) for label in labels]

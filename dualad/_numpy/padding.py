@@ -54,7 +54,7 @@ def _mirrored_oddly(x: Any, widths: Any, mode: str) -> Any:
 
 
 def _among_zeros(x: Any, sides: list[list[int]]) -> Any:
-    """In one step, since a stencil pads at every call."""
+    """This takes one step, since a stencil pads at every call."""
     pairs = list(zip(x.shape, sides, strict=True))
     shape = tuple(before + n + after for n, (before, after) in pairs)
     return EMBED(x, x.shape, shape, tuple(range(before, before + n) for n, (before, _) in pairs))
@@ -67,7 +67,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     if mode not in _KEYWORDS or not set(kwargs) <= {_KEYWORDS[mode]}:
         raise ValueError(f"np.pad has no mode {mode!r} with the keywords {sorted(kwargs)}")
     x, setting = wrap_writable(as_array(array)), next(iter(kwargs.values()), None)
-    np.pad(np.empty((0,) * x.ndim), pad_width, "empty")  # only to check the widths
+    np.pad(np.empty((0,) * x.ndim), pad_width, "empty")  # NumPy checks the widths.
     if isinstance(pad_width, dict):
         given = {axis % x.ndim: np.broadcast_to(width, 2) for axis, width in pad_width.items()}
         pad_width = [given.get(axis, (0, 0)) for axis in range(x.ndim)]

@@ -25,7 +25,7 @@ from dualad.errors import no_rule
 @implements(np.sort)
 def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Number:
     """The kind of sort shows only among equal elements, and those share their derivatives."""
-    np.sort([], kind=kind, stable=stable)  # only to check the arguments
+    np.sort([], kind=kind, stable=stable)  # NumPy checks the arguments.
     x = as_array(a)
     if is_complex(x):
         raise no_rule("numpy.sort of complex numbers")
@@ -37,7 +37,7 @@ def partition(a: Any, kth: Any, axis: int | None = -1, kind: Any = "introselect"
     """NumPy leaves the order on either side open; it is reproduced where the numbers are known."""
     ordered = wrap_writable(sort(a, axis))
     if not has_numbers(a):
-        np.partition(np.zeros(a.shape), kth, axis, kind)  # only to check the arguments
+        np.partition(np.zeros(a.shape), kth, axis, kind)  # NumPy checks the arguments.
         return ordered
     parted, axis = np.partition(numbers_of(a), constant_index(kth), axis, kind), axis or 0
     return np.take_along_axis(ordered, np.argsort(np.argsort(parted, axis), axis), axis)
@@ -46,7 +46,8 @@ def partition(a: Any, kth: Any, axis: int | None = -1, kind: Any = "introselect"
 def _ordering(function: Any) -> Callable[..., Any]:
     def ordering(a: Any, *args: Any, **kwargs: Any) -> Any:
         if WATCHING_BRANCHES and function is np.argsort:
-            sort(a, *args[:1], **{k: v for k, v in kwargs.items() if k == "axis"})  # shows a tie
+            # Sorting shows a tie to `strict()`.
+            sort(a, *args[:1], **{k: v for k, v in kwargs.items() if k == "axis"})
         return function(numbers_of(a), *args, **kwargs)
 
     return ordering
@@ -87,7 +88,8 @@ def _quantile(whole: int) -> Callable[..., Any]:
         def pick(ordered: Any, n: int) -> Any:
             place = np.quantile(np.arange(float(n)), levels, method=method)  # type: ignore[call-overload]
             below = np.clip(np.floor(place), 0, max(n - 2, 0)).astype(int)
-            if method == "linear":  # again, so that `q` may be traced and intervals see rounding
+            # We compute the weights, so that `q` may be traced and intervals see the rounding.
+            if method == "linear":
                 place = together(q, ordered)[0] / whole * (n - 1)
             elif holds_values(q):
                 raise no_rule(f"a quantile by the method {method!r} with respect to its level")
@@ -126,7 +128,7 @@ def _spread(root: bool) -> Callable[..., Any]:
             count = np.sum(np.broadcast_to(where, x.shape), axes, keepdims=True)
         freedom = np.maximum(lift(0, as_array(np.real(x))) + count - (ddof or correction), 0)
         freedom = np.astype(freedom, np.real(x).dtype)
-        if root:  # by way of the norm, which knows its kink at zero
+        if root:  # The norm has a rule for the kink at zero.
             return finish(
                 length(as_array(deviations), axes) / np.sqrt(freedom), axes, axis, keepdims
             )

@@ -123,7 +123,7 @@ def at(ufunc: Any, a: Any, indices: Any, *b: Any) -> None:
     positions = np.asarray(a._positions()[constant_key(indices)])
     operands = [flat(broadcast(as_array(a._admit(x)), positions.shape)) for x in b]
     positions, cell = positions.ravel(), a._cell
-    if ufunc in (np.add, np.subtract):  # all the terms for one position at once
+    if ufunc in (np.add, np.subtract):  # The terms for one position are added at once.
         positions, slots = np.unique(positions, return_inverse=True)
         operands = [SCATTER(operands[0], slots.shape, positions.shape, Positions(slots))]
     waiting = np.arange(positions.size)

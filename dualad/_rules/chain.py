@@ -323,7 +323,7 @@ class Scaled:
         return parts
 
 
-def scale(derivative: Number, factor: Number) -> Number:
+def scale(derivative: Operand, factor: Operand) -> Number:
     if type(factor) is functools.partial:
         factor = factor()
     if type(factor) is int:

@@ -187,7 +187,7 @@ def test_pattern_and_colouring_are_reused(monkeypatch):
     first = sparse(u)
     expected = first.toarray()
     first.data[:], first.indices[:], first.indptr[:] = 0, 0, 0  # the result is the user's own
-    monkeypatch.setattr(jacobians, "_planned", None)
+    monkeypatch.setattr(jacobians, "_make_plan", None)
     assert_close(sparse(u).toarray(), expected)
 
 

@@ -40,7 +40,7 @@ _accumulating = threading.RLock()
 class _Gradient:
     """Where `backward` leaves the gradient of an input that the user made."""
 
-    total: Number = None
+    total: Number | None = None
 
 
 class Picked:
@@ -51,7 +51,7 @@ class Picked:
     def __init__(self, shape: Shape, position: int) -> None:
         self.shape, self.position = shape, position
 
-    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
+    def push(self, tangents: Sequence[Any], lead: Shape) -> Number:
         return tangents[0].reshape(*lead, -1)[..., self.position]
 
     def pull(self, cotangent: Number, lead: Shape) -> Sequence[Piece]:
@@ -133,7 +133,7 @@ class Adjoint(Mode):
 
     def _chain_floats(self, result: float, p: float, other: Any = None, q: float = 0.0) -> Any:
         adjoint = _new(Adjoint)
-        adjoint._level, adjoint._value = self._level, result
+        adjoint._level, adjoint._value = self._level, result  # type: ignore[assignment]
         adjoint._record = next_key(), self._record, p, None if other is None else other._record, q
         return adjoint
 

@@ -80,7 +80,9 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
         for arg in args:
             if type(arg) is kind and arg._level is level:
                 # A Python float would be weak in NumPy's promotion, and raise on division by zero.
-                values.append(np.float64(arg._value) if type(arg._value) is float else arg._value)
+                values.append(
+                    np.float64(arg._value) if isinstance(arg._value, float) else arg._value
+                )
                 operands.append(arg)
                 active.append(True)
             else:
@@ -108,7 +110,7 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
             result, _ = self._derive(primitive, values, params, active, result, operands)
         return result
 
-    @np.errstate(all="ignore")  # the user's arithmetic may warn; ours must not
+    @np.errstate(all="ignore")  # The user's arithmetic may warn, but ours must not.
     def _derive(
         self,
         primitive: Primitive,
@@ -147,8 +149,11 @@ def in_domain_of(result: Value, operands: Sequence[Any]) -> Sequence[Any]:
 
 
 def unboxed(x: Number) -> Number:
-    """A float64 scalar as a Python float, whose arithmetic is faster."""
-    return float(x) if type(x) is np.float64 else x
+    """A float64 scalar as a Python float, whose arithmetic is faster.
+
+    The types let such a float pass for the `np.float64` that it stands for.
+    """
+    return float(x) if type(x) is np.float64 else x  # type: ignore[return-value]
 
 
 def readable(x: Number) -> Any:
@@ -160,4 +165,5 @@ def levels_of(*parts: Number) -> list[Level]:
     return [number._level for number in parts if isinstance(number, Value)]
 
 
-numbers.Number.register(Mode)  # users hold only scalar ones, so np.isscalar takes its usual branch
+# Users hold arrays through handles, so a `Mode` that np.isscalar meets is a scalar.
+numbers.Number.register(Mode)

@@ -20,6 +20,7 @@ from dualad._core.values import (
     common_domain,
     defensive_copy,
     is_complex,
+    lift,
     promote,
     shape_of,
 )
@@ -42,13 +43,13 @@ class Dual(Mode):
 
     # The tangent has the shape `_level.directions + shape`.
     __slots__ = ("_tangent",)
-    __module__ = "dualad"  # pickles name the public path
+    __module__ = "dualad"  # Pickles name the public path.
     _tangent: Number
 
     def __new__(cls, value: Any, tangent: Any) -> Any:
         value, tangent = defensive_copy(as_inexact(value)), defensive_copy(as_inexact(tangent))
         if is_complex(tangent) and not is_complex(value):
-            value = COMPLEX(value, 0.0)
+            value = COMPLEX(value, lift(0, value))
         domain = common_domain([value, tangent])
         value, tangent = promote(value, domain), promote(tangent, domain)
         try:
@@ -83,7 +84,7 @@ class Dual(Mode):
         return make_dual(self._level, result, tangent)
 
     def _chain_floats(self, result: float, p: float, other: Any = None, q: float = 0.0) -> Any:
-        t = self._tangent
+        t: Any = self._tangent  # It is a Python float or an array on this path.
         kind = type(t)
         if other is not None and type(other._tangent) is not kind:
             return None
@@ -91,7 +92,7 @@ class Dual(Mode):
             t = t * p if t and p else 0.0
             if other is not None and q and other._tangent:
                 t += other._tangent * q
-        elif kind is np.ndarray and p and p - p == 0:  # a finite factor: no zero has to win
+        elif kind is np.ndarray and p and p - p == 0:  # A finite factor needs no strong zero.
             if p != 1.0:
                 t = t * p
             if other is not None:
@@ -101,7 +102,7 @@ class Dual(Mode):
         else:
             return None
         dual = _new(Dual)
-        dual._level, dual._value, dual._tangent = self._level, result, t
+        dual._level, dual._value, dual._tangent = self._level, result, t  # type: ignore[assignment]
         return dual
 
     def __reduce__(self) -> Any:

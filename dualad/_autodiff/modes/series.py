@@ -13,19 +13,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from dualad._autodiff.modes import recurrences
 from dualad._autodiff.modes.base import Mode, in_domain_of, unboxed
 from dualad._autodiff.modes.dual import make_dual
-from dualad._autodiff.modes.recurrences import Recurrence, Terms, is_zero
+from dualad._autodiff.modes.recurrences import Recurrence, Term, Terms, boxed, is_zero
 from dualad._core.levels import Level
 from dualad._core.values import (
     Number,
     Primitive,
     Value,
+    dtype_of,
     floats_under,
     primal,
     promote,
@@ -57,10 +58,10 @@ class Series(Mode):
         self._complete()
         return [self._filled(term) for term in self._terms[: self._level.directions[0] + 1]]
 
-    def _filled(self, term: Number) -> Number:
+    def _filled(self, term: Term) -> Number:
         if is_zero(term):
             return full(0, self.shape, self._value)
-        return np.float64(term) if type(term) is float else term
+        return boxed(term)
 
     def _complete(self, *known: tuple[Hashable, Any]) -> None:
         made = _made.get()
@@ -89,7 +90,7 @@ class Series(Mode):
                 result._terms.forget_rule()
             return result
         key = _key(primitive, args, params)
-        if key not in made:  # with the operands, lest others get their ids
+        if key not in made:  # The operands are kept too, so that their ids are not reused.
             made[key] = super()._apply(primitive, args, params), args
         return made[key][0]
 
@@ -189,11 +190,12 @@ def _recurrence(
             [(x, f._terms if _is_like(f, y) else f) for x, f in pairs if f is not None]
         )
     rates = [_rate(x) if on else None for x, on in zip(args, active, strict=True)]
-    rate = unwrap(primitive.linearize(args, y, active, params).push(rates, ()))
+    pushed = primitive.linearize(args, y, active, params).push(rates, ())
+    rate = recurrences.ZERO if pushed is None else unwrap(pushed)
     return recurrences.integral(rate._terms if _is_like(rate, y) else Terms(rate, None))
 
 
-def _is_like(x: Number, y: Series) -> bool:
+def _is_like(x: Term, y: Series) -> TypeGuard[Series]:
     return type(x) is Series and x._level is y._level
 
 
@@ -209,26 +211,26 @@ def _partials(
     values: Sequence[Number],
     active: Sequence[bool],
     y: Series,
-) -> list[Number]:
+) -> list[Number | None]:
     if rule is STRONG_MULTIPLY and any(
         not on and not isinstance(x, Value) and not np.any(x)
         for x, on in zip(args, active, strict=True)
     ):
-        return [None, None]  # where the derivatives of a whole power end
+        return [None, None]  # The derivatives of a whole power end here.
     divides = rule in _POWERS and active[0] and _may_divide(values[0], values[1], y)
     linear: Any = rule.linearize(args, y, [False, active[1]] if divides else active, None)
-    factors: list[Number] = linear.factors()
+    factors: list[Number | None] = linear.factors()
     return [STRONG_MULTIPLY(args[1], m.divide(y, args[0])), factors[1]] if divides else factors
 
 
 def _may_divide(base: Number, exponent: Number, power: Number) -> bool:
     """Whether a ** (b - 1) can be y / a, which ends the chain of ever lower powers.
 
-    Not at 0, and not for a whole exponent, whose terms would have to cancel to zero.
+    It cannot at 0, nor for a whole exponent, whose terms would have to cancel to zero.
     """
     a, b, y = map(floats_under, (base, exponent, power))
     if a is None or b is None or y is None:
         return False
     size = np.log(abs(a)), np.log(abs(y))
-    is_ordinary = np.maximum(abs(size[0]), abs(size[1])) < np.log(np.finfo(power.dtype).max) / 2
+    is_ordinary = np.maximum(abs(size[0]), abs(size[1])) < np.log(np.finfo(dtype_of(power)).max) / 2
     return bool(np.all(is_ordinary & ((np.real(b) < 0) | (abs(b - np.rint(b)) > 0.01))))

@@ -39,7 +39,7 @@ def _greedy(starts: Indices, members: Indices, count: int) -> Indices:
     for start, stop in itertools.pairwise(starts.tolist()):
         own, taken = listed[start:stop], 0
         for member in own:
-            taken |= used[member]  # a bit for each colour
+            taken |= used[member]  # Each colour has one bit.
         bit = ~taken & (taken + 1)
         for member in own:
             used[member] |= bit
@@ -54,7 +54,7 @@ def _periodic(rows: Indices, columns: Indices, longest: int, count: int) -> Indi
     """
     if longest > _STENCIL:
         return None
-    apart = np.zeros(count, bool)  # the distances between columns of one row
+    apart = np.zeros(count, bool)  # It marks the distances between columns of one row.
     for shift in range(1, longest):
         apart[(columns[shift:] - columns[:-shift])[rows[shift:] == rows[:-shift]]] = True
     periods = (p for p in range(longest, longest + longest // 3 + 1) if not apart[p::p].any())
@@ -72,7 +72,8 @@ def _longest_forward(pattern: Pattern, lengths: Indices) -> int:
         shorter = int(lengths.max(initial=0, where=lengths <= limit))
         if shorter + 2 < cost:
             crossings = np.bincount(pattern.indices[np.repeat(lengths > limit, lengths)])
-            if (own := shorter + 2 * crossings.max(initial=0)) < cost:  # a sweep costs more
+            # A reverse sweep costs about twice as much as a forward pass.
+            if (own := shorter + 2 * crossings.max(initial=0)) < cost:
                 best, cost = shorter, own
     return best
 
@@ -82,7 +83,8 @@ def _blocks(
 ) -> Iterator[Block]:
     """`colours` and `places` are those of the `entries`; a direction's result has `size` places."""
     count = int(colours.max(initial=-1)) + 1
-    if 0 < count <= max(width, 4 * entries.size // max(size, 1)):  # the results are mostly entries
+    # A block is worth compressing at once if it is narrow, or if it is mostly entries.
+    if 0 < count <= max(width, 4 * entries.size // max(size, 1)):
         every = slice(None) if entries.size == total else entries
         yield Block(range(count), every, colours.astype(np.intp) * size + places)
         return
@@ -94,7 +96,7 @@ def _blocks(
 
 
 def coloured(pattern: Pattern, width: int) -> tuple[Colouring, Colouring]:
-    """For forward and for reverse mode. A block of more than `width` directions wastes little."""
+    """The colourings for forward and for reverse mode. A pass has `width` directions."""
     lengths = np.diff(pattern.indptr)
     longest = _longest_forward(pattern, lengths)
     rows, columns = np.repeat(np.arange(lengths.size), lengths), pattern.indices

@@ -52,7 +52,7 @@ class _Plan(NamedTuple):
     by_rows: Colouring
 
 
-def _planned(program: Program, structure: Structure) -> _Plan:
+def _make_plan(program: Program, structure: Structure) -> _Plan:
     last_uses = program.last_uses()
     pattern = pattern_of(structure, program.inputs, last_uses)
     typical = 1 + sum(map(math.prod, program.shapes)) // (1 + len(program.shapes))
@@ -85,7 +85,7 @@ class _Mode(NamedTuple):
             return results
         turned = self.run([seed * self.turn for seed in seeds], lead)
         return [
-            a if a is None else self.combine(seeds[0], x, a, b)
+            a if a is None or b is None else self.combine(seeds[0], x, a, b)
             for x, a, b in zip(self.read, results, turned, strict=True)
         ]
 
@@ -97,9 +97,9 @@ class _Mode(NamedTuple):
                 results = self.along(colouring.colours == own)
                 for span, result in zip(spans(self.read), results, strict=True):
                     rows = compressed[first : first + width, span]
-                    rows[...] = 0 if result is None else np.reshape(result, rows.shape)
+                    rows[...] = 0 if result is None else np.asarray(result).reshape(rows.shape)
             if type(entries) is slice:
-                compressed.take(places, out=data, mode="clip")  # "raise" would go through a copy
+                compressed.take(places, out=data, mode="clip")  # "raise" would make a copy.
             else:
                 data[entries] = compressed.take(places)
 
@@ -130,7 +130,7 @@ class _Sparse:
 
     def __post_init__(self) -> None:
         require_callable(self.function, self.name)
-        self._dense()  # which checks `argnums`
+        self._dense()  # This checks `argnums`.
 
     def __repr__(self) -> str:
         return f"{self.name}({name_of(self.function)})"
@@ -148,7 +148,7 @@ class _Sparse:
     def _plan(self, program: Program, structure: Structure) -> _Plan:
         plans = list(self.plans)
         plan = next((p for p in plans if p.structure == structure), None)
-        plan = plan or _planned(program, structure)
+        plan = plan or _make_plan(program, structure)
         self.plans[:] = [plan, *(p for p in plans if p is not plan)][:_REMEMBERED]
         return plan
 
@@ -157,7 +157,7 @@ class _Sparse:
             from scipy.sparse import csr_array
         except ImportError as error:
             raise ImportError(f"{self.name} returns SciPy's arrays: pip install scipy") from error
-        problem = self._dense()._pose(args, kwargs)
+        problem = self._dense()._flatten_call(args, kwargs)
         _require_floats(xs := problem.inputs, self.name)
         outcome, pull = reverse(problem, keep=True)
         _require_floats(ys := outcome.outputs, self.name)

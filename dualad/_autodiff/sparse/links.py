@@ -79,9 +79,9 @@ def _moved(
         )
     move = Move(old, new, where)
     if primitive not in (SUM, EMBED, SCATTER, TOTAL):
-        return rows_of(pattern, primitive.evaluate(numbered(shape), move))
+        return rows_of(pattern, np.asarray(primitive.evaluate(numbered(shape), move)))
     results = numbered(primitive.result_shape([shape], move))
-    targets = primitive.transpose(results, new, old, where)
+    targets = np.asarray(primitive.transpose(results, new, old, where))
     return along(pattern, targets, numbered(shape), results.size)
 
 

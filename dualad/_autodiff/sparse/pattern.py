@@ -21,7 +21,7 @@ from dualad._rules.structure import Joined, positions_end_to_end
 
 
 class _Join(NamedTuple):
-    """In place of links for a concatenation, which may have thousands of operands."""
+    """This replaces the links of a concatenation, which may have thousands of operands."""
 
     shapes: list[Shape]
     axis: int
@@ -120,6 +120,6 @@ def pattern_of(structure: Structure, inputs: int, last_uses: Sequence[Sequence[i
         for i in dropped:
             known[i] = None
     pattern = stacked([n if i is None else known[i] for i, n in structure.outputs], columns)
-    pattern = shorthand.written_out(pattern)
+    pattern = shorthand.expanded(pattern)
     pattern.sort_indices()
     return pattern

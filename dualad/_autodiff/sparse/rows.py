@@ -110,7 +110,7 @@ class Shorthand:
         sources[long] = lengths.size + np.arange(long.size)
         return stacked([pattern, *({name} for name in names)], self.columns)[sources]
 
-    def written_out(self, pattern: Pattern) -> Pattern:
+    def expanded(self, pattern: Pattern) -> Pattern:
         """`pattern` in the inputs alone."""
         if self._meanings:
             meanings = stacked([*self._meanings, self.columns - self._next], self.columns)

@@ -129,7 +129,7 @@ def check_grad(f: Callable[..., Any], x: Any, *args: Any, rtol: float = 1e-6) ->
     ):
         raise TypeError("check_grad needs a point of real floating-point numbers")
     tree.unflatten(leaves, rederived_unchanged)  # This refuses what `grad` would refuse.
-    point = np.concatenate(numbers, axis=None).astype(float)
+    point = np.concatenate(list(map(np.asarray, numbers)), axis=None).astype(float)
     ends, directions = np.cumsum([v.size for v in numbers]), _mixing(point.size)
     if directions is not None:
         directions = directions * np.where(point == 0, 1, abs(point))

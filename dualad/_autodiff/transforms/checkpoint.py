@@ -11,7 +11,7 @@ import math
 import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from dualad._array.boundary import name_of, require_callable
 from dualad._autodiff.modes.adjoint import Adjoint, make_result
@@ -34,7 +34,7 @@ def _parts(x: Any) -> list[Number]:
 
 
 def _rebuilt(x: Number, parts: Iterator[Number]) -> Number:
-    if type(x) in (Dual, Series):
+    if type(x) is Dual or type(x) is Series:
         return forward_like(x, x._level, _rebuilt(x._value, parts), _rebuilt(x._tangent, parts))
     return next(parts)
 
@@ -84,8 +84,8 @@ def _is_new(x: Any, horizon: int) -> bool:
     return type(x) is Adjoint and is_computed(x._record, horizon)
 
 
-def _is_worth_dropping(x: Any, horizon: int) -> bool:
-    """Not in a kernel's trace, which stores nothing, nor where the whole recording is read."""
+def _is_worth_dropping(x: Any, horizon: int) -> TypeGuard[Adjoint]:
+    """It is not in a kernel's trace, which stores nothing, or where the whole recording is read."""
     return _is_new(x, horizon) and not x._level.keeps and not is_tracer(x)
 
 

@@ -46,7 +46,7 @@ _KEPT = 1 << 25
 
 
 def size_of(numbers: Sequence[Number]) -> int:
-    return sum([x.size if type(x) is not float else 1 for x in numbers])
+    return sum([1 if isinstance(x, float) else x.size for x in numbers])
 
 
 def spans(numbers: Sequence[Number]) -> list[slice]:
@@ -92,7 +92,7 @@ class _Stack:
         if len(block) == self._count or isinstance(derivatives, Value) or self._blocks:
             self._blocks.append(derivatives)
             return
-        if self._plain is None:  # laid out as the user gets it, which saves a copy
+        if self._plain is None:  # It is laid out as the user gets it, which saves a copy.
             shape = (*self._own, self._count) if self._last else (self._count, *self._own)
             self._plain = np.moveaxis(np.empty(shape, derivatives.dtype), -self._last, 0)
         self._plain[block.start : block.stop] = derivatives
@@ -143,7 +143,7 @@ def by_columns(
         except _Meter as raised:
             if raised is not meter:
                 raise
-        if meter is not None and meter.width < len(block):  # even if the function has caught it
+        if meter is not None and meter.width < len(block):  # The function may have caught it.
             width, meter.__traceback__ = meter.width, None
             continue
         if first is None:
@@ -167,7 +167,7 @@ def by_columns(
 
 def by_rows(problem: Problem, outcome: Outcome, pull: Pullback, turn: complex = 1) -> Parts:
     """The Jacobian in reverse mode. It uses the recording up."""
-    if outcome.tree is LEAF and type(outcome.outputs[0]) is float:  # the usual gradient
+    if outcome.tree is LEAF and isinstance(outcome.outputs[0], float):  # It is the usual gradient.
         return [pull([1.0], (), last=True)]
     width = count = size_of(outcome.outputs)
     require_room(count, size_of(problem.inputs))

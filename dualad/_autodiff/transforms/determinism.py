@@ -11,14 +11,14 @@ import numpy as np
 
 from dualad._autodiff.modes.adjoint import Adjoint, Picked
 from dualad._autodiff.modes.tape import Entry, Partials, Record, entry_of, key_of, largest, recorded
-from dualad._core.values import Number, Primitive, Value, is_tracer, primal
+from dualad._core.values import Operand, Primitive, Value, is_tracer, primal
 from dualad._rules.structure import Joined, Moved, Positions
 from dualad.errors import DualadError, explain
 
 #: The bits that are compared. Some BLAS libraries round the last ones differently in each call.
 _BITS = 24
 _NUMBERS = (float, complex, Value)
-_ARRAYS = (np.ndarray, np.generic)
+_ARRAYS = (np.ndarray, np.number, np.bool_)
 
 
 @functools.lru_cache(maxsize=8)
@@ -26,23 +26,24 @@ def _weights(size: int) -> Any:
     return 2 + np.cos(np.arange(size) ** 2.0)
 
 
-def _floats(x: Number) -> Any:
-    x = primal(x)
-    if isinstance(x, Value):
-        x = 0.0 if is_tracer(x) else x._outside()
-        x = np.asarray(getattr(x, "mid", x), float)
+def _floats(number: Operand) -> Any:
+    under = primal(number)
+    if isinstance(under, Value):
+        outside = 0.0 if is_tracer(under) else under._outside()
+        under = np.asarray(getattr(outside, "mid", outside), float)
+    x = np.asarray(under)
     return np.ravel(x.real + np.pi * x.imag if np.iscomplexobj(x) else x)
 
 
 @np.errstate(all="ignore")
-def digest(numbers: Iterable[Number]) -> int:
+def digest(numbers: Iterable[Operand]) -> int:
     """A checksum of the values, which is blind to their last digits."""
-    features = []
-    for x in numbers:
-        if isinstance(x, float | int):
-            features.append(x)
+    features: list[float] = []
+    for number in numbers:
+        if isinstance(number, float | int):
+            features.append(number)
             continue
-        x = _floats(x)
+        x = _floats(number)
         size = abs(x) @ (weights := _weights(x.size))
         if not size < np.inf:
             size = abs(x := np.where(np.isfinite(x), x / x.size, 0.0)) @ weights
@@ -81,7 +82,7 @@ def is_computed(record: Record, horizon: int) -> bool:
     return False
 
 
-def _described(item: Any, numbers: list[Number]) -> object:
+def _described(item: Any, numbers: list[Operand]) -> object:
     """Something to hash for a part of a linear map. The numbers in it are added to `numbers`."""
     if item is None or isinstance(item, str | range):
         return item
@@ -99,7 +100,7 @@ def _described(item: Any, numbers: list[Number]) -> object:
     return item.name if isinstance(item, Primitive) else type(item)
 
 
-def _kind(linear: Any, numbers: list[Number]) -> object:
+def _kind(linear: Any, numbers: list[Operand]) -> object:
     if type(linear) is Partials:
         numbers += linear
         return None
@@ -117,7 +118,8 @@ def summarised(result: Adjoint, horizon: int) -> tuple[Summary, list[Record]]:
     they are, and are followed back even beyond the horizon.
     """
     entries = recorded([result._record], horizon, _only_moves)
-    numbers, sources = [result._value], []
+    numbers: list[Operand] = [result._value]
+    sources = []
     steps, reads = dict[int, int](), set[tuple[int, int, int | None]]()
     for entry in entries:
         if not entry.parents or (entry.key > horizon and not _only_moves(entry)):

@@ -40,7 +40,7 @@ def _like_input(block: Number, x: Number) -> Number:
     return np.asarray(block, np.float32)
 
 
-def _delivered(jacobian: Number) -> Any:
+def _to_output_without_copy(jacobian: Number) -> Any:
     """As `to_output`, without a second copy of a large result: it stems from our seeds alone."""
     is_large = type(jacobian) is np.ndarray and jacobian.size > 1 << 16
     return np.require(jacobian, requirements=("C", "W")) if is_large else to_output(jacobian)
@@ -73,10 +73,12 @@ class Jacobian:
         return f"{self._name}({name_of(self.function)})"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        problem = self._pose(args, kwargs)
+        problem = self._flatten_call(args, kwargs)
         outcome, parts = self._differentiate(problem)
         finish = (
-            _delivered if len(parts) == len(problem.inputs) == 1 and not self.scalar else to_output
+            _to_output_without_copy
+            if len(parts) == len(problem.inputs) == 1 and not self.scalar
+            else to_output
         )
         derivative = outcome.tree.unflatten(
             problem.shaped(map(_like_input, row, problem.inputs), finish) for row in parts
@@ -85,7 +87,7 @@ class Jacobian:
             return (outcome.value(), outcome.aux) if self.has_aux else outcome.value(), derivative
         return (derivative, outcome.aux) if self.has_aux else derivative
 
-    def _pose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
+    def _flatten_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
         several = isinstance(self.argnums, tuple | list)
         numbers: Any = self.argnums if several else [self.argnums]
         if self.argnums == 0 and type(self.argnums) is int and args and args[0] is not None:
@@ -117,14 +119,14 @@ class Jacobian:
     def _differentiate(self, problem: Problem) -> tuple[Outcome, Parts]:
         auto, inputs = self.mode == "auto", size_of(problem.inputs)
         if isinstance(self.function, Jacobian) and self.function.argnums == self.argnums:
-            require_room(inputs, inputs)  # a Hessian: do not wait for its first block
+            require_room(inputs, inputs)  # A Hessian is refused before its first block.
         if self.mode == "reverse" or (auto and inputs > (1 if self.scalar else FEW)):
             outcome, pull = reverse(problem)
             if self.scalar:
                 require_scalar(outcome)
             if not auto or size_of(outcome.outputs) <= inputs:
                 return outcome, by_rows(problem, outcome, pull)
-            del pull  # forward mode needs no recording
+            del pull  # Forward mode needs no recording.
         return by_columns(problem, require_scalar if self.scalar else lambda _: None)
 
 

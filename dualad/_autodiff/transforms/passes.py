@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from dualad._array.array import wrap
 from dualad._array.boundary import call_traced, result_leaves, to_output
 from dualad._array.convert import as_inexact, as_number, holds_values
 from dualad._array.labelled import labelled_like
 from dualad._autodiff.modes.adjoint import Adjoint, make_input
+from dualad._autodiff.modes.base import Mode
 from dualad._autodiff.modes.dual import make_dual
 from dualad._autodiff.modes.series import make_series
 from dualad._autodiff.modes.tape import Record, cotangent_of, sweep
@@ -19,6 +20,7 @@ from dualad._core.pytrees import TreeDef, flatten_numbers, map_leaves
 from dualad._core.values import (
     Handle,
     Number,
+    Operand,
     Shape,
     Value,
     common_domain,
@@ -83,7 +85,7 @@ def _promoted(problem: Problem, domain: Value | None) -> Problem:
     return problem._replace(inputs=[promote(x, domain) for x in problem.inputs])
 
 
-def _richer(numbers: Sequence[Number], problem: Problem) -> Value | None:
+def _richer(numbers: Sequence[Operand], problem: Problem) -> Value | None:
     """The domain of outputs or cotangents, if it is richer than that of the inputs.
 
     The function must then run again: what it computed from the inputs alone was rounded unnoticed.
@@ -94,7 +96,7 @@ def _richer(numbers: Sequence[Number], problem: Problem) -> Value | None:
     return new if problem.inputs and new is not old else None
 
 
-def _belongs(x: Any, level: Level) -> bool:
+def _belongs(x: Number, level: Level) -> TypeGuard[Mode]:
     return isinstance(x, Value) and x._level is level
 
 
@@ -164,7 +166,7 @@ class Pullback:
         self.records: list[Record | None] = [y if y is None else y._record for y in outputs]
 
     def __call__(
-        self, cotangents: Sequence[Number], lead: Shape, last: bool = False
+        self, cotangents: Sequence[Operand], lead: Shape, last: bool = False
     ) -> list[Number]:
         """The `last` sweep frees the recording as it goes."""
         if (richer := _richer(cotangents, self._problem)) is not None:
