@@ -14,7 +14,8 @@ import numpy as np
 from dualad._array.convert import as_inexact
 from dualad._array.registering import register_ufunc
 from dualad._autodiff.transforms.taylor import derivative
-from dualad._core.values import Number, dtype_of, primal, unwrap
+from dualad._core.values import Number, dtype_of, is_tracer, primal, unwrap
+from dualad._domains.interval.interval import Interval
 from dualad._rules.chain import ExtraElementwise, Maths, Partial
 from dualad._rules.elementwise import by_scipy
 from dualad.errors import no_rule
@@ -60,8 +61,10 @@ def missing(what: str) -> Partial:
 def in_tail(
     x: Number, start: Any, near: Callable[[], Number], far: Callable[..., Number]
 ) -> Number:
-    """`near()`, but from `start` on `far(x)`: a truncated expansion, and so not for `mpf`s."""
-    if hasattr(primal(unwrap(x)), "_context"):
+    """`near()`, but from `start` on `far(x)`: a truncated expansion, and so only for floats."""
+    under = primal(unwrap(x))
+    encloses = isinstance(under, Interval) or (is_tracer(under) and under._encloses)
+    if encloses or hasattr(under, "_context"):
         return near()
     m = Maths(unwrap(x))
     beyond = m.greater(m.magnitude(x), start)

@@ -203,7 +203,7 @@ def test_undecided_comparisons(f, mode):
         np.signbit,
         float,
         math.sin,
-        scipy.special.gamma,
+        scipy.special.ellipk,
         lambda x: np.arctan(x * 1j),
     ],
 )
