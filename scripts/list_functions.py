@@ -7,6 +7,7 @@ from __future__ import annotations
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from unittest import mock
 
 import numpy as np
 import scipy.special
@@ -38,7 +39,8 @@ Complex numbers need a function that is analytic, or one of `abs`, `angle`, `con
 
 | Functions | Intervals | `mpf` | `batch` |
 |---|---|---|---|
-| `eigh`, `svd`, `pinv`, `lstsq` and what needs them; `expm`, `solve_banded`, `solve_sylvester` | no | no | NumPy engine |
+| `eigh`, `svd`, `pinv`, `lstsq` and what needs them; `expm`, `solve_banded`, `solve_sylvester` | only `eigvalsh` | no | NumPy engine |
+| The ufuncs that intervals take from Arb (below), and distributions made of them | with the `arb` extra | most | NumPy engine, unless listed for kernels |
 | The ufuncs that intervals refuse (below), and distributions made of them | no | most | NumPy engine, unless listed for kernels |
 | `eig`, `roots`, `logm`, `sqrtm`, and SciPy's root finders and integrators | no | no | point by point |
 | `argsort`, `nonzero`, and other searches that read one point's numbers | no | most | point by point |
@@ -74,10 +76,13 @@ def lines() -> Iterator[str]:
     for title in sorted(groups):
         yield from _section(title, groups[title])
     yield from _section("scipy.special's ufuncs", [*special, "digamma", "jn", "zeta"])
-    refused = (name for name, ufunc in (ufuncs | special).items() if _is_refused(ufunc))
+    refused = {name for name, ufunc in (ufuncs | special).items() if _is_refused(ufunc)}
+    with mock.patch.dict("sys.modules", flint=None):
+        by_arb = {name for name, ufunc in special.items() if _is_refused(ufunc)} - refused
+    yield from _section("Ufuncs that intervals take from Arb", by_arb)
     yield from _section("Ufuncs that intervals refuse", refused)
     lowered = (name for name, rule in vars(s).items() if getattr(rule, "in_kernels", None))
-    yield from _section("Of those, in kernels", [name.strip("_") for name in lowered])
+    yield from _section("Of those two lists, in kernels at points", [name.strip("_") for name in lowered])
     for name in dualad.scipy.__all__:
         yield from _section(f"dualad.scipy.{name}", getattr(dualad.scipy, name).__all__)
 

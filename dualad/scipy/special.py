@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import scipy.special as theirs
 
-from dualad._array.array import wrap_writable
+from dualad._array.array import wrap, wrap_writable
 from dualad._array.convert import as_array, as_inexact
 from dualad._array.indices import constant_index
 from dualad._autodiff.transforms.taylor import derivative as _derivative
-from dualad._core.values import is_complex
+from dualad._core.values import is_complex, lift
 from dualad._numpy.composing import constant, has_numbers, together
 from dualad._rules.chain import STRONG_MULTIPLY, Maths
 from dualad._special.bessel import SPHERICAL
@@ -81,11 +81,9 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 @twin(theirs.polygamma)
 def polygamma(n: Any, x: Any) -> Any:
     n, x = constant_index(n), as_inexact(x)
-    higher = (
-        (-1.0) ** (n + 1)
-        * theirs.gamma(n + 1.0)
-        * wrap_writable(s._zeta(np.maximum(n, 1) + 1.0, x))
-    )
+    # Beyond 22! a factorial is no double, so the domain of `x` must see its rounding.
+    factorial = wrap(s.gamma(lift(n + 1.0, x) if np.any(n > 22) else n + 1.0))
+    higher = (-1.0) ** (n + 1) * factorial * wrap_writable(s._zeta(np.maximum(n, 1) + 1.0, x))
     return np.where(n == 0, wrap_writable(s.psi(x)), higher)
 
 
