@@ -5,16 +5,24 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array
-from dualad._array.labelled import Labelled, as_labelled, labelled_like, same_labels
+from dualad._array.labelled import (
+    Labelled,
+    as_labelled,
+    bare,
+    has_labels,
+    labelled_like,
+    same_labels,
+)
 from dualad._array.protocol import COMPARISONS
 from dualad._array.registry import UFUNCS
+from dualad.errors import no_rule
 
 
 def _matched(index: Any, x: Labelled) -> Any:
@@ -38,8 +46,8 @@ def _product(a: Any, b: Any) -> Any:
     return labelled_like(kind(np.zeros(result.shape), *axes), result)
 
 
-def aligned(name: str, inputs: Sequence[Any]) -> Any:
-    """The ufunc `name`, with pandas among its inputs."""
+def aligned(name: str, function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+    """The ufunc or elementwise `function` of this `name`, with pandas among its inputs."""
     inputs = [as_labelled(x) for x in inputs]
     if name == "matmul":
         return _product(*inputs)
@@ -59,7 +67,24 @@ def aligned(name: str, inputs: Sequence[Any]) -> Any:
         own = own if same_labels(own, outline) else outline.notna() * 0 + own
         return wrap_writable(as_array(x._taken(own)))
 
-    result = UFUNCS[name](*map(spread, inputs))
+    result = function(*map(spread, inputs))
     if type(result) is tuple:
         return tuple(labelled_like(outline, part) for part in result)
     return labelled_like(outline, result)
+
+
+def with_options(
+    ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """A method of a ufunc, or a call with keywords. All the labels must be the same."""
+    targets = kwargs.get("out", ())
+    first, *others = map(as_labelled, filter(has_labels, [*inputs, *kwargs.values(), *targets]))
+    if method == "outer" or not all(same_labels(first, x) for x in others):
+        raise no_rule(f"this form of {ufunc.__name__} of a Series or DataFrame")
+    options = {key: bare(value) for key, value in kwargs.items()}
+    if targets:
+        options["out"] = tuple(x._array if type(x) is Labelled else x for x in targets)
+    result = getattr(ufunc, method)(*map(bare, inputs), **options)
+    if method == "reduce" and first.ndim == 2:
+        return labelled_like(ufunc.reduce(first._map, kwargs.get("axis", 0)), result)
+    return labelled_like(first, result)

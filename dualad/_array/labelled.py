@@ -190,19 +190,6 @@ class Labelled(Handle, ArrayLike):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return self._array.__array__(dtype, copy)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method == "__call__" and not kwargs:
-            return super().__array_ufunc__(ufunc, method, *inputs)
-        others = filter(has_labels, [*inputs, *kwargs.values(), *kwargs.get("out", ())])
-        if method == "outer" or not all(same_labels(self, x) for x in others):
-            raise no_rule(f"this form of {ufunc.__name__} of a Series or DataFrame")
-        if "out" in kwargs:
-            kwargs["out"] = tuple(x._array if type(x) is Labelled else x for x in kwargs["out"])
-        options = {key: bare(value) for key, value in kwargs.items()}
-        result = getattr(ufunc, method)(*map(bare, inputs), **options)
-        reduces_frame = method == "reduce" and self.ndim == 2
-        return labelled_like(ufunc.reduce(self._map, **kwargs) if reduces_frame else self, result)
-
     def _reduced(self, name: str, axis: Any = 0, skipna: bool = True, **options: Any) -> Any:
         options.pop("numeric_only", None)
         if unknown := options.keys() - ({"ddof"} if name in ("var", "std") else set()):

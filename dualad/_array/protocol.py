@@ -244,6 +244,10 @@ def _written(target: Any, result: Any) -> Any:
 def _with_keywords(
     ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
+    if method != "at" and any(hasattr(type(x), "iloc") for x in inputs):
+        from dualad._array.alignment import with_options  # That module imports this one.
+
+        return with_options(ufunc, method, inputs, kwargs)
     targets = kwargs.pop("out", (None,) * (ufunc.nout if method == "__call__" else 1))
     if method != "__call__":
         return _written(targets[0], call_method(ufunc, method, inputs, kwargs))

@@ -60,7 +60,7 @@ def register_ufunc(name: str, function: Callable[..., Any]) -> None:
             elif type(x) in _READY or isinstance(x, Value):
                 numbers.append(x)
             elif has_labels(x):
-                return aligned(name, inputs)
+                return aligned(name, exposed, inputs)
             elif is_sparse(x):
                 return wrap_writable(with_sparse(name, *inputs))
         result = function(*(numbers if len(numbers) == len(inputs) else as_operands(inputs)))

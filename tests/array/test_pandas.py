@@ -63,15 +63,15 @@ FORMS = [
     *((x, lambda x: (x, 0, 1)) for x in (S, D)),
     (S, lambda x: (x, 2)),
     (S, lambda x: (x, [0, 2])),
-    (S, lambda x: (x, T)),
-    (S, lambda x: (T, x, x)),
+    (S, lambda x: (x, T.copy())),
+    (S, lambda x: (T.copy(), x, x)),
     (S, lambda x: ([x, T],)),
-    (S, lambda x: (T, x.to_numpy())),
-    (S, lambda x: (T, x[2], x[1])),
+    (S, lambda x: (T.copy(), x.to_numpy())),
+    (S, lambda x: (T.copy(), x[2], x[1])),
     (D, lambda x: (x, T[[0, 1, 2]])),
 ]
 # These give arbitrary numbers, signs or objects that are no numbers, or they write to an argument.
-UNCOMPARED = "empty eig eigh qr svd result_type like= copyto put place fill_diagonal".split()
+UNCOMPARED = "empty eig eigh qr svd result_type copyto put place fill_diagonal".split()
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_each_function_of_numpy(function):
             try:
                 if function.__name__ == "lstsq" and x.isna().any(axis=None):
                     continue  # LAPACK would print a complaint.
-                contents(function(*form(x)))
+                contents(function(*form(x.copy())))
                 assert_same(on_arrays, x)
             except Exception:
                 continue
@@ -106,6 +106,10 @@ def test_a_function_that_is_on_no_list_is_refused(monkeypatch):
     assert ad.grad(lambda x: np.trim_zeros(x)[0])([1.0]) == 1
     with pytest.raises(ad.LostDerivativeError, match=r"trim_zeros.*to_numpy"):
         ad.grad(lambda x: np.trim_zeros(x)[0])(S)
+
+
+def centred(s):
+    return s - s.loc[0]
 
 
 def in_place(s):
@@ -144,6 +148,10 @@ def assigned(key, item, indexer=None):
         lambda s: s * isinstance(s, pd.Series),
         lambda s: s.rename({0: "power", 1: "columns"}).power * s.rename({1: "columns"}).columns,
         lambda s: [(D @ s[[0, 1, 2]]).sum(), T @ s, T.dot(s)],
+        lambda s: np.add(s.to_numpy(), T, dtype=float).std() + np.add(s[0], T, dtype=float),
+        lambda s: ad.primitive(np.multiply, partials=[lambda a, b: b, lambda a, b: a])(s, T) + T,
+        lambda s: ad.primitive(centred, jvp=lambda x, v: (centred(*x), centred(*v)))(s) * T,
+        lambda s: ad.primitive(centred, vjp=lambda x: ad.vjp(centred, x))(s) * T,
         in_place,
         assigned([0, 1], lambda s: 2 * s[[1, 0]], "iloc"),
         assigned([0, 1], lambda s: 2 * s[[1, 0]], "loc"),

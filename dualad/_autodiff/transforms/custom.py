@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from dualad._array.alignment import aligned
 from dualad._array.array import wrap
 from dualad._array.boundary import call_traced, require_callable
 from dualad._array.convert import as_inexact, holds_values
+from dualad._array.labelled import Labelled, has_labels, labelled_like
 from dualad._autodiff.transforms.passes import transpose
 from dualad._core.pytrees import TreeDef, flatten
 from dualad._core.values import (
@@ -132,19 +134,24 @@ class _Opaque(Primitive):
             None if i in self.places else defensive_copy(x) for i, x in enumerate(leaves)
         ]
         self.composite = lambda *args: self._of(*args[:-1])
+        #: The labels of the traced leaves that are pandas objects, and those of the result
+        self.labels = {i: x._map for i, x in enumerate(leaves) if isinstance(x, Labelled)}
+        self.result_labels: Any = None
 
     def arguments(
         self, numbers: Sequence[Number], other: Callable[[Any], Any] = defensive_copy
     ) -> Any:
         traced = dict(zip(self.places, numbers, strict=True))
         return self.tree.unflatten(
-            _given(traced[i]) if i in traced else other(x) for i, x in enumerate(self.leaves)
+            labelled_like(self.labels.get(i), _given(traced[i])) if i in traced else other(x)
+            for i, x in enumerate(self.leaves)
         )
 
     def _of(self, *args: Number) -> Number:
         function = self.rules.function
-        result = _number(_call(function, self.arguments(args), self.kwargs), self.name)
-        return _require_plain(result, function)
+        result = _call(function, self.arguments(args), self.kwargs)
+        self.result_labels = result if has_labels(result) else None
+        return _require_plain(_number(result, self.name), function)
 
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], params: None
@@ -271,7 +278,10 @@ class Custom:
             return result
         if self.partials is None:
             call = _Opaque(self, leaves, tree, kwargs)
-            return wrap(call.bind([as_inexact(leaves[i]) for i in call.places]))
+            result = wrap(call.bind([as_inexact(leaves[i]) for i in call.places]))
+            return labelled_like(call.result_labels, result)
+        if any(map(has_labels, args)):
+            return aligned("primitive", functools.partial(self, **kwargs), args)
         if len(args) != len(self.partials):
             raise TypeError(f"{len(self.partials)} partials do not fit {len(args)} arguments")
         return wrap(_Pointwise(self, kwargs).bind(list(map(as_inexact, args))))
