@@ -14,6 +14,7 @@ from dualad._array.handlers import call_explained, call_watched
 from dualad._core.levels import Level, inside_transform
 from dualad._core.pytrees import TreeDef, flatten_all, flatten_numbers
 from dualad._core.values import Number, Value
+from dualad.errors import needs_numbers
 
 
 class Transformed:
@@ -65,6 +66,8 @@ def result_leaves(
         numbers = [convert(leaf) for leaf in leaves]
     except TypeError as error:
         raise TypeError(f"the function must return numbers or arrays: {error}") from None
+    if tree.children and any(type(x) is str and "<traced " in x for x in tree.constants()):
+        raise needs_numbers("Text that shows a traced value")
     for number in numbers:
         if isinstance(number, Value):
             number._level.require_alive()

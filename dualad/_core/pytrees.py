@@ -101,6 +101,19 @@ class TreeDef(NamedTuple):
             object.__setattr__(x, "__dict__", x)
         return x
 
+    def constants(self) -> list[Any]:
+        """What a function can read from the pytree besides its leaves: classes, and static parts.
+
+        Equal structures may differ in what these hold, so a cache of traces must examine them as
+        it does the function.
+        """
+        found = [static.value for _, static in self.statics if isinstance(static, Static)]
+        if self.kind is Static:
+            found.append(self.keys[0].value)
+        elif self.kind is not None and self.kind not in _CONTAINERS:
+            found.append(self.kind)
+        return found + [x for child in self.children for x in child.constants()]
+
     def leaves_of(self, pytree: Any, what: str) -> list[Any]:
         """The leaves of `pytree`, which must have this structure.
 

@@ -103,6 +103,13 @@ def test_jit_notices_another_attribute():
     assert [f(Scaled(k, mass=2.0)) for k in (1.0, 3.0, 1.0)] == [2, 6, 2]
 
 
+def test_text_in_a_result():
+    sign = ad.jit(lambda x: (x, "plus" if x > 0 else "minus"))
+    assert [sign(1.0), sign(-1.0)] == [(1, "plus"), (-1, "minus")]
+    with pytest.warns(ad.DualadWarning, match="Text that shows"):
+        assert ad.jit(lambda x: (x, f"x is {x}"))(1.5) == (1.5, "x is 1.5")
+
+
 class OneBased(list):
     def __getitem__(self, i):
         return list.__getitem__(self, i - 1)
