@@ -8,12 +8,13 @@ it starts wide, and starts again narrower when it meets an array that is too lar
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from dualad._autodiff.modes.tape import largest, recorded
+from dualad._autodiff.modes.tape import Entry, largest, recorded
 from dualad._autodiff.transforms.capacity import require_room
 from dualad._autodiff.transforms.determinism import changed, digest
 from dualad._autodiff.transforms.passes import Outcome, Problem, Pullback, forward
@@ -30,9 +31,10 @@ from dualad._core.values import (
     shape_of,
 )
 from dualad._numpy.composing import numbers_of
+from dualad._rules.chain import Scaled
 from dualad._rules.complexes import COMPLEX
 from dualad._rules.elementwise import m
-from dualad._rules.structure import concatenate, permute, reshape, slice_axis
+from dualad._rules.structure import Joined, Moved, concatenate, permute, reshape, slice_axis
 
 #: `parts[i][j]` is the derivative of output i with respect to input j.
 Parts: TypeAlias = list[list[Number]]
@@ -41,7 +43,9 @@ Parts: TypeAlias = list[list[Number]]
 FEW = 8
 #: The most elements in one tangent or cotangent, unless FEW directions need more
 _WIDEST = 1 << 18
-#: The same for all the tangents that an inner transform may keep, as that of a Hessian does
+#: The most elements in a typical cotangent that stays in the processor's cache
+_CACHED = 1 << 15
+#: As `_WIDEST`, for all the tangents that an inner transform may keep, as that of a Hessian does
 _KEPT = 1 << 25
 
 
@@ -62,6 +66,16 @@ def _is_traced(numbers: Sequence[Number]) -> bool:
 
 def _width(size: int) -> int:
     return max(FEW, _WIDEST // max(size, 1))
+
+
+def _sweep_width(entries: Sequence[Entry], outputs: int) -> int:
+    """Elementwise work is quickest in the cache. Products and solves gain from many directions."""
+    width = _width(max(outputs, largest(entries)))
+    steps = [entry for entry in entries if entry.parents]
+    if not steps or not all(type(step.linear) in (Scaled, Moved, Joined) for step in steps):
+        return width
+    typical = 1 + sum(math.prod(step.shape) for step in steps) // len(steps)
+    return min(width, max(FEW, _CACHED // typical))
 
 
 def _basis(numbers: Sequence[Number], block: range, turn: complex) -> tuple[Shape, list[Number]]:
@@ -172,7 +186,7 @@ def by_rows(problem: Problem, outcome: Outcome, pull: Pullback, turn: complex = 
     width = count = size_of(outcome.outputs)
     require_room(count, size_of(problem.inputs))
     if count > FEW and not _is_traced(problem.inputs):
-        width = _width(max(count, largest(recorded(pull.records))))
+        width = _sweep_width(recorded(pull.records), count)
     require_room(min(width, count), count)
     again = turn == 1 and any(map(is_complex, outcome.outputs))
     stacks = [_Stack(count, shape_of(x), False) for x in problem.inputs]
