@@ -42,6 +42,8 @@ def test_other_ways_to_make_one():
     assert same(Interval(" [1, 2.5] "), 1, 2.5)
     assert same(Interval("-inf", "1e-999999999"), -INF, 5e-324)
     assert same(Interval([1, 2], 3), [1, 2], [3, 3])
+    assert Interval(str(Interval.empty())).is_empty
+    assert list(Interval(["[empty]", "[1, 2]"]).is_continuous) == [False, True]
     assert same(Interval([Interval(1, 2), 3.0]), [1, 3], [2, 3])
     assert Interval(mpmath.pi).equals(Interval.pi())
     with mpmath.workdps(40):
@@ -58,6 +60,7 @@ def test_other_ways_to_make_one():
         ("0.30000000000000000002", "0.30000000000000000001", "lo > hi"),
         (["1", "one"], None, r"element \[1\].*'one'"),
         ("nan", None, "NaN"),
+        ("[empty]", 1, "not a number"),
         (INF, None, "no real number"),
         ([1, 2], [1, 2, 3], "shape"),
     ],

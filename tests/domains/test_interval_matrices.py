@@ -82,7 +82,7 @@ def test_products_whose_radii_are_summed_in_single_precision(radius, size):
     got = a @ b
     assert holds(got, rational(a.lo) * rational(b.lo))
     assert holds(got, rational(a.hi) * rational(b.hi))
-    assert np.all(got.width <= 1.01 * (a.hi @ b.width + a.width @ b.hi) + 3 * np.spacing(got.hi))
+    assert np.all(got.width <= 1.02 * (a.hi @ b.width + a.width @ b.hi) + 3 * np.spacing(got.hi))
 
 
 def both_ways(product, a, b, monkeypatch):

@@ -95,8 +95,8 @@ def points(x: Floats) -> Ends:
 
 
 def given_ends(lo: Floats, hi: Floats) -> Ends:
-    """Intervals that no function has computed, so that each is continuous."""
-    return Ends(lo, hi, np.broadcast_to(False, lo.shape))
+    """Intervals that no function has computed, so that each is continuous unless it is empty."""
+    return Ends(lo, hi, np.isnan(lo))
 
 
 @operation

@@ -47,6 +47,10 @@ def _from_text(text: str) -> Exact:
         raise ValueError(f"{text!r} is not a number") from None
 
 
+def _is_empty_text(item: Any) -> bool:
+    return isinstance(item, str) and item.strip().lower() == "[empty]"
+
+
 def exact_range(item: Any) -> tuple[Exact, Exact]:
     """The least and the greatest number that `item` stands for: they differ for "[1, 2]"."""
     if isinstance(item, str):
@@ -105,14 +109,18 @@ def _name(index: tuple[Any, ...]) -> str:
 
 @default_environment()
 def read_ends(lo: Any, hi: Any, check: bool = True) -> Bounds:
-    """New float64 arrays that enclose the numbers from `lo` to `hi`."""
+    """New float64 arrays that enclose the numbers from `lo` to `hi`; NaN for "[empty]"."""
     lo, hi = np.broadcast_arrays(_as_array(lo), _as_array(hi))
+    empty = np.zeros(lo.shape, bool)
     if are_doubles(lo) and are_doubles(hi):
         low, high = np.array(lo, float, order="C"), np.array(hi, float, order="C")
         reversed_ = low > high
     else:
         low, high, reversed_ = np.empty(lo.shape), np.empty(lo.shape), np.empty(lo.shape, bool)
         for index in np.ndindex(lo.shape):
+            if _is_empty_text(lo[index]) and _is_empty_text(hi[index]):
+                low[index], high[index], reversed_[index], empty[index] = np.nan, np.nan, 0, 1
+                continue
             try:
                 least, greatest = exact_range(lo[index])[0], exact_range(hi[index])[1]
             except ValueError as error:
@@ -121,7 +129,7 @@ def read_ends(lo: Any, hi: Any, check: bool = True) -> Bounds:
             reversed_[index] = least > greatest
     if check:
         for wrong, problem in [
-            (np.isnan(low) | np.isnan(high), "has an end that is NaN"),
+            ((np.isnan(low) | np.isnan(high)) & ~empty, "has an end that is NaN"),
             (reversed_, "has lo > hi"),
             ((low == np.inf) | (high == -np.inf), "holds no real number"),
         ]:

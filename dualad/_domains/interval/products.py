@@ -11,6 +11,7 @@ BLAS's threads may be in either. Callers turn NumPy's floating-point warnings of
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ UNDERFLOW = 2.0**-1022
 _TINY = 2.0**-900
 #: Nothing overflows while the factors and the sums of their products stay below this.
 _HUGE = 2.0**960
+#: Rounding errors up to this share of a radius are added to it, and larger ones are avoided.
+_SLIGHT = 2.0**-6
 
 
 class Balls(NamedTuple):
@@ -78,16 +81,26 @@ def _meet(p: Any, q: Any) -> Any:
     return p.astype(np.float32) @ q.astype(np.float32) > 0
 
 
-def _split(x: Balls, axis: int, bits: int) -> Bounds:
+def _scratch(a: Balls, b: Balls) -> list[Floats]:
+    """Three arrays like each factor and five like their product, in one allocation.
+
+    Allocated one by one, they would come as fresh pages each time, at the cost of several products.
+    """
+    stack = np.broadcast_shapes(a.mid.shape[:-2], b.mid.shape[:-2])
+    shapes = [(3, *a.mid.shape), (3, *b.mid.shape), (5, *stack, a.mid.shape[-2], b.mid.shape[-1])]
+    *starts, total = np.cumsum([math.prod(shape) for shape in shapes])
+    return [x.reshape(s) for x, s in zip(np.split(np.empty(total), starts), shapes, strict=True)]
+
+
+def _split(x: Balls, axis: int, bits: int, out: Floats) -> Bounds:
     """The midpoints as heads and tails. A head is at most twice its midpoint.
 
     Along `axis`, the heads are multiples of one power of two, by factors of at most `2**bits`.
     """
     _, exponent = np.frexp(x.size.max(axis, keepdims=True, initial=0))
     shift = np.ldexp(1.5, exponent + 52 - bits)
-    head = x.mid + shift
-    head -= shift
-    return head, x.mid - head
+    head = np.subtract(np.add(x.mid, shift, out=out[0]), shift, out=out[0])
+    return head, np.subtract(x.mid, head, out=out[1])
 
 
 def _widened(rad: Floats, tail: Floats, error: float) -> Floats:
@@ -99,48 +112,49 @@ def _widened(rad: Floats, tail: Floats, error: float) -> Floats:
     return tail
 
 
-def _radius(a: Balls, b: Balls, a_rad: Floats, b_rad: Floats) -> Floats:
+def _radius(a: Balls, b: Balls, a_rad: Floats, b_rad: Floats, spare: list[Floats]) -> Floats:
     """`a_rad @ (b.size + b.rad) + a.size @ b_rad`, or a little more, but for rounding in float64.
 
     A radius needs few digits, so float32 serves if nothing overflows and underflow cannot matter.
     """
-
-    def computed(dtype: type) -> Floats:
-        rad = a_rad.astype(dtype, copy=False) @ np.add(b.size, b.rad, dtype=dtype)
-        rad += a.size.astype(dtype, copy=False) @ b_rad.astype(dtype, copy=False)
-        return rad
-
     length, largest = a.mid.shape[-1], max(a.largest, b.largest, 1)
     worthwhile = min(a.mid.shape[-2], b.mid.shape[-1]) >= 64 and length <= 4096
     if worthwhile and largest < 2.0**40 and min(a.least, b.least) > 2.0**-60:
-        rad = computed(np.float32)
+        left, right, terms = (
+            x[-1].ravel().view(np.float32).reshape(2, *x.shape[1:]) for x in spare
+        )
+        left[0], left[1], right[0], right[1] = a_rad, a.size, b.size, b_rad
+        right[0] += b.rad.astype(np.float32)
+        rad = np.matmul(left[0], right[0], out=terms[0])
+        rad += np.matmul(left[1], right[1], out=terms[1])
         if rad.min(initial=np.inf) > 2.0**-85 * largest:
-            return np.multiply(rad, 1 + 1.01 * (length + 16) * 2.0**-23, dtype=float)
-    return computed(float)
+            margin = 1 + 1.01 * (length + 16) * 2.0**-23
+            return np.multiply(rad, margin, out=spare[2][3], dtype=float)
+    return a_rad @ (b.size + b.rad) + a.size @ b_rad
 
 
 def _expansion(a: Balls, b: Balls) -> tuple[Floats | None, Floats, Floats]:
     """`(head, low, high)`, such that all products lie from `head + low` to `head + high`.
 
-    There is no head where the radii dwarf the rounding errors. It works in place where it can,
-    since a pass over new memory costs a good part of a product.
+    There is no head where the radii dwarf the rounding errors.
     """
-    length = a.mid.shape[-1]
+    length, (like_a, like_b, out) = a.mid.shape[-1], _scratch(a, b)
     # This covers the relative error of any sum of products here, and of the steps around it.
     error = 1.01 * (length + 16) * EPSILON
     # The midpoints' product errs by at most this share of the radius.
     share = error * np.fmin(*(x.largest / x.rad.min(initial=_HUGE) for x in (a, b)))
-    if share < 2.0**-7:
-        head, tail = None, a.mid @ b.mid
+    if share < _SLIGHT:
+        head, tail = None, np.matmul(a.mid, b.mid, out=out[1])
         a_rad, b_rad = np.broadcast_to(a.rad, a.mid.shape), np.broadcast_to(b.rad, b.mid.shape)
     else:
         share, bits = 0.0, (53 - length.bit_length()) // 2
-        (a_head, a_tail), (b_head, b_tail) = _split(a, -1, bits), _split(b, -2, bits)
-        head, tail = a_head @ b_head, a_head @ b_tail
-        tail += a_tail @ b.mid
+        a_head, a_tail = _split(a, -1, bits, like_a)
+        b_head, b_tail = _split(b, -2, bits, like_b)
+        head, tail = np.matmul(a_head, b_head, out=out[0]), np.matmul(a_head, b_tail, out=out[1])
+        tail += np.matmul(a_tail, b.mid, out=out[2])
         a_rad, b_rad = _widened(a.rad, a_tail, error), _widened(b.rad, b_tail, 2 * error)
     if a.is_narrow or b.is_narrow:
-        rad = _radius(a, b, a_rad, b_rad)
+        rad = _radius(a, b, a_rad, b_rad, [like_a, like_b, out])
     else:
         a_inner, b_inner = np.minimum(a.size, a.rad), np.minimum(b.size, b.rad)
         tail += np.copysign(a_inner, a.mid) @ np.copysign(b_inner, b.mid)
@@ -150,7 +164,13 @@ def _expansion(a: Balls, b: Balls) -> tuple[Floats | None, Floats, Floats]:
         terms = _meet((a.size != 0) | (a.rad != 0), (b.size != 0) | (b.rad != 0))
         rad += terms * (32 * length * UNDERFLOW)
     rad *= (1 + error) * (1 + share)
-    return head, tail - rad, np.add(tail, rad, out=rad)
+    if head is not None:
+        lost = 3 * EPSILON * max(head.max(initial=0), -head.min(initial=0))
+        if not lost < _SLIGHT * rad.min(initial=np.inf):
+            return head, np.subtract(tail, rad, out=out[2]), np.add(tail, rad, out=tail)
+        tail += head
+        rad += lost
+    return None, tail - rad, tail + rad
 
 
 def _overflows(a: Balls, b: Balls) -> bool:
