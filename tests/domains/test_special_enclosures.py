@@ -189,6 +189,10 @@ def test_unbounded_and_huge_arguments():
         (sp.log_ndtr(Interval(-1e100, INF)), -5e199, 0),
         (sp.ndtri(Interval(5e-324)), -38.467405617144346, -38.467405617144346),
         (sp.ndtri_exp(Interval(-1e10, -1e-300)), sp.ndtri_exp(-1e10), sp.ndtri_exp(-1e-300)),
+        (sp.gammainc(1e6, Interval(1e6, INF)), sp.gammainc(1e6, 1e6), 1),
+        (sp.gammainc(1e12, Interval(1e12)), 0, 1),
+        (sp.betainc(0.5, 1e6, Interval(0.999)), 1, 1),
+        (sp.jv(1e6, Interval(1e6, 2e6)), -1, 1),
         (twins.lambertw(Interval(-1, INF)).real, -1, INF),
         (twins.lambertw(Interval.entire()).imag, 0, np.pi),
     ]:

@@ -74,7 +74,8 @@ def _oscillating(function: Function, v: float, x: Range, at_zero: float | None) 
 def _of_one_order(kind: str, v: float, x: Range) -> Range:
     regular = (v >= 0 or v % 1 == 0) if kind == "j" else (v < 0 and v % 1 == 0.5)
     at_zero = float(v == 0) if regular else None
-    return _oscillating(getattr(flint().arb, f"bessel_{kind}"), v, x, at_zero)
+    found = _oscillating(getattr(flint().arb, f"bessel_{kind}"), v, x, at_zero)
+    return found.within(-1, 1) if kind == "j" and regular else found
 
 
 def _cylinder(kind: str, v: Range, x: Range) -> Range:

@@ -28,6 +28,8 @@ from dualad._domains.interval.arb import (
 
 #: None of these functions turns so close to a pole.
 _NEAR_POLE = Fraction(1, 2**30)
+#: With a larger shape, Arb can take minutes over an incomplete gamma or beta function.
+_LARGEST_SHAPE = 1e6
 #: The double just below -1 / e
 _BRANCH_POINT = -0.36787944117144233
 
@@ -206,10 +208,24 @@ def _ndtri_exp(x: Ball) -> Ball:
     return _root_two() * (-(2 * x.exp()).erfcinv() if x < -1 else (-2 * x.expm1()).erfcinv())
 
 
+def _gammainc(a: Ball, x: Ball) -> Ball:
+    """Arb's lower function is slow, or fails, near the middle of a large shape."""
+    return 1 - x.gamma_upper(a, 1) if a > 1e4 and x > a / 4 else x.gamma_lower(a, 1)
+
+
+def _betainc(a: Ball, b: Ball, x: Ball) -> Ball:
+    """Arb converges best in the lower tail."""
+    return 1 - (1 - x).beta_lower(b, a, 1) if x > a / (a + b) else x.beta_lower(a, b, 1)
+
+
 def _incomplete(function: Function, *rises: bool, end: float) -> Callable[..., Range]:
     """A distribution function with positive shape parameters, or its complement."""
+
+    def in_time(*point: Ball) -> Ball:
+        return point[0].nan() if any(x > _LARGEST_SHAPE for x in point[:-1]) else function(*point)
+
     shapes = (Side(direction, 0) for direction in rises[:-1])
-    return monotone(function, *shapes, Side(rises[-1], 0, end, closed=True), values=(0, 1))
+    return monotone(in_time, *shapes, Side(rises[-1], 0, end, closed=True), values=(0, 1))
 
 
 def lambertw(part: str, z: Range, branch: Range, tolerance: Range) -> Range:
@@ -250,10 +266,10 @@ RANGES: dict[str, Callable[..., Range]] = {
     "betaln": betaln,
     "poch": poch,
     "binom": binom,
-    "gammainc": _incomplete(lambda a, x: x.gamma_lower(a, 1), False, True, end=inf),
+    "gammainc": _incomplete(_gammainc, False, True, end=inf),
     "gammaincc": _incomplete(lambda a, x: x.gamma_upper(a, 1), True, False, end=inf),
-    "betainc": _incomplete(lambda a, b, x: x.beta_lower(a, b, 1), False, True, True, end=1),
-    "betaincc": _incomplete(lambda a, b, x: (1 - x).beta_lower(b, a, 1), True, False, False, end=1),
+    "betainc": _incomplete(_betainc, False, True, True, end=1),
+    "betaincc": _incomplete(lambda a, b, x: _betainc(b, a, 1 - x), True, False, False, end=1),
     "erfinv": monotone(lambda x: x.erfinv(), Side(True, -1, 1)),
     "erfcinv": monotone(lambda x: x.erfcinv(), Side(False, 0, 2)),
     "ndtri": monotone(lambda p: -_root_two() * (2 * p).erfcinv(), Side(True, 0, 1)),
