@@ -42,6 +42,13 @@ def seconds(run: Callable[[], object]) -> float:
     return elapsed
 
 
+def timed(run: Callable[[], Any]) -> tuple[float, Any]:
+    """The seconds that one call takes, and its result."""
+    start = time.perf_counter()
+    result = run()
+    return time.perf_counter() - start, result
+
+
 def peak_megabytes(run: Callable[[], object]) -> float:
     tracemalloc.start()
     try:

@@ -28,13 +28,14 @@ from dualad.verified._relaxation import (
     mean_value_form,
     quadratic_bound,
 )
-from dualad.verified._running import FEWEST_AT_ONCE, Throttle
+from dualad.verified._running import FEWEST_AT_ONCE, Throttle, rows_at_once
 
 #: Hessians are used if a box's have at most this many numbers, and only after so many boxes,
 #: since a short search ends sooner than they are traced.
 _LARGEST_HESSIANS, _BOXES_BEFORE_HESSIANS = 50_000, 1000
 #: A box with constraints costs about this many without.
 _COST_OF_CONSTRAINTS = 4
+_ALIKE = 0.3
 #: To locate the minimisers, this many boxes are split although their bounds are good enough, if
 #: their radius is more than `_LOCATED` times the square root of the tolerance.
 _SPARE_BOXES, _LOCATED = 1024, 50
@@ -58,16 +59,17 @@ class _Round:
 
     def __init__(self, problem: Problem, own: Ranked, highest: float) -> None:
         self._problem, self.highest = problem, highest
-        self.boxes, self.low = own
+        (self.boxes, self.low), outer = own, problem.domain.outer
         #: The boxes on which the derivatives are taken. The tests narrow `boxes`, but not these.
-        self.wider = own.boxes.widened().meet(problem.domain.outer)
+        self.wider = own.boxes.widened(1e-40 * outer.rad).meet(outer)
         self.values, self.slopes = problem.model.slopes(self.wider)
         self.frame = Frame.of(self.wider)
         self.is_final = ~can_split(own.boxes).any(axis=1)
         self.multipliers = np.zeros((own.boxes.size, len(problem.lower)))
         #: The most promising point of each box
         self.hopes = self.frame.centres.copy()
-        self.centre: Any = None
+        #: The objective at the centres that are feasible, and infinity at the others
+        self.heights = np.full(own.boxes.size, np.inf)
         self.form: Any = None
 
     def prune(self) -> Mask:
@@ -125,9 +127,15 @@ class _Round:
         self.form = old.unless(holds & (new.high - new.low < old.high - old.low), new)
         return quadratic, holds
 
-    def test_quadratic_form(self, form: Quadratic, holds: Mask, multipliers: Floats) -> None:
+    def test_quadratic_form(self, form: Quadratic, holds: Mask, known: Floats) -> None:
+        # The known multipliers are more exact than the linear program's, if they are alike.
+        sizes = total(abs(self.form.slopes[:, 1:]))[:, None]
+        distances = total(abs(self.multipliers[:, None] - known) * sizes)
+        multipliers = known[np.argmin(distances, axis=1)]
+        is_alike = np.min(distances, axis=1) < _ALIKE * total(abs(multipliers) * sizes[:, 0])
+        multipliers = np.where(is_alike[:, None], multipliers, self.multipliers)
         lagrangian = form.lagrangian(multipliers * holds[:, 1:], *self._problem[2:])
-        if len(multipliers):
+        if len(self._problem.lower):
             bands = self.form.bands(*self._problem.allowed(np.inf))
             lagrangian = lagrangian.augmented(self.form.slopes[:, 1:], bands.at(np.s_[:, 1:]))
         low, kept = quadratic_bound(lagrangian, self._ceilings())
@@ -193,9 +201,10 @@ class BranchAndBound:
         (waiting, settled), incumbents = self._state, self.incumbents
         order = np.argpartition(waiting.low, min(count, self.waiting) - 1)
         own, waiting = waiting.at(order[:count]), waiting.at(order[count:])
+        wanted = min(FEWEST_AT_ONCE // self._cost, rows_at_once(4 * self.numbers))
+        if not self._work:
+            own = self._opening(own, min(wanted, most_boxes))
         count = own.boxes.size
-        if not self._work and not len(self._problem.lower):
-            incumbents.search(0, own.boxes.mid, np.zeros((1, 0)))
         self._work += count * self._cost
         own, merit = self._bounded(own)
         highest = incumbents.best.value
@@ -205,10 +214,21 @@ class BranchAndBound:
         done = self._is_done(own) | np.isnan(merit[:, 0])
         settled, own = _joined(settled, own.at(done)), own.at(~done)
         room = most_boxes - waiting.boxes.size - settled.boxes.size
-        wanted = min(FEWEST_AT_ONCE // self._cost, (1 << 19) // self.numbers) - waiting.boxes.size
-        halves, parents = split(own.boxes, merit[~done], room, wanted)
+        halves, parents = split(own.boxes, merit[~done], room, wanted - waiting.boxes.size)
         self._state = _joined(waiting, Ranked(halves, own.low[parents])), settled
         return count, 0 < own.boxes.size >= room
+
+    def _opening(self, whole: Ranked, count: int) -> Ranked:
+        """A round for one box costs almost as much as one for many, so the domain is split."""
+        problem, incumbents = self._problem, self.incumbents
+        if not len(problem.lower):
+            incumbents.search(0, whole.boxes.mid, np.zeros((1, 0)))
+        boxes = problem.model.narrowed(whole.boxes, *problem.allowed(incumbents.best.value))
+        if boxes.is_empty[0]:
+            return whole
+        shares = boxes.rad / np.where(whole.boxes.rad > 0, whole.boxes.rad, 1)
+        parts, parents = split(boxes, shares, count, count)
+        return Ranked(parts, whole.low[parents])
 
     def _is_done(self, own: Ranked) -> Mask:
         """A lower bound cannot rise above a feasible point's value, be that proved or not."""
@@ -243,7 +263,9 @@ class BranchAndBound:
 
     def _mean_value(self, tested: _Round) -> None:
         centre = self._problem.model.values(points(tested.frame.centres))
-        heights = np.where(self._problem.satisfies(centre), centre.hi[:, 0], np.inf)
+        tested.heights = heights = np.where(
+            self._problem.satisfies(centre), centre.hi[:, 0], np.inf
+        )
         if heights[k := np.argmin(heights)] < tested.highest:
             self.incumbents.consider(tested.frame.centres[k], heights[k])
             tested.highest = self.incumbents.best.value
@@ -252,8 +274,11 @@ class BranchAndBound:
 
     def _relaxations(self, tested: _Round) -> None:
         is_constrained = bool(len(self._problem.lower))
-        is_due = self._work > _BOXES_BEFORE_HESSIANS and self._curvature.is_due()
-        if not (self._has_hessians and is_due):
+        is_slow = (
+            self._work > _BOXES_BEFORE_HESSIANS
+            and self._work * tested.boxes.size * self._cost > 80_000
+        )
+        if not (self._has_hessians and is_slow and self._curvature.is_due()):
             if is_constrained:
                 tested.test_linear_program()
             return
@@ -270,9 +295,8 @@ class BranchAndBound:
         self._curvature.report(tested.boxes.size < 0.9 * count or count < 64)
 
     def _search(self, tested: _Round) -> None:
-        """Under constraints the first search waits for the relaxations of several boxes."""
-        if self.incumbents.is_due(self._work) and self._work > self._cost:
-            order = np.argsort(tested.low)
+        if self.incumbents.is_due(self._work):
+            order = np.argsort(tested.low if len(self._problem.lower) else tested.heights)
             self.incumbents.search(self._work, tested.hopes[order], tested.multipliers[order])
         elif len(self._problem.lower) and self.incumbents.estimate < np.inf:
             self.incumbents.consider_infeasible(tested.hopes, tested.multipliers)

@@ -21,7 +21,8 @@ from dualad.verified._programs import solve_program
 _DAMPINGS = np.append(0, 10.0 ** np.arange(-9, 5))
 _LENGTHS = np.append([1, 2], 2.0 ** -np.array([1, 2, 3, 4, 6, 8, 12, 18]))
 _SHORT_STEP = 1e-2
-_ALONG_EACH_AXIS, _MOST_AXES = 24, 100
+#: Jumps try this many points in all, and between these numbers on each of at most so many axes.
+_JUMPS, _ALONG_EACH_AXIS, _MOST_AXES = 2048, (24, 128), 100
 #: With more unknowns than this, the Hessians are left out.
 _MOST_UNKNOWNS = 500
 
@@ -107,8 +108,10 @@ def descend_in_box(problem: Problem, x: Floats, iterations: int, tol: float) -> 
 def jumped(problem: Problem, x: Floats, generator: np.random.Generator) -> Floats:
     """The lowest of the points that differ from `x` along one axis, and all such gains together."""
     box, axes = problem.domain.outer, generator.permutation(len(x))[:_MOST_AXES]
-    shares = np.arange(-1, _ALONG_EACH_AXIS + 1)[:, None] + generator.uniform(size=len(x))
-    shares = np.clip(shares / _ALONG_EACH_AXIS, 0, 1)
+    count = np.clip(_JUMPS // len(axes), *_ALONG_EACH_AXIS)
+    shares = np.clip(
+        (np.arange(-1, count + 1)[:, None] + generator.uniform(size=len(x))) / count, 0, 1
+    )
     places = np.vstack([x, np.clip(box.lo * (1 - shares) + box.hi * shares, *box)])
     trials = np.where((axes[:, None] == np.arange(len(x)))[:, None, :], places, x)
     heights = estimated(problem, trials)[:, :, 0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _SAMPLES, _STARTS = 256, 6
 #: Wide searches take turns with branching. One that gains nothing makes the boxes grow by
 #: `_GROWTH` before the next, and to at least `_FIRST_PAUSE`.
 _FIRST_PAUSE, _GROWTH = 4000, 3
+_MOST_MULTIPLIERS = 16
 
 
 class Incumbents:
@@ -29,15 +31,15 @@ class Incumbents:
         self.best = Incumbent(math.inf, np.full(problem.model.inputs, np.nan))
         #: The lowest value at a point that seemed feasible, with a proof or without
         self.estimate = math.inf
-        #: The multipliers at that point
-        self.multipliers = np.zeros(len(problem.lower))
+        #: The multipliers at that point, and at a few others that are as low
+        self.multipliers = np.zeros((1, len(problem.lower)))
         self._offer(at_points(problem, problem.domain.outer.mid))
 
     def _offer(self, found: Incumbent) -> None:
         if found.value < self.best.value:
             self.best, self.estimate = found, min(self.estimate, found.value)
 
-    def _is_lower(self, value: float, than: float) -> bool:
+    def _is_lower(self, value: float, than: Any) -> Any:
         return value + 0.1 * self._tol * max(abs(value), 1) < than
 
     def consider(self, point: Floats, value: float) -> None:
@@ -45,7 +47,7 @@ class Incumbents:
         is_worth_a_search = self._searches and self._is_lower(value, self.best.value)
         self._offer(at_points(self._problem, point[None]))
         if is_worth_a_search:
-            self._descend(point[None], self.multipliers[None], 20)
+            self._descend(point[None], self.multipliers[:1], 20)
 
     def consider_infeasible(self, x: Floats, multipliers: Floats) -> None:
         """Go on from the best of the points `x`, if it is low even after paying for its misses."""
@@ -56,11 +58,12 @@ class Incumbents:
         k = np.argsort(heights)[:1]
         if self._is_lower(heights[k[0]], before):
             self._prove(Found(*(part[k] for part in found)))
-            self._descend(x[k], multipliers[k], 12)
-            self._hopes.report(self._is_lower(self.estimate, before))
+            self._hopes.report(helped := self._is_lower(self.estimate, before))
+            if helped:
+                self._descend(x[k], multipliers[k], 12)
 
     def _penalised(self, found: Found) -> Floats:
-        weights = 2 * np.maximum(abs(found.multipliers), abs(self.multipliers))
+        weights = 2 * np.maximum(abs(found.multipliers), abs(self.multipliers[0]))
         return found.values[:, 0] + total(weights * self._problem.violation(found.values[:, 1:]))
 
     def is_due(self, boxes_so_far: int) -> bool:
@@ -99,9 +102,10 @@ class Incumbents:
             self._prove(descend(problem, start, iterations, self._tol))
             return
         for _ in range(3):
-            before, found = self.best.value, descend_in_box(problem, starts, iterations, self._tol)
-            self._offer(at_points(problem, found.x))
-            if not self._is_lower(self.best.value, before):
+            self._offer(
+                at_points(problem, descend_in_box(problem, starts, iterations, self._tol).x)
+            )
+            if self.best.value == math.inf:
                 break
             starts = jumped(problem, self.best.x, self._generator)
             if not self._is_lower(
@@ -123,4 +127,6 @@ class Incumbents:
                 self._offer(at_round_points(problem, found.x[k]))
                 self.estimate = min(self.estimate, heights[k])
             if self.estimate < before:
-                self.multipliers = found.multipliers[k]
+                self.multipliers = found.multipliers[[k]]
+        ties = found.multipliers[(misses < 1e-9) & ~self._is_lower(self.estimate, heights)]
+        self.multipliers = np.vstack([self.multipliers, ties])[:_MOST_MULTIPLIERS]

@@ -14,6 +14,7 @@ from dualad.verified._boxes import Floats
 
 #: Constraints may be missed by this much for each unit of multiplier, so that all have solutions.
 _ELASTICITY = 1e-12
+_SIDES = np.array([1.0, -1.0])[:, None, None]
 
 
 class Solution(NamedTuple):
@@ -32,6 +33,23 @@ def solved(matrices: Floats, right: Floats) -> Floats:
         return np.where(singular, np.nan, np.linalg.solve(regular, right))
 
 
+def _newton_step(hessian: Floats | None, rows: Floats, diagonal: Floats, right: Floats) -> Floats:
+    """Solve `[[hessian, rows.T], [rows, 0]] + diag(diagonal)`. The programs are the last axis."""
+    m, n, count = rows.shape
+    if hessian is None:  # the first block is diagonal, and is eliminated
+        scaled = rows / diagonal[:n]
+        system = np.einsum("ank,bnk->kab", scaled, rows)
+        np.einsum("kii->ik", system)[:] -= diagonal[n:]
+        reduced = np.einsum("ank,nk->ka", scaled, right[:n]) - right[n:].T
+        last = solved(system, reduced[:, :, None])[:, :, 0].T
+        first = right[:n] / diagonal[:n] - np.einsum("ank,ak->nk", scaled, last)
+        return np.concatenate([first, last])
+    system = np.zeros((n + m, n + m, count))
+    system[:n, :n], system[n:, :n], system[:n, n:] = hessian, rows, rows.swapaxes(0, 1)
+    np.einsum("iik->ik", system)[:] += diagonal
+    return solved(system.T, right.T[:, :, None])[:, :, 0].T
+
+
 def solve_program(
     hessian: Floats | None,
     gradient: Floats,
@@ -43,50 +61,50 @@ def solve_program(
 ) -> Solution:
     """Minimise `gradient @ d + d @ hessian @ d / 2` for `abs(d) <= 1`.
 
-    The constraints are `lower <= rows @ d <= upper`, and each gets a slack in [-1, 1].
-    Every array has one more axis in front, for the programs. The duals of the lower and the upper
-    bounds are stacked, as are their gaps.
+    The constraints are `lower <= rows @ d <= upper`, and each gets a slack in [-1, 1]. Every
+    argument has one more axis in front, for the programs. Inside, that axis is the last, which is
+    faster, and the duals of the lower and the upper bounds are stacked, as are their gaps.
     """
     count, m, n = rows.shape
-    scale = total(abs(gradient)) + (0 if hessian is None else total(abs(hessian.diagonal(0, 1, 2))))
-    scale = np.where(scale > 0, scale, 1.0)[:, None]
-    lengths = total(abs(rows))
+    scale = total(abs(gradient)) + (0 if hessian is None else np.einsum("kii->k", hessian))
+    scale, lengths = np.where(scale > 0, scale, 1.0), total(abs(rows)).T
     lengths = np.where(lengths > 0, lengths, 1.0)
-    lower, upper = np.clip(lower / lengths, -2, 1), np.clip(upper / lengths, -1, 2)
-    middle, half = (lower + upper) / 2, np.maximum(upper - lower, 0) / 2
-    base = np.zeros((count, n + m, n + m))
-    base[:, n:, :n] = rows / lengths[:, :, None]
-    base[:, :n, n:] = base[:, n:, :n].swapaxes(1, 2)
-    if hessian is not None:
-        base[:, :n, :n] = hessian / scale[:, :, None]
-    diagonal = np.einsum("kii->ki", system := base.copy())
-    own_diagonal = diagonal - np.append(np.zeros(n), np.full(m, _ELASTICITY))
-    constant = np.hstack([gradient / scale, -middle])
-    # `unknowns` holds `d` and the multipliers, and `z` holds `d` and the slacks.
-    unknowns, z = np.zeros((2, count, n + m))
-    duals, signs = np.full((2, count, n + m), 1.0), np.array([1.0, -1.0])[:, None, None]
-    centring, left = 0.1, np.ones((count, 1))  # `left` is the share of the first residual
+    lower, upper = np.clip(lower.T / lengths, -2, 1), np.clip(upper.T / lengths, -1, 2)
+    half = np.maximum(upper - lower, 0) / 2
+    rows = np.ascontiguousarray(rows.transpose(1, 2, 0) / lengths[:, None])
+    hessian = None if hessian is None else np.ascontiguousarray(hessian.T / scale)
+    # `z` holds `d` and the slacks. The residual of the optimality conditions, the duals aside, is
+    # linear in the unknowns, so each step gives its change.
+    z, multipliers, duals = (
+        np.zeros((n + m, count)),
+        np.zeros((m, count)),
+        np.ones((2, n + m, count)),
+    )
+    residual = np.concatenate([-gradient.T / scale, (lower + upper) / 2])
+    centring, left = 0.1, np.ones(count)  # `left` is the share of the first residual
     for _ in range(iterations):
-        gaps = 1 + signs * z
-        mean = np.einsum("ski,ski->k", duals, gaps)[:, None] / (2 * (n + m))
-        if np.max(mean + left) < accuracy:
+        gaps = 1 + _SIDES * z
+        mean = np.einsum("sik,sik->k", duals, gaps) / (2 * (n + m))
+        if (mean + left).max() < accuracy:
             break
-        target = mean * centring / gaps
-        ratios = duals / gaps
+        target, ratios = mean * centring / gaps, duals / gaps
         weights, pull = ratios[0] + ratios[1], target[0] - target[1]
-        right = -constant - (base @ unknowns[:, :, None])[:, :, 0]
-        slack_pull = (pull[:, n:] + half * unknowns[:, n:]) / weights[:, n:]
-        give = half / weights[:, n:]
-        right[:, :n] += pull[:, :n]
-        right[:, n:] += half * (z[:, n:] + slack_pull) + _ELASTICITY * unknowns[:, n:]
-        diagonal[:] = own_diagonal + np.concatenate([weights[:, :n], -half * give], 1)
-        step = solved(system, right[:, :, None])[:, :, 0]
-        step_z = np.concatenate([step[:, :n], slack_pull + give * step[:, n:]], 1)
-        step_gaps = signs * step_z
+        drift, give = (pull[n:] + half * multipliers) / weights[n:], half / weights[n:]
+        diagonal = np.concatenate([weights[:n], -half * give - _ELASTICITY])
+        extra = np.concatenate([pull[:n], half * (z[n:] + drift)])
+        step = _newton_step(hessian, rows, diagonal, residual + extra)
+        step_z = np.concatenate([step[:n], drift + give * step[n:]])
+        step_gaps = _SIDES * step_z
         step_duals = target - duals - ratios * step_gaps
-        shrinking = np.minimum(step_gaps / gaps, step_duals / duals).min(axis=0).min(axis=1)
-        length = np.fmax(0.995 / np.maximum(-shrinking, 0.995), 0)[:, None]
-        for old, change in ((unknowns, step), (z, step_z), (duals, step_duals)):
-            np.add(old, length * change, out=old, where=length > 0)
+        shrinking = np.minimum(step_gaps / gaps, step_duals / duals).min(axis=(0, 1))
+        length = 0.995 / np.maximum(-shrinking, 0.995)
+        if not (is_sound := length > 0).all():
+            length, step, step_z, step_duals = (
+                np.where(is_sound, x, 0.0) for x in (length, step, step_z, step_duals)
+            )
+        diagonal[n:] += _ELASTICITY
+        residual -= length * (residual + extra - diagonal * step)
+        z, multipliers = z + length * step_z, multipliers + length * step[n:]
+        duals += length * step_duals
         centring, left = 0.005 + 0.3 * (1 - length) ** 2, left * (1 - length)
-    return Solution(z[:, :n], unknowns[:, n:] * scale / lengths)
+    return Solution(z[:n].T, (multipliers * scale / lengths).T)
