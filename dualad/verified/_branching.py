@@ -31,10 +31,13 @@ from dualad.verified._relaxation import (
 from dualad.verified._running import FEWEST_AT_ONCE, Throttle, rows_at_once
 
 #: Hessians are used if a box's have at most this many numbers, and only after so many boxes,
-#: since a short search ends sooner than they are traced.
-_LARGEST_HESSIANS, _BOXES_BEFORE_HESSIANS = 50_000, 1000
+#: since a short search ends sooner than they are traced. With few boxes left, the wait is longer.
+_LARGEST_HESSIANS, _BOXES_BEFORE_HESSIANS, _FEW = 50_000, 1000, 80
 #: A box with constraints costs about this many without.
-_COST_OF_CONSTRAINTS = 4
+_COST_OF_CONSTRAINTS = 3
+#: A box is not split if the objective's range on it is less than this times that at its centre.
+_FLAT = 1.05
+#: Multipliers are alike if they differ by less than this share.
 _ALIKE = 0.3
 #: To locate the minimisers, this many boxes are split although their bounds are good enough, if
 #: their radius is more than `_LOCATED` times the square root of the tolerance.
@@ -271,12 +274,16 @@ class BranchAndBound:
             tested.highest = self.incumbents.best.value
         tested.form = mean_value_form(tested.frame, tested.values, tested.slopes, centre)
         tested.test_linear_form()
+        if not len(self._problem.lower):  # rounding or an interval parameter may outweigh the box
+            reach = tested.form.range()
+            tested.is_final |= (reach.hi - reach.lo < _FLAT * (centre.hi - centre.lo))[
+                :, 0
+            ] & is_smooth(tested.values)
 
     def _relaxations(self, tested: _Round) -> None:
         is_constrained = bool(len(self._problem.lower))
-        is_slow = (
-            self._work > _BOXES_BEFORE_HESSIANS
-            and self._work * tested.boxes.size * self._cost > 80_000
+        is_slow = self._work > _BOXES_BEFORE_HESSIANS * max(
+            1, _FEW / (tested.boxes.size * self._cost)
         )
         if not (self._has_hessians and is_slow and self._curvature.is_due()):
             if is_constrained:

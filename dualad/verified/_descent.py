@@ -122,7 +122,7 @@ def jumped(problem: Problem, x: Floats, generator: np.random.Generator) -> Float
 
 def _convex(hessian: Floats, held: Floats) -> Floats:
     """A positive definite matrix that is like `hessian` where the rows `held` allow a step."""
-    held = held / (np.sqrt(total(held**2))[:, :, None] + 1e-300)
+    held = np.nan_to_num(held / (np.sqrt(total(held**2))[:, :, None] + 1e-300))
     lack = np.maximum(-np.linalg.eigvalsh(hessian)[:, :1, None], 0)
     eigenvalues, vectors = np.linalg.eigh(hessian + 10 * lack * (held.swapaxes(1, 2) @ held))
     return (vectors * abs(eigenvalues)[:, None, :]) @ vectors.swapaxes(1, 2)

@@ -82,7 +82,7 @@ class Incumbents:
         self._units = np.where(typical > 0, typical, 1.0)
         misses = total(problem.violation(values[:, 1:]) / self._units)
         # The relaxations' points are worth far more than random ones, if there are constraints.
-        own = slice(count if k > 1 else (count + 1) // 2)
+        own = slice((count + 1) // 2)
         if k > 1 and self._searches == 1:
             count = 0
         starts = np.vstack([promising[own], samples[np.lexsort([values[:, 0], misses])[:count]]])

@@ -23,7 +23,10 @@ _INFEASIBLE = (
     "the problem is infeasible: it is proved that there is no feasible point in the box at which "
     "the function is defined"
 )
-_STUCK = "no box can be split further: there may be a jump or a pole, or tol is too small"
+_STUCK = (
+    "splitting gains nothing more: there may be a jump or a pole, or tol is too small for the "
+    "rounding or for an interval parameter"
+)
 _UNPROVED = (
     "the lowest point found could not be proved feasible: constraints may repeat each other, or "
     "leave no room to move"
@@ -103,21 +106,21 @@ def enclose(
     ends = np.stack([values.lo[0], -values.hi[0]], axis=1)
     queue, searches, reasons = deque(np.ndindex(ends.shape)), {}, []
     while queue and limits.seconds_left > 0:
-        end = queue.popleft()
-        with quiet_arithmetic():
+        end = queue[0]
+        with limits.until():
             if end not in searches:
                 element = Flat(f, domain.is_scalar, end[0], bool(end[1]))
                 problem = read_problem(element, (), domain, device, limits)
                 searches[end] = problem, BranchAndBound(problem, tol, locates=False)
             problem, search = searches[end]
-            stopped = limits.run(search, share=1 / (len(queue) + 1))
+            stopped = limits.run(search, share=1 / len(queue))
             found = _result(problem, search, stopped, limits.count)
-        ends[end] = max(ends[end], found.fun.lo)
-        if stopped == limits.reason and not found.success:
-            queue.append(end)
-        else:
-            del searches[end]
-            reasons += [] if found.success else [found.message]
+            ends[end] = max(ends[end], found.fun.lo)
+            if stopped == limits.reason and not found.success:
+                queue.rotate(-1)
+            else:
+                del searches[queue.popleft()]
+                reasons += [] if found.success else [found.message]
     if reasons := [limits.reason] if queue else reasons:
         warn(f"enclose holds the range, but not to the tolerance: {reasons[0]}")
     return Interval(ends[:, 0].reshape(whole.shape), -ends[:, 1].reshape(whole.shape))
