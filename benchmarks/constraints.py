@@ -1,4 +1,4 @@
-"""Proving a constrained minimum to 1e-6, on the first call, beside MAiNGO's floating-point bound."""
+"""Proving a constrained minimum to 1e-6 on the first call, beside MAiNGO."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ def main() -> None:
         elapsed, found = timed(
             partial(verified.minimize, f, box, _GAP, constraints=problem.constraints)
         )
-        assert found.success and fmin in found.fun
+        assert found.success
+        assert fmin in found.fun
         theirs = maingo_seconds(f, box, _GAP, inequalities, equalities)
         rows[name] = [1e3 * elapsed, found.nfev, 1e3 * theirs, theirs / elapsed]
     print_table("constrained minimum", ["proof, ms", "boxes", "MAiNGO, ms", "ratio"], rows)

@@ -28,7 +28,8 @@ def main() -> None:
     rows = {}
     for name, problem in MINIMA.items():
         elapsed, found = timed(partial(verified.minimize, problem.f, problem.box, _GAP))
-        assert found.success and problem.fmin in found.fun
+        assert found.success
+        assert problem.fmin in found.fun
         times, wrong = zip(*(_guess(problem, seed) for seed in range(_SEEDS)), strict=True)
         guess, bound = statistics.median(times), maingo_seconds(problem.f, problem.box, _GAP)
         rows[name] = [1e3 * elapsed, found.nfev, 1e3 * guess, sum(wrong), 1e3 * bound]
@@ -41,7 +42,8 @@ def main() -> None:
     rows = {}
     for name, system in SYSTEMS.items():
         elapsed, found = timed(partial(verified.roots, system.f, system.box))
-        assert found.success and len(found.unique) == system.roots
+        assert found.success
+        assert len(found.unique) == system.roots
         rows[name] = [1e3 * elapsed, found.nfev]
     print_table("all roots", ["proof, ms", "boxes"], rows)
 

@@ -1,7 +1,7 @@
 """Branch and bound for a minimum, over arrays of boxes.
 
 Every global minimiser always lies in a box that is waiting or settled. Derivatives are taken on a
-box that is one double wider, and used only where the function is proved continuous there. So it is
+box that is a little wider, and used only where the function is proved continuous there. So it is
 continuous around every point of the box. A point is then no minimiser if a small move along an
 axis lowers the objective, stays in the domain, and can break no constraint.
 """
@@ -62,9 +62,9 @@ class _Round:
 
     def __init__(self, problem: Problem, own: Ranked, highest: float) -> None:
         self._problem, self.highest = problem, highest
-        (self.boxes, self.low), outer = own, problem.domain.outer
+        self.boxes, self.low = own
         #: The boxes on which the derivatives are taken. The tests narrow `boxes`, but not these.
-        self.wider = own.boxes.widened(1e-40 * outer.rad).meet(outer)
+        self.wider = own.boxes.widened(1e-16 * own.boxes.rad).meet(problem.domain.outer)
         self.values, self.slopes = problem.model.slopes(self.wider)
         self.frame = Frame.of(self.wider)
         self.is_final = ~can_split(own.boxes).any(axis=1)

@@ -20,6 +20,9 @@ _SAMPLES, _STARTS = 256, 6
 #: `_GROWTH` before the next, and to at least `_FIRST_PAUSE`.
 _FIRST_PAUSE, _GROWTH = 4000, 3
 _MOST_MULTIPLIERS = 16
+#: A point seems feasible if it misses by less than this share of each constraint's typical size.
+#: At a singular constraint its value can still be too low by the share `_FAR`.
+_SMALL_MISS, _FAR = 1e-10, 1e-4
 
 
 class Incumbents:
@@ -29,7 +32,7 @@ class Incumbents:
         #: A typical size of each constraint
         self._units = np.ones(len(problem.lower))
         self.best = Incumbent(math.inf, np.full(problem.model.inputs, np.nan))
-        #: The lowest value at a point that seemed feasible, with a proof or without
+        #: The best value, unless a point that seemed feasible but has no proof was far lower
         self.estimate = math.inf
         #: The multipliers at that point, and at a few others that are as low
         self.multipliers = np.zeros((1, len(problem.lower)))
@@ -37,7 +40,12 @@ class Incumbents:
 
     def _offer(self, found: Incumbent) -> None:
         if found.value < self.best.value:
-            self.best, self.estimate = found, min(self.estimate, found.value)
+            self.best = found
+            self._estimate(self.estimate)
+
+    def _estimate(self, value: float) -> None:
+        is_far = value + _FAR * max(abs(value), 1) < self.best.value
+        self.estimate = value if is_far else self.best.value
 
     def _is_lower(self, value: float, than: Any) -> Any:
         return value + 0.1 * self._tol * max(abs(value), 1) < than
@@ -118,15 +126,15 @@ class Incumbents:
         problem = self._problem
         misses = np.max(problem.violation(found.values[:, 1:]) / self._units, axis=1)
         heights = self._penalised(found)
-        for k in np.lexsort([heights, np.maximum(misses, 1e-9)])[:3]:
+        for k in np.lexsort([heights, np.maximum(misses, _SMALL_MISS)])[:3]:
             if not self._is_lower(heights[k], self.best.value):
                 continue
             before = self.estimate
             self._offer(near(problem, found.x[k]))
-            if misses[k] < 1e-11 and self._is_lower(heights[k], self.best.value):
+            if misses[k] < _SMALL_MISS and self._is_lower(heights[k], self.best.value):
                 self._offer(at_round_points(problem, found.x[k]))
-                self.estimate = min(self.estimate, heights[k])
+                self._estimate(min(self.estimate, heights[k]))
             if self.estimate < before:
                 self.multipliers = found.multipliers[[k]]
-        ties = found.multipliers[(misses < 1e-9) & ~self._is_lower(self.estimate, heights)]
+        ties = found.multipliers[(misses < _SMALL_MISS) & ~self._is_lower(self.estimate, heights)]
         self.multipliers = np.vstack([self.multipliers, ties])[:_MOST_MULTIPLIERS]

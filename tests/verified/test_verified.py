@@ -178,7 +178,7 @@ def test_a_search_that_is_stopped_is_still_right(stop, monkeypatch):
         return call(*args)
 
     monkeypatch.setattr(_model.Kernel, "__call__", interrupted)
-    limit = {"timeout": {"timeout": 0}, "max_boxes": {"max_boxes": 9}}.get(stop, {})
+    limit = {"timeout": {"timeout": 0}, "max_boxes": {"max_boxes": 2}}.get(stop, {})
     problem, system = MINIMA["siam4"], SYSTEMS["siam4_gradient"]
     lowest = verified.minimize(problem.f, problem.box, **limit)
     calls.clear()
