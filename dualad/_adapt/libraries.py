@@ -161,12 +161,12 @@ class _NumberType(Twin):
 
 def _scipy_twin(value: Any, translate: Callable[[Any], Any]) -> Any:
     import dualad.scipy
-    from dualad.scipy._twins import TWINS
+    from dualad.scipy._twins import GUARDED, TWINS
 
     if id(value) in TWINS:
         return TWINS[id(value)]
     if isinstance(value, types.FunctionType | types.BuiltinFunctionType):
-        return Twin(value, functools.partial(_by_scipy, value), translate)
+        return Twin(value, functools.partial(_by_scipy, GUARDED.get(id(value), value)), translate)
     return dualad.scipy.stats._frozen_twin(value) if "frozen" in type(value).__name__ else value
 
 

@@ -1,7 +1,8 @@
 """Watching the operations that the modes carry out for the user's code.
 
-`strict()` watches all of them, and the solvers watch branches. A watcher belongs to one thread or
-task. The two lists only tell the fast paths, cheaply, that one may exist somewhere.
+`strict()` watches all of them, and the solvers those that are not known to be smooth. A watcher
+belongs to one thread or task. The two lists only tell the fast paths, cheaply, that one may exist
+somewhere.
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ class Step(NamedTuple):
     active: Sequence[bool]
     result: Number
     linear: Linearization | None
+    #: The operands at the step's own level. If that lies under another, they are its `args`.
+    operands: Sequence[Number] = ()
 
 
 Watcher: TypeAlias = Callable[[Step], None]

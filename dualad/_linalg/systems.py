@@ -15,7 +15,7 @@ from dualad._autodiff.transforms.passes import transpose
 from dualad._core.values import Linearization, Number, Primitive, Shape, defensive_copy, lift
 from dualad._linalg import elimination
 from dualad._numpy.composing import constant, has_numbers, numbers_of
-from dualad._rules.chain import ACCUMULATE, STRONG_MULTIPLY
+from dualad._rules.chain import ACCUMULATE, STRONG_MULTIPLY, Trait
 from dualad._rules.contractions import STRONG_MATMUL, Weighted
 from dualad._rules.elementwise import m
 from dualad._rules.structure import Mapping, Move, align, align_rows, broadcast, unbroadcast
@@ -30,6 +30,8 @@ class System(Primitive):
     times: the left side, from tangents of those matrices (or None) and `x`.
     transposed: solves the transposed system, given this one's operands.
     """
+
+    traits = Trait.SMOOTH
 
     def __init__(
         self,
@@ -171,6 +173,8 @@ def inverse(a: Any) -> Any:
 class _OfMatrix(Mapping):
     """A number for each matrix, as a 1 x 1 matrix. `weights` gives its gradient."""
 
+    traits = Trait.NONE
+
     def __init__(self, name: str, evaluate: Any, composite: Any, weights: Any) -> None:
         super().__init__(name, lambda a, _: np.asarray(evaluate(a))[..., None, None])
         self.composite = lambda a, _: as_array(composite(wrap_writable(a)))
@@ -269,6 +273,7 @@ def _inverse_or_nan(a: Any) -> Any:
 
 
 DET: _OfMatrix = _OfMatrix("det", np.linalg.det, _determinant, _cofactors)
+DET.traits = Trait.SMOOTH
 #: log |det| of a real matrix; for a complex one, the imaginary part is the phase.
 LOG_DET = _OfMatrix("slogdet", _log_determinant, _log_of_pivots, _inverse_or_nan)
 LOG_DET.kink = lambda a, y: np.isinf(y)

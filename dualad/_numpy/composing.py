@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from dualad._array.array import wrap
 from dualad._array.convert import as_array, as_inexact, as_operands
-from dualad._core.values import Number, Value, common_domain, primal, promote
+from dualad._core.values import Number, Primitive, Value, common_domain, primal, promote
+from dualad._core.watching import unwatched
 from dualad._rules.elementwise import m
 from dualad._rules.structure import permute
 
@@ -30,15 +31,35 @@ def together(*operands: Any) -> list[Any]:
     return [None if x is None else wrap(next(ready)) for x in operands]
 
 
-def constant(x: Any) -> Any:
-    """`x` without its derivatives, for a test of our own that is no branch of the user's."""
-    return wrap(m.stop_gradient(as_array(x)))
+def constant(x: Any, may_jump: bool = False) -> Any:
+    """`x` without its derivatives, for a test of our own that is no branch of the user's.
+
+    If the caller's result `may_jump` where the test flips, the solvers look for that.
+    """
+    number = as_array(x)
+    return wrap(m.stop_gradient(number) if may_jump else unwatched(m.stop_gradient, number))
 
 
 def numbers_of(x: Any) -> Any:
     """The plain numbers of `x`. It raises if there are none, as inside `batch`."""
     value = m.stop_gradient(as_array(x))
     return value._plain() if isinstance(value, Value) else value
+
+
+class _Search(Primitive):
+    """`np.searchsorted` of plain numbers, as an operation that the solvers can watch."""
+
+    differentiable = False
+
+
+def _positions(table: Any, x: Any, side: Any) -> Number:
+    return np.searchsorted(table, x, side)
+
+
+#: A jump is possible at each entry of the table. The params are NumPy's `side`.
+SEARCH = _Search("searchsorted", _positions)
+#: For a caller whose result is continuous at the entries
+SEARCH_KNOTS = _Search("interp", _positions)
 
 
 def has_numbers(*operands: Any) -> bool:

@@ -143,7 +143,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 def unwrap_phase(p: Any, discont: Any = None, axis: int = -1, *, period: Any = None) -> Any:
     p, period = together(p, period)
     period = 2 * Maths(as_array(p)).pi if period is None else period
-    steps = np.diff(constant(p), axis=axis)
+    steps = np.diff(constant(p, may_jump=True), axis=axis)
     turns = np.sign(steps) * np.ceil(abs(steps) / constant(period) - 0.5)
     turns = turns if discont is None else np.where(abs(steps) < discont, 0.0, turns)
     shifts = np.cumsum(turns, axis) * period

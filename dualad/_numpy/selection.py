@@ -14,7 +14,14 @@ from dualad._array.lookups import is_traced_index, search
 from dualad._array.registering import implements
 from dualad._array.registry import plain_write_error
 from dualad._core.values import Value, is_complex, is_tracer, primal
-from dualad._numpy.composing import constant, has_numbers, numbers_of, together
+from dualad._numpy.composing import (
+    SEARCH,
+    SEARCH_KNOTS,
+    constant,
+    has_numbers,
+    numbers_of,
+    together,
+)
 from dualad._rules.complexes import COMPLEX
 from dualad._rules.elementwise import m
 from dualad._rules.indexing import GATHER
@@ -90,6 +97,8 @@ implements(np.isneginf)(lambda x: np.isinf(x) & (constant(x) < 0))
 @implements(np.searchsorted)
 def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     np.searchsorted([], 0, side)  # only to check `side`
+    if sorter is None and has_numbers(a, v):
+        return SEARCH.bind((as_array(a), as_array(v)), side)
     table, x = (primal(as_array(y)) for y in (a, v))
     if sorter is not None or not any(is_tracer(y) for y in (table, x)):
         return np.searchsorted(numbers_of(a), numbers_of(v), side, sorter)
@@ -98,7 +107,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
 
 @implements(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    if has_numbers(bins) and np.any(np.diff(numbers_of(bins)) < 0):
+    if has_numbers(bins) and np.any(np.diff(constant(bins)) < 0):
         np.digitize(0, numbers_of(bins))  # only to check that they fall throughout
         return len(bins) - searchsorted(bins[::-1], x, "left" if right else "right")
     return searchsorted(bins, x, "left" if right else "right")
@@ -107,7 +116,8 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
 def _segments(x: Any, xp: Any, fp: Any) -> Any:
     """The line through the segment that `x` lies on; a knot belongs to the one on its right."""
     if has_numbers(x, xp):
-        i = np.searchsorted(numbers_of(xp)[1:-1], numbers_of(x), "right")
+        lookup = SEARCH_KNOTS if np.all(np.diff(constant(xp))) else SEARCH
+        i = lookup.bind((as_array(xp[1:-1]), as_array(x)), "right")
         if (i > 0).any():
             np.greater_equal(x, np.where(i > 0, xp[i], -np.inf))  # shows strict() a kink
         return fp[i] + (fp[i + 1] - fp[i]) / (xp[i + 1] - xp[i]) * (x - xp[i])
@@ -138,9 +148,9 @@ def interp(
         x, xp, fp, period = together(x, xp, fp, abs(period))
         x, xp, fp = x % period, (xp % period)[order], fp[order]
         xp, fp = np.hstack([xp[-1] - period, xp, xp[0] + period]), np.hstack([fp[-1], fp, fp[0]])
-    elif has_numbers(xp) and np.any(np.diff(numbers_of(xp)) < 0):
+    elif has_numbers(xp) and np.any(np.diff(constant(xp)) < 0):
         raise ValueError("np.interp needs xp to increase; NumPy's own result would be nonsense")
-    may_end_twice = len(xp) > 1 and (not has_numbers(xp) or np.ptp(numbers_of(xp)[-2:]) == 0)
+    may_end_twice = len(xp) > 1 and (not has_numbers(xp) or np.ptp(constant(xp)[-2:]) == 0)
     x, xp, fp, left, right = together(x, xp, fp, left, right)
     with np.errstate(all="ignore"):
         inside = _segments(x, xp, fp) if len(xp) > 1 else fp[0]

@@ -65,7 +65,7 @@ def _expit(x: Number) -> Number:
 rule("add", 1, 1, evaluate=columnwise(np.add), traits=Trait.ARITHMETIC)
 rule("subtract", 1, -1, evaluate=columnwise(np.subtract), traits=Trait.ARITHMETIC)
 rule("negative", -1, traits=Trait.ARITHMETIC)
-rule("positive", 1)
+rule("positive", 1, traits=Trait.SMOOTH)
 rule(
     "multiply",
     lambda m, a, b, y: b,
@@ -75,10 +75,22 @@ rule(
 )
 rule("divide", lambda m, a, b, y: 1 / b, lambda m, a, b, y: -y / b, traits=Trait.KEEPS_NAN)
 rule("reciprocal", lambda m, x, y: -m.square(y), traits=Trait.KEEPS_NAN)
-rule("deg2rad", lambda m, x, y: m.pi / 180, formula=lambda m, x: x * (m.pi / 180))
-rule("rad2deg", lambda m, x, y: 180 / m.pi, formula=lambda m, x: x * (180 / m.pi))
-real_rule("ldexp", lambda m, x, n, y: m.ldexp(m.exact(1), n), None, verbatim=(1,))
-TO_SINGLE = ExtraElementwise("astype(float32)", 1, evaluate=np.float32)
+rule(
+    "deg2rad",
+    lambda m, x, y: m.pi / 180,
+    formula=lambda m, x: x * (m.pi / 180),
+    traits=Trait.SMOOTH,
+)
+rule(
+    "rad2deg",
+    lambda m, x, y: 180 / m.pi,
+    formula=lambda m, x: x * (180 / m.pi),
+    traits=Trait.SMOOTH,
+)
+real_rule(
+    "ldexp", lambda m, x, n, y: m.ldexp(m.exact(1), n), None, verbatim=(1,), traits=Trait.SMOOTH
+)
+TO_SINGLE = ExtraElementwise("astype(float32)", 1, evaluate=np.float32, traits=Trait.SMOOTH)
 
 # Powers. `pown` has a constant whole exponent, and so is defined for a negative base.
 rule("square", lambda m, x, y: 2 * x, traits=Trait.ARITHMETIC)
@@ -113,9 +125,9 @@ real_rule(
 )
 
 # Exponentials and logarithms
-rule("exp", lambda m, x, y: y, traits=Trait.REGULAR | Trait.LONG)
-rule("exp2", lambda m, x, y: y * m.log(m.exact(2)))
-rule("expm1", lambda m, x, y: m.exp(x), traits=Trait.KEEPS_NAN)
+rule("exp", lambda m, x, y: y, traits=Trait.SMOOTH | Trait.REGULAR | Trait.LONG)
+rule("exp2", lambda m, x, y: y * m.log(m.exact(2)), traits=Trait.SMOOTH)
+rule("expm1", lambda m, x, y: m.exp(x), traits=Trait.SMOOTH | Trait.KEEPS_NAN)
 rule("log", lambda m, x, y: m.log_slope(x), traits=Trait.KEEPS_NAN | Trait.LONG)
 rule("log2", lambda m, x, y: m.log_slope(x) / m.log(m.exact(2)))
 rule("log10", lambda m, x, y: m.log_slope(x) / m.log(m.exact(10)))
@@ -124,31 +136,44 @@ real_rule(
     "logaddexp",
     lambda m, a, b, y: m.expit(m.gap(a, b)),
     lambda m, a, b, y: m.expit(m.gap(b, a)),
-    traits=Trait.LONG,
+    traits=Trait.SMOOTH | Trait.LONG,
 )
 real_rule(
     "logaddexp2",
     lambda m, a, b, y: m.expit(m.gap(a, b) * m.log(m.exact(2))),
     lambda m, a, b, y: m.expit(m.gap(b, a) * m.log(m.exact(2))),
+    traits=Trait.SMOOTH,
 )
 
 # Trigonometric and hyperbolic functions
-rule("sin", lambda m, x, y: m.cos(x), traits=Trait.REGULAR | Trait.LONG | Trait.SPECULATIVE)
-rule("cos", lambda m, x, y: -m.sin(x), traits=Trait.REGULAR | Trait.LONG | Trait.SPECULATIVE)
+rule(
+    "sin",
+    lambda m, x, y: m.cos(x),
+    traits=Trait.SMOOTH | Trait.REGULAR | Trait.LONG | Trait.SPECULATIVE,
+)
+rule(
+    "cos",
+    lambda m, x, y: -m.sin(x),
+    traits=Trait.SMOOTH | Trait.REGULAR | Trait.LONG | Trait.SPECULATIVE,
+)
 rule("tan", lambda m, x, y: 1 + m.square(y))
 rule("arcsin", lambda m, x, y: 1 / m.sqrt(m.one_minus_square(x)))
 rule("arccos", lambda m, x, y: -1 / m.sqrt(m.one_minus_square(x)))
-rule("arctan", lambda m, x, y: m.arctan_slope(x))
+rule("arctan", lambda m, x, y: m.arctan_slope(x), traits=Trait.SMOOTH)
 real_rule(
     "arctan2",
     lambda m, a, b, y: m.cosine_of(b, a) / m.hypot(a, b),
     lambda m, a, b, y: -m.cosine_of(a, b) / m.hypot(a, b),
     kink=lambda a, b, y: (a == 0) & (b <= 0),
 )
-rule("sinh", lambda m, x, y: m.cosh(x), traits=Trait.LONG)
-rule("cosh", lambda m, x, y: m.sinh(x), traits=Trait.LONG)
-rule("tanh", lambda m, x, y: m.sech_squared(x), traits=Trait.REGULAR)
-rule("arcsinh", lambda m, x, y: 1 / (m.sqrt(1 + x * x) if is_complex(x) else m.hypot(x, 1.0)))
+rule("sinh", lambda m, x, y: m.cosh(x), traits=Trait.SMOOTH | Trait.LONG)
+rule("cosh", lambda m, x, y: m.sinh(x), traits=Trait.SMOOTH | Trait.LONG)
+rule("tanh", lambda m, x, y: m.sech_squared(x), traits=Trait.SMOOTH | Trait.REGULAR)
+rule(
+    "arcsinh",
+    lambda m, x, y: 1 / (m.sqrt(1 + x * x) if is_complex(x) else m.hypot(x, 1.0)),
+    traits=Trait.SMOOTH,
+)
 rule("arccosh", lambda m, x, y: 1 / (m.sqrt(x - 1) * m.sqrt(x + 1)))
 rule("arctanh", lambda m, x, y: m.log_slope(m.one_minus_square(x)))
 
@@ -158,25 +183,25 @@ rule(
     "erf",
     lambda m, x, y: 2 / m.sqrt(m.pi) * m.exp(-m.square(x)),
     evaluate=by_scipy("erf"),
-    traits=Trait.REGULAR | Trait.LONG,
+    traits=Trait.SMOOTH | Trait.REGULAR | Trait.LONG,
 )
 rule(
     "erfc",
     lambda m, x, y: -2 / m.sqrt(m.pi) * m.exp(-m.square(x)),
     evaluate=by_scipy("erfc"),
-    traits=Trait.KEEPS_NAN | Trait.LONG,
+    traits=Trait.SMOOTH | Trait.KEEPS_NAN | Trait.LONG,
 )
 rule(
     "ndtr",
     lambda m, x, y: 1 / m.sqrt(2 * m.pi) * m.exp(-m.square(x) / 2),
     evaluate=by_scipy("ndtr"),
-    traits=Trait.KEEPS_NAN | Trait.LONG,
+    traits=Trait.SMOOTH | Trait.KEEPS_NAN | Trait.LONG,
 )
 real_rule(
     "expit",
     lambda m, x, y: m.sech_squared(x / 2) / 4,
     evaluate=_expit,
-    traits=Trait.KEEPS_NAN | Trait.LONG,
+    traits=Trait.SMOOTH | Trait.KEEPS_NAN | Trait.LONG,
 )
 
 # Kinks. The last operand of `step` is the share of the derivative that a tie gets.
@@ -237,7 +262,7 @@ real_rule(
     "fmod", 1, lambda m, a, b, y: -m.rint((a - y) / b), kink=lambda a, b, y: (y == 0) & (a != 0)
 )
 real_rule("heaviside", None, lambda m, x, h, y: m.equal(x, 0.0), kink=_at_zero)
-real_rule("nextafter", 1, None)
+real_rule("nextafter", 1, None, traits=Trait.SMOOTH)
 
 # Results that are constants to every mode
 _COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"

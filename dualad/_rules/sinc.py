@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from dualad._core.values import Number, is_complex, primal, unwrap
-from dualad._rules.chain import ExtraElementwise, Maths
+from dualad._rules.chain import ExtraElementwise, Maths, Trait
 
 #: The numerators' derivatives at 0, which repeat after four
 _AT_ZERO = {"sine": (0, 1, 0, -1), "exponential": (1, 1, 1, 1)}
@@ -65,6 +65,7 @@ def quotient(kind: str, order: int) -> ExtraElementwise:
         lambda m, x, y: quotient(kind, order + 1)(x),
         evaluate=None if order else functools.partial(_as_written, kind),
         formula=functools.partial(_formula, kind, order),
+        traits=Trait.SMOOTH,
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from dualad._array.convert import as_number
 from dualad._array.registering import implements
 from dualad._core.values import Number, unwrap
-from dualad._rules.chain import ExtraElementwise, Maths
+from dualad._rules.chain import ExtraElementwise, Maths, Trait
 from dualad._rules.elementwise import by_scipy, m
 from dualad._special.declaring import Orders, Shapes, composed, in_tail, missing, s, special
 
@@ -121,7 +121,12 @@ def _spherical(kind: str, below: int, above: int) -> ExtraElementwise:
 
     name = f"spherical_{kind}n"
     rule = ExtraElementwise(
-        f"scipy.special.{name}", None, slope, evaluate=by_scipy(name), verbatim=(0,)
+        f"scipy.special.{name}",
+        None,
+        slope,
+        evaluate=by_scipy(name),
+        verbatim=(0,),
+        traits=Trait.SMOOTH,
     )
     return rule
 

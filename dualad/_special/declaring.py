@@ -16,7 +16,7 @@ from dualad._array.registering import register_ufunc
 from dualad._autodiff.transforms.taylor import derivative
 from dualad._core.values import Number, dtype_of, is_tracer, primal, unwrap
 from dualad._domains.interval.interval import Interval
-from dualad._rules.chain import ExtraElementwise, Maths, Partial
+from dualad._rules.chain import ExtraElementwise, Maths, Partial, Trait
 from dualad._rules.elementwise import by_scipy
 from dualad.errors import no_rule
 
@@ -31,9 +31,11 @@ def special(name: str, *partials: Partial, mp: Any = None, **options: Any) -> Ex
     """A rule for SciPy's ufunc `name`. `mp` is its name in mpmath, or computes it there.
 
     A name that starts with `_` is the private ufunc behind SciPy's function without that.
+    It is smooth between its poles, unless it has a `kink` or other `traits`.
     """
     in_mpmath = mp if callable(mp) or mp is None else lambda c, *args: getattr(c, mp)(*args)
     options = {"evaluate": by_scipy(name.removeprefix("_")), "analytic": False, **options}
+    options.setdefault("traits", Trait.NONE if options.get("kink") else Trait.SMOOTH)
     rule = ExtraElementwise(f"scipy.special.{name}", *partials, in_mpmath=in_mpmath, **options)
     setattr(s, name, rule)
     register_ufunc(name, rule)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualad._core.values import Number
-from dualad._rules.chain import ExtraElementwise, Maths
+from dualad._rules.chain import ExtraElementwise, Maths, Trait
 from dualad._rules.elementwise import by_scipy
 from dualad._special.declaring import Shapes, composed, s, special
 
@@ -62,7 +62,7 @@ special("gamma", lambda m, x, y: y * s.psi(x), mp="gamma", analytic=True)
 special("loggamma", lambda m, x, y: s.psi(x), mp="loggamma", analytic=True)
 special("gammaln", lambda m, x, y: s.psi(x), mp=_log_abs_gamma)
 special("rgamma", _rgamma_slope, mp="rgamma")
-special("gammasgn", None, mp=lambda mp, x: mp.sign(mp.gamma(x)))
+special("gammasgn", None, traits=Trait.NONE, mp=lambda mp, x: mp.sign(mp.gamma(x)))
 special("psi", lambda m, x, y: polygamma(1, x), mp="digamma")
 special("_zeta", *Shapes("_zeta", 1, lambda k, q: -k * s._zeta(k + 1, q)).partials(), mp="zeta")
 # SciPy's zeta of one argument is another ufunc, which unlike the above is defined below 1.
@@ -72,6 +72,7 @@ s._riemann = ExtraElementwise(
     *s._zeta.partials,
     evaluate=lambda x, _: by_scipy("zeta")(x),
     in_mpmath=s._zeta.in_mpmath,
+    traits=Trait.SMOOTH,
     analytic=False,
 )
 special(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from dualad._rules.chain import ExtraElementwise, Partial
+from dualad._rules.chain import ExtraElementwise, Partial, Trait
 from dualad._rules.elementwise import by_scipy
 from dualad._rules.sinc import quotient
 from dualad._special.declaring import Shapes, composed, s, special
@@ -49,6 +49,7 @@ def _several(name: str, *parts: tuple[Partial, Any]) -> list[ExtraElementwise]:
             partial,
             evaluate=lambda x, i=i: by_scipy(name)(x)[i],
             in_mpmath=in_mpmath,
+            traits=Trait.SMOOTH,
         )
         for i, (partial, in_mpmath) in enumerate(parts)
     ]

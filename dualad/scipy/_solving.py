@@ -1,10 +1,10 @@
-"""What the solvers' twins share: the implicit function theorem, moving ends, and spotting jumps."""
+"""What the solvers' twins share: the implicit function theorem, and moving ends."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +14,10 @@ from dualad._autodiff.transforms.jacobians import jacobian
 from dualad._autodiff.transforms.sensitivity import depth, floats_of
 from dualad._autodiff.transforms.taylor import taylor
 from dualad._core.levels import inside_transform
-from dualad._core.values import primal
-from dualad._core.watching import Step, unwatched, watching
+from dualad._core.watching import unwatched
 from dualad._numpy.composing import constant
-from dualad._rules.elementwise import JUMPS
 from dualad.errors import NonSmoothError, explain
-
-#: Each costs about 50 more calls of the function.
-_MOST_BRANCHES_CHECKED = 64
+from dualad.scipy._probes import Probe, is_recording, recording
 
 
 def is_traced(x: Any) -> bool:
@@ -45,30 +41,41 @@ def on_floats(function: Any, solver: str, args: Any = ()) -> Any:
     return plain
 
 
-def with_derivatives(residual: Callable[[Any], Any], root: Any, solver: str, reach: Any) -> Any:
-    """`root`, traced as the solution of `residual(root) = 0` is. `reach` bounds its error.
+def with_derivatives(
+    residual: Callable[[Any], Any], root: Any, solver: str, reach: Any, goal: str = "root"
+) -> Any:
+    """`root`, traced as the solution of `residual(root) = 0` is. `reach` bounds its error."""
+    with recording(None):
+        root = _by_newton(residual, root, solver, reach, goal)
+    if is_recording():  # a solver around this one must see the kinks and jumps that the root meets
+        residual(given(as_inexact(root)))
+    return root
 
-    A Newton step from the root moves only derivatives, and each step makes one more order right.
-    """
+
+def _by_newton(
+    residual: Callable[[Any], Any], root: Any, solver: str, reach: Any, goal: str
+) -> Any:
+    """A step from the root moves only derivatives, and each makes one more order right."""
     shape, root = np.shape(root), np.array(root)
 
     def flat(z: Any) -> Any:
         return np.ravel(wrap_writable(as_inexact(residual(given(as_inexact(z.reshape(shape)))))))
 
     z = root.ravel()
-    r = flat(z)
-    if not (orders := depth(as_inexact(r))):
+    probe = Probe(lambda z, _: flat(z), z, None)
+    r = wrap_writable(probe.result)
+    if not (orders := depth(probe.result)) and not probe.records:  # a jump may move all the same
         return root[()]
     slopes = floats_of(jacobian(flat, mode="forward")(z), solver)
     with np.errstate(all="ignore"):
         regular = np.all(np.isfinite(slopes)) and np.linalg.slogdet(slopes)[0] != 0
         step = np.linalg.solve(slopes, floats_of(r, solver)) if regular else np.nan
     if not np.all(abs(step) <= 10 * reach + 1e-6 * max(np.max(abs(z)), 1e-3)):
-        found = "is no root" if regular else "has a singular or infinite Jacobian"
+        found = f"is no {goal}" if regular else "has a singular or infinite Jacobian"
         raise NonSmoothError(
             explain(
                 f"The point that {solver} returned {found}, so it has no derivative.",
-                "Check that the solver converges, to a simple root and not to a jump or pole.",
+                f"Check that the solver converges, to a simple {goal} and not to a jump or pole.",
             )
         )
     for order in range(orders):
@@ -83,6 +90,8 @@ def advanced(rate: Callable[[Any, Any], Any], t: Any, y: Any, to: Any) -> Any:
     Its Taylor polynomial of degree k is then exact to order k. Each term follows from the last.
     """
     span, terms = as_inexact(to - t), [y]
+    if depth(span) == 1:  # the derivative of `t` does not count, and `rate` may not take one
+        t = constant(t)
 
     def after(time: Any, terms: list[Any]) -> Any:
         return functools.reduce(lambda total, term: total * time + term, reversed(terms))
@@ -93,63 +102,3 @@ def advanced(rate: Callable[[Any, Any], Any], t: Any, y: Any, to: Any) -> Any:
     for k in range(depth(span)):
         terms.append((taylor(slope, 0.0, k)[k] if k else rate(t, y)) / (k + 1))
     return after(wrap(span), terms)
-
-
-class _Probe(NamedTuple):
-    point: Any
-    #: A hash of the outcomes of all tests on traced values
-    branch: int
-    result: Any
-
-
-class Continuous:
-    """Calls `function(point)`, and raises if it jumps where a test on traced values flips.
-
-    The place of such a jump moves with the parameters, which no derivative of the function shows.
-    Only the first `count` results are values.
-    """
-
-    def __init__(self, function: Callable[[Any], Any], count: int, solver: str) -> None:
-        self._function, self._count, self._solver = function, count, solver
-        self._last: _Probe | None = None
-        self._checked: set[frozenset[int]] = set()
-
-    def _probe(self, point: Any) -> _Probe:
-        outcomes = []
-
-        def note(step: Step) -> None:
-            if step.primitive.name in JUMPS:
-                outcomes.append(np.asarray(primal(step.result)).tobytes())
-
-        with watching(note):
-            result = self._function(point)
-        return _Probe(point, hash(tuple(outcomes)), result)
-
-    def __call__(self, point: Any) -> Any:
-        last, now = self._last, self._probe(point)
-        self._last = now
-        if last is not None and last.branch != now.branch:
-            flip = frozenset((last.branch, now.branch))
-            if flip not in self._checked and len(self._checked) < _MOST_BRANCHES_CHECKED:
-                self._checked.add(flip)
-                unwatched(self._check, last, now)
-        return now.result
-
-    def _check(self, a: _Probe, b: _Probe) -> None:
-        """Bisect towards the flip. If the function is continuous there, the gap closes."""
-        size = abs(a.result[: self._count]) + abs(b.result[: self._count])
-        start = abs(a.result - b.result)[: self._count]
-        for _ in range(60):
-            middle = self._probe((a.point + b.point) / 2)
-            a, b = (middle, b) if middle.branch == a.branch else (a, middle)
-            gap = abs(a.result - b.result)[: self._count]
-            if not np.any(gap > 1e-7 * size + 1e-6 * start):
-                return
-        raise NonSmoothError(
-            explain(
-                f"The function given to {self._solver} jumps where a comparison of traced values "
-                "flips. The jump moves with them, and the derivative would miss that.",
-                "Split the range at the jump: make it a limit of the integral, or a terminal "
-                "event of solve_ivp. Or smooth it, with np.tanh for example.",
-            )
-        )

@@ -14,6 +14,8 @@ from dualad._core.pytrees import flatten_all
 
 #: By the id of SciPy's object
 TWINS: dict[int, Any] = {}
+#: Likewise: routines without a twin, made to refuse a callback that returns traced values
+GUARDED: dict[int, Any] = {}
 
 
 def any_values(*pytrees: Any) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
+import inspect
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,24 @@ import scipy.sparse
 
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_inexact
-from dualad._autodiff.transforms.sensitivity import Layers, floats_of
+from dualad._autodiff.transforms.sensitivity import floats_of
 from dualad._numpy import grids
 from dualad.errors import no_rule
+from dualad.scipy._probes import recording, reveal
+from dualad.scipy._quadrature import integral
 from dualad.scipy._sensitivities import Problem
-from dualad.scipy._solving import Continuous, advanced, given, is_traced, with_derivatives
+from dualad.scipy._solving import advanced, given, with_derivatives
+from dualad.scipy._stepping import Switching
+from dualad.scipy._tolerances import Tolerances
 from dualad.scipy._twins import otherwise_from, twin
 
 __all__ = ["cumulative_trapezoid", "odeint", "quad", "solve_ivp", "trapezoid"]
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
+
+_QUAD, _ODEINT = inspect.signature(theirs.quad), inspect.signature(theirs.odeint)
+_METHODS = {name: getattr(theirs, name) for name in "RK23 RK45 DOP853 Radau BDF LSODA".split()}
+#: `odeint`'s options, and their names in `solve_ivp`
+_LSODA = {"h0": "first_step", "hmax": "max_step", "hmin": "min_step"}
 
 
 @twin(theirs.trapezoid)
@@ -40,36 +51,49 @@ def cumulative_trapezoid(
 @twin(theirs.quad, always=True)
 def quad(func: Any, a: Any, b: Any, args: Any = (), *more: Any, **options: Any) -> Any:
     """Each derivative of the integrand is integrated to the same tolerances as it is."""
-    args, layers = args if isinstance(args, tuple) else (args,), Layers("quad")
-    if options.pop("complex_func", False):
-        real, imaginary = (
-            quad(lambda x, of=of: of(func(x, *args)), a, b, (), *more, **options)
-            for of in (np.real, np.imag)
-        )
-        if len(real) > 2:
+    bound = _QUAD.bind(func, a, b, args if isinstance(args, tuple) else (args,), *more, **options)
+    bound.apply_defaults()
+    settings = dict(bound.arguments)
+    func, a, b, args, full_output = (settings.pop(name) for name in list(settings)[:5])
+    if settings.pop("complex_func"):
+        if full_output:
             raise no_rule("quad with both complex_func and full_output")
+        real, imaginary = (
+            quad(lambda x, of=of: of(func(x, *args)), a, b, **settings) for of in (np.real, np.imag)
+        )
         return real[0] + 1j * imaginary[0], real[1] + 1j * imaginary[1]
-    ends = floats_of(a, "quad"), floats_of(b, "quad")
-    if options.get("points") is not None:
-        options["points"] = floats_of(options["points"], "quad")
+    with recording(None):
+        total, error, report, probes = integral(lambda x: func(x, *args), a, b, settings)
+    reveal(probes)
+    if full_output:
+        return total, error, *report
+    if report[1:]:
+        warnings.warn(report[1], theirs.IntegrationWarning, stacklevel=3)
+    return total, error
 
-    def run() -> list[Any]:
-        each = functools.cache(Continuous(lambda x: layers.lengthened(func(x, *args)), 1, "quad"))
-        return [
-            theirs.quad(
-                lambda x, i=i: each(x).reshape(layers.copies)[i], *ends, (), *more, **options
-            )
-            for i in range(layers.copies)
-        ]
 
-    results = layers.settled(run)
-    total = wrap_writable(layers.traced([result[0] for result in results]))[0]
-    for sign, end, limit in zip((-1, 1), ends, (a, b), strict=True):
-        if is_traced(limit) and np.isfinite(end):
-            if options.get("weight") is not None or len(more) > 5:  # the sixth is the weight
-                raise no_rule("the limits of quad with a weight")
-            total = total + sign * advanced(lambda x, _: func(x, *args), end, 0.0, limit)
-    return (total, *results[0][1:])
+class _MaySwitch(Exception):
+    """It ends a run of `odeint`, which cannot stop at a switch."""
+
+
+class _Watched:
+    """The lengthened rate for `odeint`. It notices whether a switch may lie between two calls."""
+
+    def __init__(self, problem: Problem, tolerances: Tolerances, must_finish: bool) -> None:
+        self._problem, self._tolerances, self._must_finish = problem, tolerances, must_finish
+        self.may_switch = False
+
+    def __call__(self, t: float, row: Any) -> Any:
+        problem = self._problem
+        last, now = problem.last, problem.probe(t, row)
+        problem.last = now
+        if last is not None and not problem.is_plain and not self.may_switch:
+            self.may_switch = now.has_unknown or last.differs(now, last.can_be_singular)
+            if self.may_switch and not self._must_finish:
+                raise _MaySwitch
+        rates = problem.lengthened(now.result)
+        self._tolerances.called(t, row, rates)
+        return rates
 
 
 @twin(theirs.odeint, always=True)
@@ -99,28 +123,61 @@ def odeint(
         matrix = floats_of(time_first(Dfun)(t, y), "odeint")
         return matrix.T if col_deriv else matrix
 
-    def solve(rate: Any, start: Any) -> Any:
-        matrix = problem.jacobian(Dfun and slopes, ml, mu)
-        settings = 0, full_output, ml, mu, problem.tolerance(rtol), problem.tolerance(atol)
-        times = floats_of(t, "odeint")
-        return theirs.odeint(
-            rate, start, times, (), matrix, *settings, *more, tfirst=True, **options
-        )
+    times = floats_of(t, "odeint")
+    others = _ODEINT.bind(*[None] * 11, *more, **options).arguments  # those after `atol`
 
-    found = problem.solved(solve)
-    states = _result(problem.states(found[0] if full_output else found, t))
-    return (states, found[1]) if full_output else states
+    def solve(start: Any, tolerances: Tolerances) -> tuple[Any, Any]:
+        matrix, problem.last = problem.jacobian(Dfun and slopes, ml, mu), None
+        rate, settings = _Watched(problem, tolerances, full_output), tolerances.lengthened(False)
+        rows = report = None
+        with contextlib.suppress(_MaySwitch):
+            leading = rate, start, times, (), matrix, 0, full_output, ml, mu, *settings.values()
+            found = theirs.odeint(*leading, *more, tfirst=True, **options)
+            rows, report = found if full_output else (found, None)
+        if rate.may_switch:
+            settings |= {new: others[old] for old, new in _LSODA.items() if others.get(old)}
+            settings |= {"jac": matrix, "lband": ml, "uband": mu}
+            rows = _by_steps(problem, tolerances, start, times, others.get("tcrit"), settings)
+        tolerances.reached(rows)
+        return rows, report
+
+    usual = (1.49012e-8 if x is None else x for x in (rtol, atol))
+    rows, report = problem.solved(solve, times[-1], *usual)
+    states = _result(problem.states(rows, t))
+    return (states, report) if full_output else states
+
+
+def _by_steps(
+    problem: Problem, tolerances: Tolerances, start: Any, times: Any, stops: Any, settings: Any
+) -> Any:
+    """What `odeint` gives, by the same method run from switch to switch."""
+    distinct, back = np.unique(times * (sign := np.sign(times[-1] - times[0])), return_inverse=True)
+    if "first_step" in settings:
+        settings["first_step"] = abs(settings["first_step"])
+    own = {"problem": problem, "tolerances": tolerances, "inner": theirs.LSODA}
+    own["stops"] = () if stops is None else np.ravel(floats_of(stops, "odeint"))
+    found = theirs.solve_ivp(
+        None, times[[0, -1]], start, Switching, sign * distinct, **own, **settings
+    )
+    rows = np.full((len(distinct), len(start)), np.nan)
+    rows[: len(found.t)] = np.transpose(found.y).reshape(-1, len(start))
+    if not found.success:
+        warnings.warn(found.message, theirs.ODEintWarning, stacklevel=2)
+    return rows[back]
 
 
 def _result(x: Any) -> Any:
     return given(as_inexact(x))
 
 
-def _settings(problem: Problem, method: Any, options: dict[str, Any], args: Any) -> dict[str, Any]:
+def _settings(
+    problem: Problem, tolerances: Tolerances, method: Any, options: dict[str, Any], args: Any
+) -> dict[str, Any]:
     """`solve_ivp`'s options for the lengthened problem."""
     settings = dict(options)
-    for key in options.keys() & {"rtol", "atol"}:
-        settings[key] = problem.tolerance(options[key])
+    is_scipys = method.__module__.startswith("scipy.")
+    own = tolerances.lengthened(is_mean=method is not theirs.LSODA)
+    settings |= {key: value for key, value in own.items() if is_scipys or key in options}
     for key in options.keys() & {"first_step", "max_step"}:
         settings[key] = options[key] and floats_of(options[key], "solve_ivp")
     users, pattern = options.get("jac"), options.get("jac_sparsity")
@@ -128,19 +185,20 @@ def _settings(problem: Problem, method: Any, options: dict[str, Any], args: Any)
         settings["jac"] = problem.repeated(users)
     elif users is None and pattern is not None:  # each part of the state depends on those before
         settings["jac_sparsity"] = scipy.sparse.kron(np.tri(problem.copies), pattern, "csc")
-    elif users is not None or getattr(method, "__name__", method) in ("BDF", "LSODA", "Radau"):
+    elif users is not None or method.__name__ in ("BDF", "LSODA", "Radau"):
         bound = users and (lambda t, y: users(t, y, *args))
         settings["jac"] = problem.jacobian(bound, options.get("lband"), options.get("uband"))
     return settings
 
 
 def _event_time(problem: Problem, event: Any, args: Any, t: float, row: Any) -> Any:
-    y = problem.states(row[None], [t])[0]
+    start, y = problem.clear_of_switches(t, problem.states(row[None], [t])[0])
 
     def residual(when: Any) -> Any:
-        return event(when, given(as_inexact(advanced(problem.rate, t, y, when))), *args)
+        return event(when, given(as_inexact(advanced(problem.rate, start, y, when))), *args)
 
-    return with_derivatives(residual, t, "solve_ivp's search for an event", 0.0)
+    when = with_derivatives(residual, start, "solve_ivp's search for an event", abs(t - start))
+    return when if start == t else when - start + t
 
 
 class _Dense:
@@ -180,16 +238,23 @@ def solve_ivp(
         signal.terminal = getattr(event, "terminal", None)
         signal.direction = getattr(event, "direction", 0)
 
-    def solve(rate: Any, state: Any) -> Any:
-        span, times = (
-            x if x is None else floats_of(x, "solve_ivp") for x in ([start, end], t_eval)
-        )
-        rest = dense_output, None if events is None else signals
-        return theirs.solve_ivp(
-            rate, span, state, method, times, *rest, **_settings(problem, method, options, args)
-        )
+    span, when = (x if x is None else floats_of(x, "solve_ivp") for x in ([start, end], t_eval))
+    kind = _METHODS.get(method, method)
+    if not (inspect.isclass(kind) and issubclass(kind, theirs.OdeSolver)):
+        raise ValueError(f"`method` must be one of {list(_METHODS)}, or an OdeSolver class")
 
-    found = problem.solved(solve)
+    def rate(t: float, row: Any) -> Any:
+        return problem.lengthened(problem.probe(t, row).result)
+
+    def solve(state: Any, tolerances: Tolerances) -> Any:
+        settings, solver = _settings(problem, tolerances, kind, options, args), kind
+        if not problem.is_plain:
+            settings |= {"problem": problem, "tolerances": tolerances, "inner": kind}
+            solver = Switching
+        rest = dense_output, None if events is None else signals
+        return theirs.solve_ivp(rate, span, state, solver, when, *rest, **settings)
+
+    found = problem.solved(solve, span[1], options.get("rtol", 1e-3), options.get("atol", 1e-6))
     count, last = len(found.t), end if found.status == 0 else found.t[-1:]
     for i, event in enumerate(watched):
         times, rows = found.t_events[i], found.y_events[i]

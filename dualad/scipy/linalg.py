@@ -13,7 +13,7 @@ from dualad._linalg.decompositions import hermitian
 from dualad._linalg.elimination import adjoint
 from dualad._linalg.functions import matrices, solved
 from dualad._linalg.systems import SOLVE, SOLVE_LOWER, SOLVE_UPPER
-from dualad._numpy.composing import has_numbers, numbers_of, together
+from dualad._numpy.composing import constant, has_numbers, numbers_of, together
 from dualad.errors import no_rule
 from dualad.scipy._matrices import SYLVESTER, MatrixFunction, banded
 from dualad.scipy._twins import otherwise_from, twin
@@ -31,7 +31,7 @@ def _checked(check_finite: bool, *operands: Any) -> list[Any]:
     operands = tuple(together(*operands))
     if check_finite and has_numbers(*operands):
         for x in operands:
-            np.asarray_chkfinite(numbers_of(x))
+            np.asarray_chkfinite(constant(x))
     return list(operands)
 
 

@@ -1,18 +1,34 @@
-"""Twins of SciPy's root finders: SciPy's root, with derivatives by implicit differentiation."""
+"""Twins of SciPy's root finders and scalar searches, by implicit differentiation of the result."""
 
 from __future__ import annotations
 
+import functools
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.optimize as theirs
 
+from dualad._array.array import wrap_writable
+from dualad._array.convert import as_inexact, holds_values
+from dualad._array.registry import untraced
 from dualad._autodiff.transforms.sensitivity import floats_of
-from dualad.scipy._solving import on_floats, with_derivatives
-from dualad.scipy._twins import otherwise_from, twin
+from dualad._autodiff.transforms.taylor import derivative
+from dualad._core.watching import unwatched
+from dualad._numpy.composing import constant
+from dualad.errors import no_rule
+from dualad.scipy._probes import Probe
+from dualad.scipy._solving import is_traced, on_floats, with_derivatives
+from dualad.scipy._twins import GUARDED, otherwise_from, twin
 
-__all__ = ["bisect", "brenth", "brentq", "fsolve", "newton", "ridder", "root"]
+__all__ = [
+    *("bisect", "brent", "brenth", "brentq", "fixed_point", "fminbound", "fsolve", "golden"),
+    *("minimize_scalar", "newton", "ridder", "root", "root_scalar", "toms748"),
+]
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
+
+_ROOT_SCALAR = inspect.signature(theirs.root_scalar)
 
 
 def _tuple(args: Any) -> tuple[Any, ...]:
@@ -28,22 +44,21 @@ def _reported(found: Any, root: Any) -> Any:
 
 
 def _bracketing(solver: Any) -> Any:
-    name = solver.__name__
+    name, signature = solver.__name__, inspect.signature(solver)
 
-    def solve(
-        f: Any, a: Any, b: Any, args: Any = (), xtol: float = 2e-12, *more: Any, **options: Any
-    ) -> Any:
+    def solve(f: Any, a: Any, b: Any, args: Any = (), *more: Any, **options: Any) -> Any:
         args, ends = _tuple(args), (floats_of(a, name), floats_of(b, name))
-        found = solver(on_floats(f, name, args), *ends, (), xtol, *more, **options)
+        bound = signature.bind(on_floats(f, name, args), *ends, (), *more, **options)
+        found, given = solver(*bound.args, **bound.kwargs), bound.arguments
         root = found[0] if isinstance(found, tuple) else found
-        reach = xtol + abs(root) * (more[0] if more else options.get("rtol", 0))
+        reach = given.get("xtol", 2e-12) + abs(root) * given.get("rtol", 0)
         return _reported(found, with_derivatives(lambda z: f(z, *args), root, name, reach))
 
     return twin(solver, always=True)(solve)
 
 
-brentq, brenth, bisect, ridder = map(
-    _bracketing, (theirs.brentq, theirs.brenth, theirs.bisect, theirs.ridder)
+brentq, brenth, bisect, ridder, toms748 = map(
+    _bracketing, (theirs.brentq, theirs.brenth, theirs.bisect, theirs.ridder, theirs.toms748)
 )
 
 
@@ -115,3 +130,137 @@ def root(
     )
     found.x = with_derivatives(residual, found.x, "root", (tol or 1e-5) * np.max(abs(found.x)))
     return found
+
+
+@twin(theirs.root_scalar, always=True)
+def root_scalar(f: Any, args: Any = (), *more: Any, **options: Any) -> Any:
+    args, given = _tuple(args), _ROOT_SCALAR.bind(f, (), *more, **options).arguments
+    several = any(given.get(key) is True for key in ("fprime", "fprime2"))  # `f` returns them too
+
+    def residual(z: Any) -> Any:
+        return f(z, *args)[0] if several else f(z, *args)
+
+    settings = {key: _plain(x, "root_scalar", args) for key, x in given.items() if key != "args"}
+    found = theirs.root_scalar(**settings)
+    reach = (settings.get("xtol") or 1e-8) + (settings.get("rtol") or 0) * abs(found.root)
+    found.root = with_derivatives(residual, found.root, "root_scalar", reach)
+    return found
+
+
+@twin(theirs.fixed_point, always=True)
+def fixed_point(
+    func: Any, x0: Any, args: Any = (), xtol: float = 1e-8, *more: Any, **options: Any
+) -> Any:
+    f, start = on_floats(func, "fixed_point", args), floats_of(x0, "fixed_point")
+    found = theirs.fixed_point(f, start, (), xtol, *more, **options)
+    reach = 100 * xtol * np.max(abs(found))  # it stops at a small step, not at a small error
+    return with_derivatives(lambda z: func(z, *args) - z, found, "fixed_point", reach)
+
+
+def _plain(argument: Any, solver: str, args: Any) -> Any:
+    """An argument for SciPy: a function on floats, or numbers without their derivatives."""
+    if holds_values(argument):
+        return floats_of(argument, solver)
+    return on_floats(argument, solver, args)
+
+
+def _minimum(
+    solver: str, function: Callable[[Any], Any], x: Any, reach: float, bounds: Any = None
+) -> tuple[Any, Any]:
+    """The minimiser `x` that a search found to within `reach`, and the minimum, both traced."""
+
+    def objective(z: Any) -> Any:
+        return np.sum(wrap_writable(as_inexact(function(z))))
+
+    bounds = () if bounds is None else tuple(bounds)
+    probe = unwatched(Probe, lambda z, _: objective(z), x, None)
+    least, moves = probe.result, is_traced(probe.result) or probe.records
+    if not moves and not any(map(is_traced, bounds)):
+        return x, None
+    slope = derivative(objective)
+    rise, bend = (floats_of(unwatched(g, x), solver) for g in (slope, derivative(slope)))
+    for bound, outward in zip(bounds, (-1, 1), strict=False):
+        gap = abs(x - floats_of(bound, solver))
+        if gap <= 10 * reach and -outward * rise > gap * max(bend, 0):  # it would go further
+            x = x + (bound - constant(bound))
+            return x, objective(x)
+    if not moves:
+        return x, None
+    if bend > 0:  # comparisons cannot tell apart the points at which the values round alike
+        reach += np.sqrt(np.finfo(float).eps * abs(floats_of(least, solver)) / bend)
+    x = with_derivatives(slope, x, solver, reach, "smooth minimum")
+    return x, objective(x)
+
+
+@twin(theirs.minimize_scalar, always=True)
+def minimize_scalar(
+    fun: Any,
+    bracket: Any = None,
+    bounds: Any = None,
+    args: Any = (),
+    method: Any = None,
+    tol: float | None = None,
+    options: Any = None,
+) -> Any:
+    """`x` and `fun` have the derivatives of the minimum, on the inside or at a bound."""
+    name, args, settings = "minimize_scalar", _tuple(args), options or {}
+    ranges = (x if x is None else _plain(tuple(x), name, ()) for x in (bracket, bounds))
+    found = theirs.minimize_scalar(on_floats(fun, name, args), *ranges, (), method, tol, options)
+    if bounds is None:
+        reach = settings.get("xtol", tol or 1.5e-8) * abs(found.x) + 1e-11
+    else:
+        reach = settings.get("xatol", tol or 1e-5) + 1.5e-8 * abs(found.x)
+    found.x, least = _minimum(name, lambda z: fun(z, *args), found.x, reach, bounds)
+    found.fun = found.fun if least is None else least
+    return found
+
+
+def _searching(solver: Any) -> Any:
+    """The older forms of `minimize_scalar`, which return the minimiser or a tuple."""
+    name, signature = solver.__name__, inspect.signature(solver)
+
+    def search(func: Any, *more: Any, **options: Any) -> Any:
+        bound = signature.bind(func, *more, **options)
+        bound.apply_defaults()
+        given = bound.arguments
+        args = _tuple(given.pop("args"))
+        found = solver(**{key: _plain(x, name, args) for key, x in given.items()})
+        x, *rest = found if given["full_output"] else [found]
+        bounds = (given["x1"], given["x2"]) if "x1" in given else None
+        reach = given.get("xtol", 1e-11) + given.get("tol", 1.5e-8) * abs(x)
+        x, least = _minimum(name, lambda z: func(z, *args), x, reach, bounds)
+        return (x, rest[0] if least is None else least, *rest[1:]) if rest else x
+
+    return twin(solver, always=True)(search)
+
+
+brent, golden, fminbound = map(_searching, (theirs.brent, theirs.golden, theirs.fminbound))
+
+
+def _refusing(solver: Any) -> Any:
+    """For `adapt`: a routine without a twin. Comparisons alone would lose the derivatives."""
+
+    def guarded(function: Any) -> Any:
+        @functools.wraps(function)
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            if untraced(result := function(*args, **kwargs)) is None:
+                raise no_rule(f"scipy.optimize.{solver.__name__}")
+            return result
+
+        return checked
+
+    first = next(iter(inspect.signature(solver).parameters), "")
+
+    def solve(*args: Any, **kwargs: Any) -> Any:
+        if args and callable(args[0]):
+            args = guarded(args[0]), *args[1:]
+        elif callable(kwargs.get(first)):
+            kwargs[first] = guarded(kwargs[first])
+        return solver(*args, **kwargs)
+
+    return solve if first.lower() in ("f", "fun", "func") else solver
+
+
+for _name in set(theirs.__all__) - set(__all__):
+    if inspect.isfunction(_solver := vars(theirs).get(_name)):
+        GUARDED[id(_solver)] = _refusing(_solver)

@@ -267,8 +267,8 @@ poisson = _Univariate(
     _HALF_LINE,
     logpmf=functools.partial(_poisson, True),
     pmf=functools.partial(_poisson, False),
-    cdf=lambda k, mu: sp.pdtr(constant(k), mu),
-    sf=lambda k, mu: sp.pdtrc(constant(k), mu),
+    cdf=lambda k, mu: sp.pdtr(constant(k, may_jump=True), mu),
+    sf=lambda k, mu: sp.pdtrc(constant(k, may_jump=True), mu),
 )
 
 

@@ -218,13 +218,7 @@ def test_plain_calls_give_scipys_result():
     [
         (lambda p: optimize.fsolve(lambda z: z * z + p, 1.0)[0], "no root|singular"),
         (lambda p: optimize.brentq(lambda z: np.sign(z - p) + z / 9, -2, 3), "no root"),
-        (lambda p: integrate.quad(lambda t: 1.0 if t < p else 0.0, 0, 2)[0], "jumps"),
-        (lambda p: integrate.quad(lambda t: np.floor(t * p), 0, 2)[0], "jumps"),
-        (
-            lambda p: integrate.odeint(lambda y, t: np.where(y < 1, p, 0.1), 0, [0, 3])[1, 0],
-            "jumps",
-        ),
-        (lambda p: ivp(lambda t, y: [t < p], (0, 2), [0]).y[0, -1], "jumps"),
+        (lambda p: optimize.brentq(lambda z: (z > p) - 0.5, -2, 3), "singular"),
     ],
 )
 def test_no_derivative_is_made_up(f, message, mode):

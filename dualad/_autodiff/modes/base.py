@@ -91,7 +91,7 @@ class Mode(Value, ArrayLike, metaclass=NumberType):
                 active.append(False)
         result = primitive.bind(values, params)
         if WATCHING_BRANCHES:
-            step = Step(primitive, values, params, active, result, None)
+            step = Step(primitive, values, params, active, result, None, args)
             if primitive.differentiable:
                 result, linear = unwatched(self._derive, *step[:5], operands)
                 step = step._replace(linear=linear)

@@ -15,8 +15,8 @@ import numpy as np
 from dualad._array.protocol import ARITHMETIC, COMPARISONS, UNARY, ArrayLike
 from dualad._array.registry import UFUNCS
 from dualad._core.watching import WATCHING_ALL, WATCHING_BRANCHES
-from dualad._rules.chain import Elementwise
-from dualad._rules.elementwise import ELEMENTWISE, JUMPS
+from dualad._rules.chain import Elementwise, Trait
+from dualad._rules.elementwise import ELEMENTWISE
 from dualad._rules.floats import FLOATS, IDENTICAL, TROUBLE
 
 _CONSTANTS = frozenset({float, int, np.float64})
@@ -35,7 +35,7 @@ def _partials_of(rule: Elementwise) -> list[Callable[..., float]]:
 
 
 def _watched(rule: Elementwise) -> list[Any]:
-    return WATCHING_BRANCHES if rule.name in JUMPS else WATCHING_ALL
+    return WATCHING_ALL if Trait.SMOOTH in rule.traits else WATCHING_BRANCHES
 
 
 def _unary(rule: Elementwise) -> Callable[[Any], Any]:

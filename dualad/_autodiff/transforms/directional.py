@@ -14,6 +14,7 @@ from dualad._autodiff.transforms.passes import flatten_call, forward, reverse
 from dualad._core.levels import proof_level
 from dualad._core.pytrees import TreeDef, map_leaves
 from dualad._core.values import Number, Value, defensive_copy, is_complex, lift, shape_of
+from dualad._core.watching import unwatched
 from dualad._rules.elementwise import ELEMENTWISE
 from dualad.errors import LostDerivativeError, explain
 
@@ -100,7 +101,7 @@ def _stopped_leaf(x: Any) -> Any:
 def _stopped(x: Number) -> Number:
     proof = proof_level.get()
     if proof is None or not isinstance(x, Value):
-        return ELEMENTWISE["stop_gradient"](x)
+        return unwatched(ELEMENTWISE["stop_gradient"], x)  # nor does a jump in it move
     if x._level.rank > proof.rank:
         raise LostDerivativeError(
             explain(

@@ -52,6 +52,10 @@ class _Forward:
         self._like, self.level = like, like._level
         self.width = math.prod(self.level.directions)
 
+    @property
+    def orders(self) -> list[int]:
+        return list(range(1, self.width + 1)) if type(self._like) is Series else [1] * self.width
+
     def derivatives(self, x: Any, horizon: int) -> Number:
         return flat(x._tangent)
 
@@ -67,6 +71,14 @@ class _Reverse:
         self.level, self.width = level, 0
         self.found: dict[int, Record] = {}
         self._records: list[Record] = []
+
+    @property
+    def orders(self) -> list[int]:
+        return [1] * self.width
+
+    @property
+    def has_grown(self) -> bool:
+        return len(self.found) > len(self._records)
 
     def settle(self) -> None:
         self._records = list(self.found.values())
@@ -129,23 +141,47 @@ class Layers:
         """How many times as long a plain vector is as the traced one."""
         return math.prod(1 + layer.width for layer in self._layers)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._layers
+
+    @property
+    def has_grown(self) -> bool:
+        """Whether this run has come upon a traced value that is new."""
+        reverse = (layer for layer in self._layers if isinstance(layer, _Reverse))
+        return len(self._found) > len(self._layers) or any(layer.has_grown for layer in reverse)
+
+    @property
+    def below_highest(self) -> np.ndarray[Any, Any]:
+        """Which of the copies the running transforms differentiate further."""
+        orders, highest = np.zeros(1, int), 0
+        for layer in self._layers:
+            orders = np.add.outer([0, *layer.orders], orders).ravel()
+            highest += max(layer.orders, default=1)
+        return orders < max(highest, 1)
+
+    def notice(self, x: Number) -> None:
+        """Count the levels of `x` in from the next run on."""
+        self._above(x, 0)
+
     def settled(self, run: Callable[[], Result]) -> Result:
         """`run()`, again and again until it comes upon no traced value that is new."""
         while True:
-            result, before = run(), (len(self._layers), self.copies)
+            result = run()
+            if not self.has_grown:
+                return result
             self._layers = sorted(self._found.values(), key=lambda layer: -layer.level.rank)
             for layer in self._layers:
                 if isinstance(layer, _Reverse):
                     layer.settle()
-            if (len(self._layers), self.copies) == before:
-                return result
 
     def _above(self, x: Number, rank: int) -> Number:
         """`x` without the levels above `rank`, which are noted for the next run."""
         while isinstance(x, Mode) and x._level.rank > rank:
             x._level.require_alive()
-            layer = _Reverse(x._level) if isinstance(x, Adjoint) else _Forward(x)
-            self._found.setdefault(x._level, layer)
+            if x._level not in self._found:
+                is_reverse = isinstance(x, Adjoint)
+                self._found[x._level] = _Reverse(x._level) if is_reverse else _Forward(x)
             x = x._value
         return x
 

@@ -1,0 +1,108 @@
+"""Tolerances under which each derivative of a solution is as accurate as the solution itself.
+
+The absolute tolerance of a derivative is the state's times a *scale*: the largest relative change
+of the state for one unit of the parameter. Only a solve can tell the scales, so a solve that
+assumed far too large a one is repeated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_MOST_SOLVES = 4
+#: A derivative that is about to grow at once by this factor gets a larger scale.
+_LEAP = 1e4
+_EPS = np.finfo(float).eps
+
+
+class Rescaled(Exception):
+    """It ends a solve, which must start again with new tolerances."""
+
+
+class Tolerances:
+    """For a lengthened state of `copies` parts, from its value `start`, over a time of `span`."""
+
+    def __init__(self, rtol: Any, atol: Any, copies: int, start: Any, span: float) -> None:
+        self._rtol, self._atol, self._copies, self._span = rtol, atol, copies, span
+        self._start, self._scales, self._solves = start, np.ones(copies), 0
+        #: A state below this size is controlled as if it had it.
+        self._least = atol / np.maximum(rtol, _EPS)
+        self._begin()
+
+    def _begin(self) -> None:
+        #: Of each element, on the solution and in all calls
+        self._largest = self._seen = abs(self._start).reshape(self._copies, -1)
+        self._samples: list[tuple[float, Any]] = []
+        self._calls, self._stride = 0, 1
+
+    def lengthened(self, is_mean: bool) -> dict[str, Any]:
+        """`is_mean`: the solver's norm is a root mean square, which hides one part among many."""
+        if self._copies == 1:
+            return {"rtol": self._rtol, "atol": self._atol}
+        factor = self._copies**-0.5 if is_mean else 1.0
+        rtol = np.maximum(self._rtol * factor, np.minimum(self._rtol, 101 * _EPS))
+        atol = np.outer(self._scales * factor, self._atol * np.ones(self._largest.shape[1]))
+        return {"rtol": np.tile(rtol, self._copies) if rtol.ndim else rtol, "atol": atol.ravel()}
+
+    def reached(self, rows: Any) -> None:
+        """Note lengthened states of the solution."""
+        found = abs(np.reshape(rows, (-1, *self._largest.shape)))
+        self._largest = np.fmax(self._largest, np.fmax.reduce(found, 0))
+
+    def called(self, t: float, row: Any, rates: Any) -> None:
+        """Note a call of the solver's. A few are kept, spread over all."""
+        if self._copies > 1 and not self._solves:
+            self._notice_leap(row, rates)
+        if self._calls % self._stride == 0:
+            self._samples.append((t, np.array(row)))
+            if len(self._samples) == 16:
+                self._samples, self._stride = self._samples[::2], 2 * self._stride
+        self._calls += 1
+
+    @np.errstate(all="ignore")
+    def _notice_leap(self, row: Any, rates: Any) -> None:
+        """A derivative in a huge unit would be held to more digits than a solver can give."""
+        sizes, rates = (abs(x).reshape(self._copies, -1) for x in (row, rates))
+        self._seen = np.fmax(self._seen, sizes)
+        state = np.maximum(self._seen[0], self._least)
+        sizes, rates = (np.max(x / state, 1, initial=0) for x in (self._seen, rates))
+        coming = rates * min(self._span, 1 / rates[0])
+        leaps = np.isfinite(coming) & (coming > _LEAP * np.maximum(sizes, self._scales))
+        if leaps[1:].any():
+            self._scales[1:] = np.where(leaps, coming / 100, self._scales)[1:]
+            self._begin()
+            raise Rescaled
+
+    @np.errstate(all="ignore")
+    def revised(self, rate: Callable[[float, Any], Any]) -> bool:
+        """Whether the solve must be repeated, with the scales that this sets."""
+        self._solves += 1
+        if self._copies == 1 or not self._start.size or self._solves == _MOST_SOLVES:
+            return False
+        state = np.maximum(self._largest[0], self._least)
+        relative = np.nan_to_num(self._largest / state, posinf=0.0)
+        sizes = relative.max(1)
+        # An absolute tolerance does no harm while the relative one allows more.
+        harmless = (self._rtol * self._largest / self._atol)[range(len(sizes)), relative.argmax(1)]
+        loose = (sizes > 0) & (self._scales > np.fmax(10 * sizes, harmless))
+        loose[0] = False
+        if not loose.any():
+            return False
+        wanted = np.where(loose, np.fmax(sizes, self._noise(rate)), np.inf)
+        if np.all(wanted > self._scales / 3):
+            return False
+        self._scales = np.minimum(self._scales, wanted)
+        self._begin()
+        return True
+
+    def _noise(self, rate: Callable[[float, Any], Any]) -> Any:
+        """The scales that rounding allows. A derivative that cancels to zero is all rounding."""
+        changes = []
+        for i, (t, row) in enumerate(self._samples):
+            nudge = 1 + 1e-14 * np.cos(i + np.arange(row.size + 1) ** 2)
+            changes.append(abs(rate(t * nudge[-1], row * nudge[:-1]) - rate(t, row)))
+        noise = np.quantile(changes, 0.8, 0).reshape(self._copies, -1) * self._span
+        return np.nan_to_num(noise / self._atol, posinf=0.0).max(1)
