@@ -139,6 +139,7 @@ PIECES: dict[Primitive, Pieces] = {
     m.closed_power: Pieces(zeros=_first, singular=_base_of_root),
     m.log1p: _singular_at(lambda _, x: [1 + x]),
     m.tan: _singular_at(lambda _, x: [np.cos(x)]),
+    m.x_log_ratio: _singular_at(_each),
     s.xlogy: _singular_at(_second),
     s.xlog1py: _singular_at(lambda _, a, b: [1 + b]),
 }

@@ -9,6 +9,7 @@ which something jumps. `Switches.shift` differentiates the place by the implicit
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -17,6 +18,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from dualad._array.array import wrap
+from dualad._array.boundary import call_traced
 from dualad._array.convert import as_inexact
 from dualad._autodiff.modes.base import Mode
 from dualad._autodiff.modes.dual import Dual, make_dual
@@ -245,7 +247,7 @@ class Switches:
             def moving(t: Any, y: Any) -> Probe:
                 t = make_dual(level, as_inexact(t), np.ones(2)) if takes_time else t
                 y = y if y is None else make_dual(level, as_inexact(y), rates)
-                return Probe(self._function, t, y, level)
+                return Probe(functools.partial(call_traced, self._function), t, y, level)
 
             t, y = before.t + shift, before.y
             y = y if y is None else advanced(self._function, before.t, wrap(y), t)

@@ -180,7 +180,7 @@ SOLVES = {
     ),
     "backward": (end(lambda t, y, p: [t * (t < p)], span=(2, 0)), lambda p: -p * p / 2),
     "schedule": (end(_schedule), lambda p: p - 2 * p * p),
-    "period": (end(lambda t, y, p: [t % p < 0.2]) , lambda p: 0 * p),
+    "period": (end(lambda t, y, p: [t % p < 0.2]), lambda p: 0 * p),
     "duty": (end(lambda t, y, p: [t * (t % 1 < p)]), lambda p: p * p + p),
     "threshold": (end(lambda t, y, p: y if y < 1 + p else 1.0, 1.0), lambda p: p - mp.log(1 + p)),
     "saturation": (end(lambda t, y, p: np.where(y < p * p, 1 + p, 0.0)), lambda p: p * p),
@@ -190,9 +190,15 @@ SOLVES = {
         end(lambda t, y, p: [y[1], -ad.grad(lambda x: p * abs(x))(y[0])], [0.5, 0.0]),
         lambda p: -mp.sqrt(p) * (2 - p**-0.5) + p / 2 * (2 - p**-0.5) ** 2,
     ),
-    "at the end": (lambda p: end(lambda t, y, p: [t * (t < p)], span=(0, p))(p), lambda p: p * p / 2),
-    "at the start": (lambda p: end(lambda t, y, p: [t * (t > p)], span=(p, 2))(p), lambda p: -p * p / 2),
-}  # fmt: skip
+    "at the end": (
+        lambda p: end(lambda t, y, p: [t * (t < p)], span=(0, p))(p),
+        lambda p: p * p / 2,
+    ),
+    "at the start": (
+        lambda p: end(lambda t, y, p: [t * (t > p)], span=(p, 2))(p),
+        lambda p: -p * p / 2,
+    ),
+}
 
 
 @pytest.mark.parametrize("name", SOLVES)
@@ -250,7 +256,10 @@ _stair = ad.primitive(_floor, partials=[lambda x: 0 * x])
         (area(lambda t, p: _stair(t * p)), "_floor"),
         (area(lambda t, p: 1.0 * np.isclose(t, p, atol=0.2)), "unknown"),
         (area(lambda t, p: np.imag(np.sqrt(-1 + 1j * (t - p)))), "sqrt"),
-        (area(lambda t, p: np.flatnonzero(np.stack([t < 9, np.exp(-900 * t**40 * p)])).size), "unknown"),
+        (
+            area(lambda t, p: np.flatnonzero(np.stack([t < 9, np.exp(-900 * t**40 * p)])).size),
+            "unknown",
+        ),
         (area(lambda t, p: scipy.special.gammasgn(t - p)), "gammasgn"),
         (area(lambda t, p: np.unwrap(np.stack([0, 2 * t + p]))[1]), "unknown"),
         (area(lambda t, p: 1.0 * (t < p) + (t < P)), "two switches"),
@@ -260,7 +269,7 @@ _stair = ad.primitive(_floor, partials=[lambda x: 0 * x])
         (end(lambda t, y, p: np.where(y < p, 1.0, -1.0), rtol=1e-3), "both sides"),
         (end(lambda t, y, p: [np.log(abs(t - p))], rtol=1e-3, atol=1e-3), "singular"),
     ],
-)  # fmt: skip
+)
 def test_what_cannot_be_accounted_for_is_refused(f, message, monkeypatch):
     monkeypatch.setattr("dualad.scipy._switches.MOST_SWITCHES", 20)
     with pytest.raises(ad.NonSmoothError, match=message):
