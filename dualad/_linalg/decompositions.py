@@ -23,7 +23,7 @@ from dualad._core.values import Linearization, Number, Primitive, Shape, is_comp
 from dualad._linalg import elimination
 from dualad._linalg.elimination import adjoint, diagonal
 from dualad._linalg.systems import SOLVE, SOLVE_LOWER
-from dualad._numpy.composing import constant
+from dualad._numpy.composing import constant, numbers_of
 from dualad._rules.chain import STRONG_MULTIPLY
 from dualad._rules.contractions import STRONG_MATMUL
 
@@ -139,9 +139,25 @@ def _ties(values: Any) -> Any:
     return _negligible(across - values[..., None], across) & ~np.eye(values.shape[-1], dtype=bool)
 
 
-def _inverse_gaps(values: Any) -> Any:
+@np.errstate(all="ignore")
+def _defects(a: Any, w: Any, v: Any) -> tuple[Any, Any]:
+    """Which pairs of eigenvalues share a vector to within rounding, and the size of inv(v).
+
+    Rounding splits such a pair by its square root, far more than `_ties` allows.
+    """
+    eps, same = np.finfo(w.dtype).eps, np.eye(w.shape[-1], dtype=bool)
+    singular = (np.linalg.slogdet(v)[0] == 0)[..., None, None]
+    left = np.where(singular, np.inf, abs(np.linalg.inv(np.where(singular, same, v))))
+    # This bound on each eigenvalue's rounding does not change with the units of the rows.
+    doubt = 100 * eps * np.sum(left * (abs(a) @ abs(v)).mT, -1)
+    near = ~(abs(w[..., None] - w[..., None, :]) > doubt[..., None] + doubt[..., None, :])
+    sensitive = ~(np.max(left, -1, initial=0) < eps ** (-1 / 3))
+    return (near | _ties(w)) & ~same & sensitive[..., None] & sensitive[..., None, :], left
+
+
+def _inverse_gaps(values: Any, also_tied: Any = False) -> Any:
     """1 / (values[j] - values[i]); 0 on the diagonal, and NaN at a tie."""
-    same, tied = np.eye(values.shape[-1], dtype=bool), _ties(values)
+    same, tied = np.eye(values.shape[-1], dtype=bool), _ties(values) | also_tied
     gaps = np.where(same | tied, 1.0, values[..., None, :] - values[..., None])
     return np.where(same, 0.0, np.where(tied, np.nan, 1 / gaps))
 
@@ -186,8 +202,15 @@ def _eigh_rule(lower: bool, a: Any, da: Any, w: Any, v: Any) -> list[Any]:
 
 
 def _eig_rule(a: Any, da: Any, w: Any, v: Any) -> list[Any]:
-    inner = SOLVE(v, da @ v)
-    dv = _dot(v, _times(inner, _inverse_gaps(w)))
+    defects, left = _defects(*map(numbers_of, (a, w, v)))
+    singular = ~np.isfinite(left).all((-2, -1), keepdims=True)
+    inner = SOLVE(np.where(singular, np.eye(a.shape[-1], dtype=a.dtype), v), da @ v)
+    if defects.any():  # such an eigenvalue moves as a root of the entries that split it
+        weights = left[..., None] * abs(numbers_of(v)).mT[..., None, :]
+        splits = ~(weights < np.finfo(w.dtype).eps ** (-1 / 3)) & defects.any(-1)[..., None, None]
+        unknown = _times(da[..., None, :, :], np.where(splits, np.nan, 0.0).astype(left.dtype))
+        inner = inner + np.sum(unknown, (-2, -1))[..., None]
+    dv = _dot(v, _times(inner, _inverse_gaps(w, defects)))
     dv = dv - _times(np.real(np.sum(_times(dv, np.conj(v)), -2, keepdims=True)), v)
     if is_complex(v):
         dv = dv + _times(_phase_rate(v, dv, largest=True), v)
@@ -253,7 +276,7 @@ EIG = Decomposition(
     np.linalg.eig,
     lambda n, _: [(n,), (n, n)],
     _eig_rule,
-    degenerate=lambda a, w, v: _ties(w),
+    degenerate=lambda a, w, v: _ties(w) | _defects(*map(numbers_of, (a, w, v)))[0],
 )
 EIG.traceable = False  # whether its results are real depends on the numbers
 EIGH = {

@@ -11,17 +11,21 @@ import numpy as np
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array
 from dualad._array.registering import implements
+from dualad._autodiff.transforms.sensitivity import depth
 from dualad._core.values import Number, is_complex
 from dualad._core.watching import unwatched
 from dualad._linalg.decompositions import CHOLESKY, EIG, EIGH, QR, SVD, pseudo_inverse
 from dualad._linalg.elimination import adjoint, householder
 from dualad._linalg.enclosures import EIGVALSH
+from dualad._linalg.least_squares import least_squares
 from dualad._linalg.systems import DET, LOG_DET, SIGN_OF_DET, SOLVE, inverse
 from dualad._numpy.composing import constant, has_numbers, numbers_of, together
 from dualad.errors import no_rule
 
 #: Singular values that a cut-off up to this drops are taken for exact zeros.
 _ROUNDING = 1e-12
+#: Each order of derivative in the matrix triples the fits, so higher ones form the pseudo-inverse.
+_MOST_FITS = 3
 
 
 def matrices(a: Any, square: bool = True) -> Any:
@@ -163,6 +167,12 @@ def _kept(s: Any, rcond: Any) -> Any:
     return constant(s) > rcond * constant(s)[..., :1]
 
 
+def _drops_only_zeros(a: Any, rcond: Any) -> bool:
+    if rcond <= _ROUNDING:
+        return True
+    return has_numbers(a) and bool(np.all(_kept(svdvals(numbers_of(a)), rcond)))
+
+
 @implements(np.linalg.pinv)
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
     a = matrices(a, square=hermitian)
@@ -173,7 +183,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
         raise ValueError("rtol and rcond cannot be given together")
     if hermitian:
         a = np.tril(a) + adjoint(np.tril(a, -1))
-    if rcond <= _ROUNDING or (has_numbers(a) and np.all(_kept(svdvals(numbers_of(a)), rcond))):
+    if _drops_only_zeros(a, rcond):
         return pseudo_inverse(float(rcond))(a)[0]
     u, s, vh = svd(a, full_matrices=False)
     kept = _kept(s, rcond)
@@ -187,7 +197,12 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
         raise np.linalg.LinAlgError(f"lstsq cannot take the shapes {a.shape} and {b.shape}")
     eps = np.finfo(a.dtype).eps
     rcond = eps * max(a.shape) if rcond is None else eps / 2 if rcond < 0 else rcond
-    x, s = pinv(a, rcond) @ b, unwatched(svdvals, a)
+    s = unwatched(svdvals, a)
+    if _drops_only_zeros(a, rcond) and depth(as_array(a)) <= _MOST_FITS:
+        x = least_squares(float(rcond))(a, b[:, None] if b.ndim == 1 else b)
+        x = x[:, 0] if b.ndim == 1 else x
+    else:
+        x = pinv(a, rcond) @ b
     rank, misfit = np.count_nonzero(_kept(s, rcond)), (a @ x - b).reshape(len(b), -1)
     if len(a) <= a.shape[1] or (has_numbers(a) and rank < a.shape[1]):
         return x, np.empty(0), rank, s

@@ -15,6 +15,7 @@ from dualad._core.values import Number, is_complex
 from dualad._rules.chain import ELEMENTWISE, ExtraElementwise, Maths, Trait
 from dualad._rules.chain import Elementwise as rule
 from dualad._rules.plain import columnwise
+from dualad._rules.quotients import Quotient
 
 __all__ = ["ELEMENTWISE", "JUMPS", "SPECIAL", "TO_SINGLE", "by_scipy", "m"]
 
@@ -41,6 +42,31 @@ def _whole(x: Number, y: Number) -> Number:
 
 def _divides(a: Number, b: Number, y: Number) -> Number:
     return np.fmod(a, b) == 0
+
+
+def _root(m: Maths, a: Number, b: Number, guide: Number) -> Number:
+    """The complex square root of `a * b` that lies nearer to `guide`.
+
+    On a branch cut the sign of a zero decides the side, and arithmetic loses that sign. The
+    function's own result tells the side, so the guide is computed from it.
+    """
+    root = m.sqrt(a) * m.sqrt(b)
+    return m.where(m.magnitude(root - guide) <= m.magnitude(root + guide), root, -root)
+
+
+def _cosine(m: Maths, x: Number, guide: Callable[[Number], Number], y: Number) -> Number:
+    """sqrt(1 - x**2), which is `guide(y)` but for rounding."""
+    return _root(m, 1 - x, 1 + x, guide(y)) if is_complex(x) else m.sqrt(m.one_minus_square(x))
+
+
+def _arcsinh_slope(m: Maths, x: Number, y: Number) -> Number:
+    return 1 / (_root(m, 1 - 1j * x, 1 + 1j * x, m.cosh(y)) if is_complex(x) else m.hypot(x, 1.0))
+
+
+def _arccosh_slope(m: Maths, x: Number, y: Number) -> Number:
+    if is_complex(x):
+        return 1 / _root(m, x - 1, x + 1, m.sinh(y))
+    return 1 / (m.sqrt(x - 1) * m.sqrt(x + 1))
 
 
 def by_scipy(name: str) -> Callable[..., Number]:
@@ -73,8 +99,8 @@ rule(
     evaluate=columnwise(np.multiply),
     traits=Trait.ARITHMETIC,
 )
-rule("divide", lambda m, a, b, y: 1 / b, lambda m, a, b, y: -y / b, traits=Trait.KEEPS_NAN)
-rule("reciprocal", lambda m, x, y: -m.square(y), traits=Trait.KEEPS_NAN)
+Quotient("divide", lambda m, a, b, y: 1 / b, lambda m, a, b, y: -y / b, traits=Trait.KEEPS_NAN)
+Quotient("reciprocal", lambda m, x, y: -m.square(y), traits=Trait.KEEPS_NAN)
 rule(
     "deg2rad",
     lambda m, x, y: m.pi / 180,
@@ -157,8 +183,8 @@ rule(
     traits=Trait.SMOOTH | Trait.REGULAR | Trait.LONG | Trait.SPECULATIVE,
 )
 rule("tan", lambda m, x, y: 1 + m.square(y))
-rule("arcsin", lambda m, x, y: 1 / m.sqrt(m.one_minus_square(x)))
-rule("arccos", lambda m, x, y: -1 / m.sqrt(m.one_minus_square(x)))
+rule("arcsin", lambda m, x, y: 1 / _cosine(m, x, m.cos, y))
+rule("arccos", lambda m, x, y: -1 / _cosine(m, x, m.sin, y))
 rule("arctan", lambda m, x, y: m.arctan_slope(x), traits=Trait.SMOOTH)
 real_rule(
     "arctan2",
@@ -171,10 +197,10 @@ rule("cosh", lambda m, x, y: m.sinh(x), traits=Trait.SMOOTH | Trait.LONG)
 rule("tanh", lambda m, x, y: m.sech_squared(x), traits=Trait.SMOOTH | Trait.REGULAR)
 rule(
     "arcsinh",
-    lambda m, x, y: 1 / (m.sqrt(1 + x * x) if is_complex(x) else m.hypot(x, 1.0)),
+    _arcsinh_slope,
     traits=Trait.SMOOTH,
 )
-rule("arccosh", lambda m, x, y: 1 / (m.sqrt(x - 1) * m.sqrt(x + 1)))
+rule("arccosh", _arccosh_slope)
 rule("arctanh", lambda m, x, y: m.log_slope(m.one_minus_square(x)))
 
 # scipy.special
@@ -321,7 +347,7 @@ real_rule("gap", 1, -1, formula=lambda m, a, b: m.where(a == b, m.exact(0), a - 
 # x, but +0 for -0, so that the slope at the edge of a domain has the sign of that inside it
 rule("positive_zero", 1, formula=lambda m, x: x + 0.0)
 # 1 / x where log(x) is defined. Elsewhere NaN: a NaN value must not come with a plausible slope.
-rule(
+Quotient(
     "log_slope",
     lambda m, x, y: -m.square(y),
     evaluate=lambda x: 1 / _real_or_nan(x),

@@ -91,13 +91,11 @@ class Shapes:
     """The derivatives of a function in the `count` shape parameters before its last argument.
 
     They have no closed forms, so each is a primitive.
-    slope: the function's own derivative in that last argument.
+    slope: the function's own derivative in that last argument. None if all are shape parameters.
     evaluate: computes them, from the orders and flat float64 arrays. By default mpmath does.
     """
 
-    def __init__(
-        self, name: str, count: int, slope: Callable[..., Any], evaluate: Any = None
-    ) -> None:
+    def __init__(self, name: str, count: int, slope: Any, evaluate: Any = None) -> None:
         self._name, self._count, self._slope, self._evaluate = name, count, slope, evaluate
         self._rules: dict[Orders, ExtraElementwise] = {}
 
@@ -105,14 +103,15 @@ class Shapes:
         orders = orders or (0,) * self._count
 
         def higher(i: int, m: Maths, *args: Number) -> Number:
-            return self._rule((*orders[:i], orders[i] + 1, *orders[i + 1 :]))(*args[:-1])
+            return self.rule((*orders[:i], orders[i] + 1, *orders[i + 1 :]))(*args[:-1])
 
         def last(m: Maths, *args: Number) -> Number:
             return differentiated(self._slope, orders)(*args[:-1])
 
-        return [*(functools.partial(higher, i) for i in range(self._count)), last]
+        shapes: list[Any] = [functools.partial(higher, i) for i in range(self._count)]
+        return shapes if self._slope is None else [*shapes, last]
 
-    def _rule(self, orders: Orders) -> ExtraElementwise:
+    def rule(self, orders: Orders) -> ExtraElementwise:
         if orders not in self._rules:
             self._rules[orders] = ExtraElementwise(
                 f"scipy.special.{self._name}'s derivative in its parameters",

@@ -47,22 +47,22 @@ def student_log_density(df: Number, t: Number) -> Number:
     return m.where(endless, -(t * t + m.log(2 * Maths(unwrap(t)).pi)) / 2, usual)
 
 
-def _gamma_series(depth: int, a: Any, x: Any) -> Any:
+# The logarithms of the tails
+def _log_gamma_low(depth: int, a: Any, x: Any) -> Any:
     total = 1.0
     for n in range(depth, 0, -1):
         total = 1 + total * x / (a + n)
-    return total * np.exp(a * np.log(x) - x - s.gammaln(a + 1))
+    return a * np.log(x) - x - s.gammaln(a + 1) + np.log(total)
 
 
-def _gamma_fraction(depth: int, a: Any, x: Any) -> Any:
-    """P - 1."""
+def _log_gamma_high(depth: int, a: Any, x: Any) -> Any:
     tail, gap = 0.0, x - a
     for n in range(depth, 0, -1):
         tail = n * (a - n) / (gap + (2 * n + 1) + tail)
-    return -np.exp(a * np.log(x) - x - s.gammaln(a)) / (gap + 1 + tail)
+    return a * np.log(x) - x - s.gammaln(a) - np.log(gap + 1 + tail)
 
 
-def _beta_fraction(depth: int, a: Any, b: Any, x: Any, rest: Any) -> Any:
+def _log_beta_fraction(depth: int, a: Any, b: Any, x: Any, rest: Any) -> Any:
     """`rest` is 1 - x, which the caller may know better."""
     tail, both = 1.0, a + b
     for n in range(depth // 2, -1, -1):
@@ -72,25 +72,36 @@ def _beta_fraction(depth: int, a: Any, b: Any, x: Any, rest: Any) -> Any:
             tail = 1 + n * (b - n) * x / (step * (step - 1) * tail)
     small = constant(x) < 0.5
     logs = np.where(small, a * np.log(x) + b * np.log1p(-x), a * np.log1p(-rest) + b * np.log(rest))
-    return np.exp(logs - s.betaln(a, b)) / (a * tail)
+    return logs - s.betaln(a, b) - np.log(a * tail)
 
 
-def _beta_low(depth: int, a: Any, b: Any, x: Any) -> Any:
-    return _beta_fraction(depth, a, b, x, 1 - x)
+def _log_beta_low(depth: int, a: Any, b: Any, x: Any) -> Any:
+    return _log_beta_fraction(depth, a, b, x, 1 - x)
 
 
-def _beta_high(depth: int, a: Any, b: Any, x: Any) -> Any:
-    return -_beta_fraction(depth, b, a, 1 - x, x)
+def _log_beta_high(depth: int, a: Any, b: Any, x: Any) -> Any:
+    return _log_beta_fraction(depth, b, a, 1 - x, x)
+
+
+def _log_student_tails(depth: int, df: Any, t: Any) -> Any:
+    whole = df + t * t
+    return _log_beta_fraction(depth, df / 2, 0.5, df / whole, t * t / whole)
+
+
+# The distribution functions, each up to a constant
+def _tail(sign: int, logarithm: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: sign * np.exp(logarithm(*args))
 
 
 def _student_tail(depth: int, df: Any, t: Any) -> Any:
-    whole = df + t * t
-    return -np.sign(t) / 2 * _beta_fraction(depth, df / 2, 0.5, df / whole, t * t / whole)
+    return -np.sign(t) / 2 * np.exp(_log_student_tails(depth, df, t))
 
 
 def _student_middle(depth: int, df: Any, t: Any) -> Any:
     whole = df + t * t
-    return np.sign(t) / 2 * _beta_fraction(depth, 0.5, df / 2, t * t / whole, df / whole)
+    return (
+        np.sign(t) / 2 * np.exp(_log_beta_fraction(depth, 0.5, df / 2, t * t / whole, df / whole))
+    )
 
 
 def _converged(
@@ -115,13 +126,15 @@ def _converged(
 
 
 def _of_gamma(orders: Orders, a: Any, x: Any) -> Any:
-    low, high = ((x > 0) & (x < a + 1), _gamma_series), (x >= a + 1, _gamma_fraction)
+    low = (x > 0) & (x < a + 1), _tail(1, _log_gamma_low)
+    high = x >= a + 1, _tail(-1, _log_gamma_high)
     return _converged(orders, (a, x), (x == 0) | (x == np.inf), low, high)
 
 
 def _of_beta(orders: Orders, a: Any, b: Any, x: Any) -> Any:
     middle = (a + 1) / (a + b + 2)
-    low, high = ((x > 0) & (x < middle), _beta_low), ((x >= middle) & (x < 1), _beta_high)
+    low = (x > 0) & (x < middle), _tail(1, _log_beta_low)
+    high = (x >= middle) & (x < 1), _tail(-1, _log_beta_high)
     return _converged(orders, (a, b, x), (x == 0) | (x == 1), low, high)
 
 
@@ -129,6 +142,23 @@ def _of_student(orders: Orders, df: Any, t: Any) -> Any:
     edge = 3 * df / (df + 2)
     regions = (t * t > edge, _student_tail), (t * t <= edge, _student_middle)
     return _converged(orders, (df, t), (t * t == 0) | np.isinf(t), *regions)
+
+
+def _far_tail(name: str, count: int, logarithm: Callable[..., Any]) -> Callable[..., Number]:
+    def evaluate(orders: Orders, *args: Any) -> Any:
+        everywhere = np.ones(len(args[0]), bool)
+        return _converged(orders, args, ~everywhere, (everywhere, logarithm))
+
+    return Shapes(name, count, None, evaluate).rule((0,) * count)
+
+
+#: The logarithms of tails, up to a constant. They hold far from the middle, and never underflow.
+LOG_GAMMA_TAILS = (
+    _far_tail("gammainc", 2, _log_gamma_low),
+    _far_tail("gammaincc", 2, _log_gamma_high),
+)
+LOG_BETA_TAILS = _far_tail("betainc", 3, _log_beta_low), _far_tail("betaincc", 3, _log_beta_high)
+LOG_STUDENT_TAIL = _far_tail("stdtr", 2, _log_student_tails)
 
 
 def _student_in_mpmath(mp: Any, df: Any, t: Any) -> Any:

@@ -22,6 +22,7 @@ from dualad.scipy._pieces import BY_RESULT, PIECES, Margins, Record, is_smooth
 
 #: The steps of the innermost solver's function. Each solver accounts for its own jumps.
 _steps: ContextVar[list[Step | Record] | None] = ContextVar("dualad_steps", default=None)
+_ONLY_SINGULAR = frozenset(key for key, x in PIECES.items() if not x.jumps and not x.kinks)
 
 
 @contextmanager
@@ -67,9 +68,9 @@ def _record(step: Step | Record, own: Level | None) -> Record:
         return step
     triples = zip(step.operands, step.args, step.active, strict=True)
     given = [as_array(x if is_active else copy) for x, copy, is_active in triples]
-    order = max(depth(x) - (isinstance(x, Mode) and own in x._levels()) for x in given)
-    floats = [floats_under(x) for x in (*given, as_array(step.result))]
-    floats, pieces = [np.asarray(x) for x in floats], PIECES.get(step.primitive)
+    order = max(depth(x) - (own in x._levels()) for x in given if isinstance(x, Mode))
+    floats = [np.asarray(floats_under(x)) for x in (*given, step.result)]
+    pieces = PIECES.get(step.primitive)
     if any(x.dtype.kind in "cO" for x in floats):
         pieces = None
     elif pieces is None and floats[-1].dtype.kind in "biu":
@@ -86,8 +87,9 @@ def _margin_functions(record: Record, closely: bool) -> list[Margins]:
 
 
 def _are_alike(a: Record, b: Record) -> bool:
-    shapes = ([x.shape for x in record.floats] for record in (a, b))
-    return a.primitive is b.primitive and a.pieces is b.pieces and next(shapes) == next(shapes)
+    if a.primitive is not b.primitive or a.pieces is not b.pieces:
+        return False
+    return [x.shape for x in a.floats] == [x.shape for x in b.floats]
 
 
 def _joined(parts: Sequence[Any]) -> Any:
@@ -108,21 +110,43 @@ class Probe:
         steps: list[Step | Record] = []
         with recording(steps), watching(functools.partial(_note, steps)):
             self.result = defensive_copy(as_inexact(function(t, y)))
-        records = (_record(step, own) for step in steps)
-        self.records = [r for r in records if any(isinstance(x, Mode) for x in r.operands)]
-        self.has_unknown = any(record.pieces is None for record in self.records)
-        self._counted = {
-            closely: [r for r in self.records if _margin_functions(r, closely)]
-            for closely in (False, True)
-        }
-        self._singular = [r for r in self.records if r.pieces and r.pieces.singular]
+        self._steps = [x for x in steps if any(isinstance(_alive(v), Mode) for v in x.operands)]
+        self._own = own
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether no operation on traced values was recorded."""
+        return not self._steps
+
+    @property
+    def operands(self) -> list[Number]:
+        return [_alive(x) for step in self._steps for x in step.operands if isinstance(x, Mode)]
+
+    @functools.cached_property
+    def records(self) -> list[Record]:
+        return [_record(step, self._own) for step in self._steps]
+
+    @functools.cached_property
+    def _sharp(self) -> list[Record]:
+        """Most calls need only these records, which leave out the divisions and roots."""
+        steps = (step for step in self._steps if step.primitive not in _ONLY_SINGULAR)
+        records = (_record(step, self._own) for step in steps)
+        return [record for record in records if _margin_functions(record, closely=False)]
+
+    @functools.cached_property
+    def _singular(self) -> list[Record]:
+        return [record for record in self.records if record.pieces and record.pieces.singular]
+
+    @property
+    def has_unknown(self) -> bool:
+        return any(record.pieces is None for record in self.records)
 
     @property
     def can_be_singular(self) -> bool:
         return bool(self._singular)
 
     def counted(self, closely: bool) -> list[Record]:
-        return self._counted[closely]
+        return [record for record in self.records if record.pieces] if closely else self._sharp
 
     def _pairs(self, other: Probe, closely: bool) -> list[tuple[Record, Record]]:
         """The operations of both calls, as far as they are the same ones."""
@@ -165,6 +189,11 @@ class Probe:
             return bool(other.counted(closely))
         here, there, same = self.margins(other, closely)
         return not same or bool(flipped(here, there).any())
+
+    def may_pass_singularity(self, other: Probe, between: Callable[[], Probe]) -> bool:
+        """Whether something passes through zero on the way to `other`, near a singularity."""
+        passes = self.can_be_singular and self.differs(other, closely=True)
+        return passes and self.nears_singularity(other, between())
 
     @np.errstate(all="ignore")
     def nears_singularity(self, *others: Probe) -> bool:

@@ -49,6 +49,7 @@ class Integral:
     """Of `function` from `low` to `high`, which are floats in that order, with `quad`'s options.
 
     negligible: a size of the integrand that does not count on the way to infinity.
+    is_held: a singular end is held still, so terms cancel that have no integral by themselves.
     """
 
     def __init__(
@@ -59,10 +60,11 @@ class Integral:
         options: dict[str, Any],
         negligible: float = 0.0,
         nesting: int = 0,
+        is_held: bool = False,
     ) -> None:
         self._function, self._low, self._high, self._options = function, low, high, options
-        self._negligible, self._nesting = negligible, nesting
-        self._layers, self._probes = Layers("quad"), dict[float, Probe]()
+        self._negligible, self._nesting, self._is_held = negligible, nesting, is_held
+        self._layers, self._probes = Layers("quad", is_held), dict[float, Probe]()
         #: Where SciPy has called the function, and at how many of those switches were sought
         self._samples, self._looked_at = set[float](), 0
         self._switches = Switches(self._called, self._layers, "quad")
@@ -222,7 +224,7 @@ class Integral:
             is_new = first < place < last and not (ends and ends[-1].place == place)
             if is_new and self._switches.is_singular(self._clipped, place, self._width):
                 ends += [_End(place, point - constant(point), True)] * 2
-        if ends or not any(probe.records for probe in self._probes.values()):
+        if ends or all(probe.is_smooth for probe in self._probes.values()):
             return ends, 0.0
         places = {x for x in (*self._samples, first, last) if first <= x <= last and np.isfinite(x)}
         probes, gaps = self._significant([self._at(x) for x in sorted(places)]), 0.0
@@ -255,14 +257,14 @@ class Integral:
 
     def _piece(self, low: _End, high: _End, count: int) -> Found:
         function, options = self._function, dict(self._options)
-        if low.is_singular or high.is_singular:
+        if is_held := low.is_singular or high.is_singular:
             function = _held(function, low, high)
         options["epsabs"] /= count
         points = options.pop("points", None)
         inside = [x for x in np.ravel([] if points is None else points) if low[0] < x < high[0]]
         clear = [x for x in inside if min(x - low.place, high.place - x) > 2 * self._rim]
         options |= {"points": clear} if clear else {}
-        rest = options, self._negligible, self._nesting + 1
+        rest = options, self._negligible, self._nesting + 1, is_held or self._is_held
         found = Integral(function, low.place, high.place, *rest).between(0.0, 0.0, ())
         return found._replace(total=found.total + unwatched(_swept, self._function, low, high))
 

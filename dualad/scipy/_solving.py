@@ -64,7 +64,7 @@ def _by_newton(
     z = root.ravel()
     probe = Probe(lambda z, _: flat(z), z, None)
     r = wrap_writable(probe.result)
-    if not (orders := depth(probe.result)) and not probe.records:  # a jump may move all the same
+    if not (orders := depth(probe.result)) and probe.is_smooth:  # a jump may move all the same
         return root[()]
     slopes = floats_of(jacobian(flat, mode="forward")(z), solver)
     with np.errstate(all="ignore"):

@@ -92,7 +92,7 @@ class Switching(OdeSolver):  # type: ignore[misc]
             return False, message
         self._curve = functools.cache(inner.dense_output)
         t, row = inner.t, inner.y
-        if self._left.records or any(probe.records for _, probe in self._calls):
+        if not (self._left.is_smooth and all(probe.is_smooth for _, probe in self._calls)):
             with np.errstate(all="ignore"):
                 t, row = unwatched(self._up_to_switch, t, row)
         self.t, self.y, self._problem.last = t, row, self._left

@@ -81,9 +81,8 @@ class Switches:
 
     def probe(self, t: float, y: Any = None) -> Probe:
         probe = Probe(self._function, t, y)
-        for record in probe.records:  # the result need not show these levels
-            for operand in record.operands:
-                self._layers.notice(operand)
+        for operand in probe.operands:  # the result need not show these levels
+            self._layers.notice(operand)
         return probe
 
     def _lower_orders(self, probe: Probe) -> Any:
@@ -123,11 +122,7 @@ class Switches:
         """The place at which the piece of `left` ends, and a call on either side of it."""
         if left.differs(right, closely=False):
             return _located(path, left, right, width, closely=False)
-        if (
-            left.can_be_singular
-            and left.differs(right, closely=True)
-            and left.nears_singularity(right, path((left.t + right.t) / 2))
-        ):
+        if left.may_pass_singularity(right, lambda: path((left.t + right.t) / 2)):
             return _located(path, left, right, width, closely=True)
         if left.has_unknown or right.has_unknown:
             return self._searched(path, left, right, width)
@@ -221,8 +216,7 @@ class Switches:
             shift = shifts[0]
         if not isinstance(shift, Mode):
             return None
-        each = self._layers.lengthened(shifts).reshape(self._layers.copies, -1)
-        if np.any(np.ptp(each, axis=1) > 1e-4 * abs(each).max(1) + 1e-10 * abs(each).max()):
+        if shifts.size > 1 and not _are_equal(shifts, Layers(self._solver, to_inputs=True)):
             problem = f"has two switches at {switch.place:.6g}, which move differently"
             way_out = "The derivative may depend on which comes first. Move one of them a little."
             raise refusal(self._solver, problem, way_out)
@@ -271,6 +265,11 @@ class Switches:
                     break
         moved = self._layers.lengthened(wrap(margins)[changed])[changed.sum() :]
         return _Crossed(wrap(margins)[near], slopes[:, near], takes_time and bool(moved.any()))
+
+
+def _are_equal(shifts: Any, layers: Layers) -> bool:
+    each = layers.settled(lambda: layers.lengthened(shifts)).reshape(layers.copies, -1)
+    return not np.any(np.ptp(each, axis=1) > 1e-4 * abs(each).max(1) + 1e-10 * abs(each).max())
 
 
 def _resized(margins: Any, size: int) -> Any:

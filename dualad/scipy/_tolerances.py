@@ -87,7 +87,7 @@ class Tolerances:
         sizes = relative.max(1)
         # An absolute tolerance does no harm while the relative one allows more.
         harmless = (self._rtol * self._largest / self._atol)[range(len(sizes)), relative.argmax(1)]
-        loose = (sizes > 0) & (self._scales > np.fmax(10 * sizes, harmless))
+        loose = (sizes > 0) & (self._scales > np.fmax(100 * sizes, harmless))
         loose[0] = False
         if not loose.any():
             return False

@@ -11,12 +11,13 @@ import numpy as np
 import scipy.integrate as theirs
 import scipy.sparse
 
-from dualad._array.array import wrap_writable
+from dualad._array.array import wrap, wrap_writable
 from dualad._array.convert import as_inexact
 from dualad._autodiff.transforms.sensitivity import floats_of
+from dualad._core.watching import unwatched
 from dualad._numpy import grids
 from dualad.errors import no_rule
-from dualad.scipy._probes import recording, reveal
+from dualad.scipy._probes import Probe, recording, reveal
 from dualad.scipy._quadrature import integral
 from dualad.scipy._sensitivities import Problem
 from dualad.scipy._solving import advanced, given, with_derivatives
@@ -88,12 +89,21 @@ class _Watched:
         last, now = problem.last, problem.probe(t, row)
         problem.last = now
         if last is not None and not problem.is_plain and not self.may_switch:
-            self.may_switch = now.has_unknown or last.differs(now, last.can_be_singular)
+            self.may_switch = self._may_lie_between(last, now)
             if self.may_switch and not self._must_finish:
                 raise _MaySwitch
         rates = problem.lengthened(now.result)
         self._tolerances.called(t, row, rates)
         return rates
+
+    def _may_lie_between(self, last: Probe, now: Probe) -> bool:
+        def between() -> Any:
+            y = (wrap(last.y) + now.y) / 2
+            return unwatched(self._problem.switches.probe, (last.t + now.t) / 2, y)
+
+        if last.differs(now, closely=False):
+            return True
+        return last.t != now.t and (now.has_unknown or last.may_pass_singularity(now, between))
 
 
 @twin(theirs.odeint, always=True)

@@ -15,7 +15,7 @@ from dualad._linalg.functions import matrices, solved
 from dualad._linalg.systems import SOLVE, SOLVE_LOWER, SOLVE_UPPER
 from dualad._numpy.composing import constant, has_numbers, numbers_of, together
 from dualad.errors import no_rule
-from dualad.scipy._matrices import SYLVESTER, MatrixFunction, banded
+from dualad.scipy._matrices import EXPM, LOGM, SQRTM, SYLVESTER, MatrixFunction, banded
 from dualad.scipy._twins import otherwise_from, twin
 
 __all__ = [
@@ -217,9 +217,10 @@ def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
     return SYLVESTER(matrices(a), matrices(b), q)
 
 
-def _matrix_function(function: Any) -> Any:
-    primitive = MatrixFunction(function)
+def _matrix_function(function: Any, primitive: MatrixFunction) -> Any:
     return twin(function)(lambda A: primitive.bind((as_array(matrices(A)),)))
 
 
-expm, logm, sqrtm = map(_matrix_function, (theirs.expm, theirs.logm, theirs.sqrtm))
+expm, logm, sqrtm = map(
+    _matrix_function, (theirs.expm, theirs.logm, theirs.sqrtm), (EXPM, LOGM, SQRTM)
+)

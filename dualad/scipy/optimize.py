@@ -174,7 +174,7 @@ def _minimum(
 
     bounds = () if bounds is None else tuple(bounds)
     probe = unwatched(Probe, lambda z, _: objective(z), x, None)
-    least, moves = probe.result, is_traced(probe.result) or probe.records
+    least, moves = probe.result, is_traced(probe.result) or not probe.is_smooth
     if not moves and not any(map(is_traced, bounds)):
         return x, None
     slope = derivative(objective)

@@ -14,13 +14,16 @@ import scipy.stats as theirs
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array
 from dualad._array.registry import untraced
-from dualad._core.values import unwrap
+from dualad._core.values import primal, unwrap
 from dualad._linalg.elimination import diagonal
 from dualad._linalg.systems import SOLVE_LOWER
 from dualad._numpy.composing import constant, has_numbers, together
 from dualad._numpy.selection import select
 from dualad._rules.chain import Maths
 from dualad._special.incomplete import (
+    LOG_BETA_TAILS,
+    LOG_GAMMA_TAILS,
+    LOG_STUDENT_TAIL,
     beta_density,
     gamma_density,
     power_times_exp,
@@ -100,15 +103,20 @@ def _nan_unless(valid: Any, result: Any) -> Any:
 
 
 class _Univariate(_Distribution):
-    """`standard` holds the methods for loc = 0 and scale = 1, on the inside of `support`."""
+    """`standard` holds the methods for loc = 0 and scale = 1, on the inside of `support`.
 
-    def __init__(self, name: str, support: tuple[float, float], **standard: Any) -> None:
+    far: the logarithms of the lower and upper tail, up to a constant, where those are tiny.
+    """
+
+    def __init__(
+        self, name: str, support: tuple[float, float], far: Any = (None, None), **standard: Any
+    ) -> None:
         super().__init__(name)
         self._support, self._discrete = support, "logpmf" in standard
         self._standard: dict[str, Any] = {
             "pdf": lambda *args: np.exp(standard["logpdf"](*args)),
-            "logcdf": functools.partial(_log_of, standard["cdf"], standard["sf"]),
-            "logsf": functools.partial(_log_of, standard["sf"], standard["cdf"]),
+            "logcdf": functools.partial(_log_of, standard["cdf"], standard["sf"], far[0]),
+            "logsf": functools.partial(_log_of, standard["sf"], standard["cdf"], far[1]),
             **standard,
         }
         shapes = (self._theirs.shapes or "").replace(",", " ").split()
@@ -157,9 +165,21 @@ class _Univariate(_Distribution):
 _OUTSIDE = {"cdf": (0.0, 1.0), "sf": (1.0, 0.0), "logcdf": (-np.inf, 0.0), "logsf": (0.0, -np.inf)}
 
 
-def _log_of(tail: Callable[..., Any], other: Callable[..., Any], *args: Any) -> Any:
+def _log_of(tail: Callable[..., Any], other: Callable[..., Any], far: Any, *args: Any) -> Any:
+    """Where the tail underflows, the value is SciPy's -inf, but the derivatives are true."""
     p = tail(*args)
-    return np.where(constant(p) < 0.5, np.log(p), np.log1p(-other(*args)))
+    result = np.where(constant(p) < 0.5, np.log(p), np.log1p(-other(*args)))
+    if far is None or hasattr(primal(as_array(p)), "_context"):  # an `mpf` does not underflow
+        return result
+    is_far = constant(p) < np.finfo(p.dtype).tiny ** (1 / 3)
+    for x in args:
+        is_far = is_far & np.isfinite(constant(x))
+    if has_numbers(p) and not np.any(is_far):
+        return result
+    log = wrap_writable(unwrap(far(*(np.where(is_far, x, np.nan) for x in args))))
+    return np.where(
+        is_far & np.isfinite(constant(log)), constant(result) + (log - constant(log)), result
+    )
 
 
 def _log_of_root_two_pi(like: Any) -> Any:
@@ -191,6 +211,7 @@ def _gamma(divisor: int) -> dict[str, Any]:
     return {
         "pdf": lambda z, a: of(gamma_density)(z, a) / divisor,
         "logpdf": lambda z, a: log_density(z, a) - np.log(together(divisor, z)[0]),
+        "far": [of(tail) for tail in LOG_GAMMA_TAILS],
         "cdf": of(sp.gammainc),
         "sf": of(sp.gammaincc),
         "ppf": lambda q, a: divisor * sp.gammaincinv(a / divisor, q),
@@ -226,6 +247,7 @@ t = _Univariate(
     "t",
     _LINE,
     logpdf=lambda z, df: wrap_writable(unwrap(student_log_density(df, z))),
+    far=[lambda z, df: LOG_STUDENT_TAIL(df, z)] * 2,
     cdf=lambda z, df: sp.stdtr(df, z),
     sf=lambda z, df: sp.stdtr(df, -z),
     ppf=lambda q, df: sp.stdtrit(df, q),
@@ -248,6 +270,7 @@ beta = _Univariate(
     _UNIT,
     pdf=lambda z, a, b: wrap_writable(unwrap(beta_density(a, b, z))),
     logpdf=lambda z, a, b: sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b),
+    far=[lambda z, a, b, tail=tail: tail(a, b, z) for tail in LOG_BETA_TAILS],
     cdf=lambda z, a, b: sp.betainc(a, b, z),
     sf=lambda z, a, b: sp.betaincc(a, b, z),
     ppf=lambda q, a, b: sp.betaincinv(a, b, q),
@@ -267,6 +290,10 @@ poisson = _Univariate(
     _HALF_LINE,
     logpmf=functools.partial(_poisson, True),
     pmf=functools.partial(_poisson, False),
+    far=[
+        lambda k, mu, tail=tail: tail(np.floor(constant(k)) + 1, mu)
+        for tail in LOG_GAMMA_TAILS[::-1]
+    ],
     cdf=lambda k, mu: sp.pdtr(constant(k, may_jump=True), mu),
     sf=lambda k, mu: sp.pdtrc(constant(k, may_jump=True), mu),
 )

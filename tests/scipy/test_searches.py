@@ -66,7 +66,7 @@ def test_a_minimum_at_a_bound_moves_with_the_bound(mode):
     [
         lambda z, p: abs(z - p),
         lambda z, p: abs(z - p) + z * z / 9,
-        lambda z, p: z * z + 9.0 * (z < p),
+        lambda z, p: z + (9 - 3 * z) * (z < p),
     ],
 )
 def test_a_minimum_at_a_kink_or_a_jump_is_refused(objective):

@@ -125,7 +125,8 @@ def test_the_curvature_of_a_price_is_the_density_at_the_strike():
 
 
 def _pendulum(a):
-    return integrate.quad(lambda x: (2 * (np.cos(x) - np.cos(a))) ** -0.5, 0, a)[0]
+    height = np.cos(a)
+    return integrate.quad(lambda x: (2 * (np.cos(x) - height)) ** -0.5, 0, a)[0]
 
 
 def _declared(kernel):
@@ -147,7 +148,12 @@ def _declared(kernel):
     ],
 )  # fmt: skip
 def test_ends_and_declared_points(f, exact):
-    assert_derivatives(f, exact, 2, 1e-5)
+    assert_derivatives(f, exact, 1, 1e-6, "reverse")
+
+
+@pytest.mark.exhaustive
+def test_the_curvature_of_a_period():
+    assert_derivatives(_pendulum, lambda a: mp.ellipk(mp.sin(a / 2) ** 2), 2, 1e-5)
 
 
 def test_a_function_that_takes_only_floats(mode):

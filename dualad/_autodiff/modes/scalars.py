@@ -18,13 +18,24 @@ from dualad._core.watching import WATCHING_ALL, WATCHING_BRANCHES
 from dualad._rules.chain import Elementwise, Trait
 from dualad._rules.elementwise import ELEMENTWISE
 from dualad._rules.floats import FLOATS, IDENTICAL, TROUBLE
+from dualad._rules.quotients import Quotient, ordinary_range
 
 _CONSTANTS = frozenset({float, int, np.float64})
 
 
 def _value_of(rule: Elementwise) -> Callable[..., float]:
     # NumPy's own value, so that differentiating never changes the branch taken.
-    return IDENTICAL.get(rule.name) or (lambda *args: float(rule.evaluate(*args)))
+    value = IDENTICAL.get(rule.name) or (lambda *args: float(rule.evaluate(*args)))
+    if not isinstance(rule, Quotient):
+        return value
+    low, high = ordinary_range(np.dtype(float))
+
+    def if_ordinary(*args: float) -> float:
+        if low < abs(args[-1]) < high:
+            return value(*args)
+        raise OverflowError  # the general path scales it
+
+    return if_ordinary
 
 
 def _partials_of(rule: Elementwise) -> list[Callable[..., float]]:

@@ -131,8 +131,10 @@ class _Sensitivities(NamedTuple):
 
 
 class Layers:
-    def __init__(self, solver: str) -> None:
-        self._solver, self._horizon = solver, next_key()
+    """With `to_inputs`, reverse mode's directions are its inputs, and so are independent."""
+
+    def __init__(self, solver: str, to_inputs: bool = False) -> None:
+        self._solver, self._horizon = solver, 1 if to_inputs else next_key()
         self._found: dict[Level, _Forward | _Reverse] = {}
         self._layers: list[_Forward | _Reverse] = []  # the innermost transform's first
 
