@@ -14,7 +14,7 @@ import numpy as np
 from dualad._array.convert import as_inexact
 from dualad._array.registering import register_ufunc
 from dualad._autodiff.transforms.taylor import derivative
-from dualad._core.values import Number, dtype_of, is_tracer, primal, unwrap
+from dualad._core.values import Number, Operand, dtype_of, is_tracer, primal, unwrap
 from dualad._domains.interval.interval import Interval
 from dualad._rules.chain import ExtraElementwise, Maths, Partial, Trait
 from dualad._rules.elementwise import by_scipy
@@ -60,13 +60,18 @@ def missing(what: str) -> Partial:
     return partial
 
 
+def stands_for_floats(x: Operand) -> bool:
+    """Whether `x` holds floats or traces them, and not intervals or `mpf`s."""
+    under = primal(unwrap(x))
+    encloses = isinstance(under, Interval) or (is_tracer(under) and under._encloses)
+    return not encloses and not hasattr(under, "_context")
+
+
 def in_tail(
     x: Number, start: Any, near: Callable[[], Number], far: Callable[..., Number]
 ) -> Number:
     """`near()`, but from `start` on `far(x)`: a truncated expansion, and so only for floats."""
-    under = primal(unwrap(x))
-    encloses = isinstance(under, Interval) or (is_tracer(under) and under._encloses)
-    if encloses or hasattr(under, "_context"):
+    if not stands_for_floats(x):
         return near()
     m = Maths(unwrap(x))
     beyond = m.greater(m.magnitude(x), start)

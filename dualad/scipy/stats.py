@@ -14,12 +14,13 @@ import scipy.stats as theirs
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array
 from dualad._array.registry import untraced
-from dualad._core.values import primal, unwrap
+from dualad._core.values import unwrap
 from dualad._linalg.elimination import diagonal
 from dualad._linalg.systems import SOLVE_LOWER
 from dualad._numpy.composing import constant, has_numbers, together
 from dualad._numpy.selection import select
 from dualad._rules.chain import Maths
+from dualad._special.declaring import stands_for_floats
 from dualad._special.incomplete import (
     LOG_BETA_TAILS,
     LOG_GAMMA_TAILS,
@@ -169,7 +170,7 @@ def _log_of(tail: Callable[..., Any], other: Callable[..., Any], far: Any, *args
     """Where the tail underflows, the value is SciPy's -inf, but the derivatives are true."""
     p = tail(*args)
     result = np.where(constant(p) < 0.5, np.log(p), np.log1p(-other(*args)))
-    if far is None or hasattr(primal(as_array(p)), "_context"):  # an `mpf` does not underflow
+    if far is None or not stands_for_floats(p):
         return result
     is_far = constant(p) < np.finfo(p.dtype).tiny ** (1 / 3)
     for x in args:
