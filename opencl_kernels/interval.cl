@@ -274,7 +274,8 @@ INLINE real op_where(real c, real a, real b)
     const ends p = unless(~then, a.lo, a.hi), q = unless(~otherwise, b.lo, b.hi);
     const bits taken =
         (then & (a.discontinuous | EMPTY(a))) | (otherwise & (b.discontinuous | EMPTY(b)));
-    return make(fmin(p.lo, q.lo), fmax(p.hi, q.hi), taken | (then & otherwise & JUMP));
+    return make(fmin(p.lo, q.lo), fmax(p.hi, q.hi),
+                taken | JUMPS_IF((c.discontinuous | (then & otherwise)) != 0));
 }
 
 /* Wherever a tie is possible, both one-sided derivatives count. */

@@ -6,12 +6,21 @@ Intervals, `mpf`s and graph symbols hand every operation with a complex operand 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from dualad._array.protocol import ArrayLike
-from dualad._core.values import Number, Primitive, Shape, Value, is_complex, shape_of, unwrap
+from dualad._core.values import (
+    Number,
+    Operand,
+    Primitive,
+    Shape,
+    Value,
+    is_complex,
+    shape_of,
+    unwrap,
+)
 from dualad._rules.chain import Elementwise
 from dualad._rules.complexes import COMPLEX, CONJUGATE, IMAG, REAL
 from dualad._rules.contractions import Product
@@ -21,10 +30,12 @@ from dualad._rules.structure import Concatenate, Linear, broadcast
 
 class ComplexPair(Value, ArrayLike):
     __slots__ = ("_im", "_level", "_re")
+    _re: Value
+    _im: Value
 
-    def __init__(self, re: Number, im: Number) -> None:
+    def __init__(self, re: Operand, im: Operand) -> None:
         shape = np.broadcast_shapes(shape_of(re), shape_of(im))
-        self._re, self._im = broadcast(unwrap(re), shape), broadcast(unwrap(im), shape)
+        self._re, self._im = (cast(Value, broadcast(unwrap(x), shape)) for x in (re, im))
         self._level = self._re._level
 
     @property
@@ -75,15 +86,16 @@ def apply(
     """The result, or None if the primitive cannot be written in real arithmetic here."""
     if primitive is COMPLEX:
         return ComplexPair(*map(domain._constant, args))
+    first = cast(ComplexPair, args[0])  # for the cases in which no other operand is complex
     if primitive is REAL or primitive is IMAG:
-        return args[0]._re if primitive is REAL else args[0]._im
+        return first._re if primitive is REAL else first._im
     if primitive is CONJUGATE:
-        return ComplexPair(args[0]._re, -args[0]._im)
+        return ComplexPair(first._re, -first._im)
     name = primitive.name
     if isinstance(primitive, Product) or name in ("multiply", "strong_multiply"):
         return _product(primitive, *map(domain._constant, args))
     if name == "pown" and not isinstance(args[1], Value) and not shape_of(args[1]):
-        return _whole_power(args[0], int(args[1]))
+        return _whole_power(first, int(args[1]))
     if name == "divide" and not is_complex(args[1]):
         z = paired(args[0], domain)
         return ComplexPair(m.divide(z._re, args[1]), m.divide(z._im, args[1]))
@@ -107,7 +119,8 @@ def _product(times: Primitive, a: Number, b: Number) -> ComplexPair:
         return ComplexPair(of(REAL(a), b), of(IMAG(a), b))
     if not is_complex(a):
         return ComplexPair(of(a, REAL(b)), of(a, IMAG(b)))
-    return ComplexPair(of(a._re, b._re) - of(a._im, b._im), of(a._re, b._im) + of(a._im, b._re))
+    (p, q), (r, s) = ((REAL(z), IMAG(z)) for z in (a, b))
+    return ComplexPair(m.subtract(of(p, r), of(q, s)), m.add(of(p, s), of(q, r)))
 
 
 def _whole_power(z: ComplexPair, k: int) -> Number:

@@ -116,7 +116,8 @@ def _elementwise(mp: Any, primitive: Elementwise) -> Callable[..., Any] | None:
             result = compute(*args)
         except (ZeroDivisionError, ValueError):  # a pole, where floats know the answer
             with np.errstate(all="ignore"):
-                return mp.mpf(float(primitive.evaluate(*(np.float64(float(x)) for x in args))))
+                value = primitive.evaluate(*(np.float64(float(x)) for x in args))
+                return mp.mpf(np.asarray(value, float).item())
         return mp.nan if hasattr(result, "_mpc_") else result
 
     return function

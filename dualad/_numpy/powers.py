@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,12 @@ from dualad._rules.elementwise import m
 _LARGEST_WHOLE_EXPONENT = 2.0**53
 
 
-def power(base: Number, exponent: Number) -> Number:
+def power(base: Number, exponent: Any) -> Number:
     """`**`. A whole exponent means the integer power, which takes a negative base."""
     if type(exponent) is int and exponent == 2:
         return m.square(base)
     if is_complex(exponent):
-        return m.power(base if is_complex(base) else COMPLEX(base, 0.0), exponent)
+        return m.power(base if is_complex(base) else COMPLEX.bind((base, 0.0)), exponent)
     if isinstance(exponent, Value):
         return (m.any_power if _may_be_whole(base, exponent) else m.power)(base, exponent)
     if _is_rounded(exponent) and common_domain([base]) is not None:
@@ -45,7 +46,7 @@ def _may_be_whole(base: Number, exponent: Value) -> bool:
     return under._may_be_whole if isinstance(under, Value) else common_domain([base]) is not None
 
 
-def _is_rounded(exponent: Number) -> bool:
+def _is_rounded(exponent: Number | int) -> bool:
     """Whether it holds whole numbers that may be no doubles."""
     if isinstance(exponent, int):
         return abs(exponent) > _LARGEST_WHOLE_EXPONENT
@@ -56,12 +57,12 @@ def _is_rounded(exponent: Number) -> bool:
 
 def _long_power(base: Number, exponent: Any) -> Number:
     """NumPy would round the exponent. Intervals and `mpf`s take it as a sum of doubles."""
-    rest, result = np.asarray(exponent).astype(object), None
+    rest, factors = np.asarray(exponent).astype(object), []
     while np.any(rest != 0):
         head = np.frompyfunc(_leading_bits, 1, 1)(rest)
-        factor = power(base, np.array(head, float)[()])
-        rest, result = rest - head, factor if result is None else m.multiply(result, factor)
-    return result
+        factors.append(power(base, np.array(head, float)[()]))
+        rest = rest - head
+    return functools.reduce(m.multiply, factors)
 
 
 def _leading_bits(k: int) -> int:

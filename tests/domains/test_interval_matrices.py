@@ -337,8 +337,9 @@ def test_derivatives_are_enclosed(name, mode):
     for g in (ad.grad(f, mode=mode), ad.hessian(f, mode=mode)):
         narrow, expected = g(Interval([0, 0], 1e-9)), g(np.array([3e-10, 6e-10]))
         assert expected in narrow
-        assert np.all(narrow.is_continuous & (narrow.width < 1e-3 * np.max(abs(expected))))
+        assert np.all(narrow.width < 1e-3 * np.max(abs(expected)))
     slopes = ad.grad(f, mode=mode)
+    assert np.all(slopes(Interval([0, 0], 1e-9)).is_continuous)
     assert [slopes(np.array(p)) for p in [(0, 1e-4), (1e-4, 0)]] in slopes(Interval([0, 0], 1e-4))
 
 

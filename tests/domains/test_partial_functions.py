@@ -57,6 +57,14 @@ def test_python_cannot_branch_on_a_partly_undefined_value():
     assert root != 3
 
 
+def test_a_branch_at_a_pole_proves_nothing(batch):
+    def f(x):
+        return np.where(np.log(x) < 0, 1.0, -7.0)
+
+    assert not batch(f)(Interval([0.0])).is_continuous
+    assert 1 in f(Interval(0, 0.5))
+
+
 #: These jump on [-2, 4], but have a value throughout.
 JUMPING = [
     np.floor,

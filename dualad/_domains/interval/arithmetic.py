@@ -235,12 +235,16 @@ def logical_not(x: Ends) -> Ends:
 
 @operation
 def where(c: Ends, a: Ends, b: Ends) -> Ends:
-    """The hull of the branches that can be taken. A decided condition is the same throughout."""
+    """The hull of the branches that can be taken.
+
+    A condition on what is undefined does not count as continuous even if it is decided: at a pole
+    NumPy has an infinity, and may take the other branch.
+    """
     then, otherwise = c.hi != 0, c.lo == 0
     return Ends(
         np.fmin(np.where(then, a.lo, np.nan), np.where(otherwise, b.lo, np.nan)),
         np.fmax(np.where(then, a.hi, np.nan), np.where(otherwise, b.hi, np.nan)),
-        JUMPS * (then & otherwise)
+        JUMPS * (c.discontinuous | (then & otherwise))
         | then * (a.decoration | a.empty)
         | otherwise * (b.decoration | b.empty),
     )

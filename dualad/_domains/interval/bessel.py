@@ -67,7 +67,8 @@ def _oscillating(function: Function, v: float, x: Range, at_zero: float | None) 
     if x.is_thin:
         return edge[0] if edge else at(value, lo)
     start = Fraction(max(lo, abs(v)))
-    steps = itertools.takewhile(lambda t: t < x.hi, itertools.count(start + (start == lo)))
+    onward = (start + k for k in itertools.count(int(start == lo)))
+    steps = itertools.takewhile(lambda t: t < x.hi, onward)
     return hull([*edge, swept(value, slope, itertools.chain([lo], steps, [x.hi]), turns=3)])
 
 
@@ -168,12 +169,13 @@ def _spherical(kind: str, n: Range, x: Range) -> Range:
         return (x.pi() / (2 * x)).sqrt() * getattr(x, f"bessel_{kind}")(n + 0.5)
 
     def positive(n: Range, x: Range) -> Range:
+        origin = float(n.lo == 0)
         if kind in "jy":
-            return _oscillating(function, n.lo, x, float(n.lo == 0) if kind == "j" else None)
+            return _oscillating(function, n.lo, x, origin if kind == "j" else None)
         if kind == "k":
             return _falling(lambda n, x: function(x, n), n, x)
-        ends = (at(function, end, n.lo) if end else Range(*[float(n.lo == 0)] * 2) for end in x[:2])
-        return Range(max(next(ends).lo, 0.0), next(ends).hi)
+        lo, hi = (at(function, end, n.lo) if end else Range(origin, origin) for end in x[:2])
+        return Range(max(lo.lo, 0.0), hi.hi)
 
     if not n.is_whole or n.lo < 0 or (kind == "k" and x.lo < 0):
         return UNKNOWN

@@ -34,11 +34,11 @@ def _remainder(m: Maths, a: Number, b: Number) -> Number:
 
 
 def _fmod(m: Maths, a: Number, b: Number) -> Number:
-    return m.within(a - b * m.trunc(a / b), -m.absolute(b), m.absolute(b))
+    return m.within(a - b * m.trunc(a / b), m.negative(m.absolute(b)), m.absolute(b))
 
 
 def _log_of_sum(m: Maths, a: Number, b: Number, log_base: Number) -> Number:
-    return m.maximum(a, b) + m.log1p(m.exp(-m.absolute(a - b) * log_base)) / log_base
+    return m.maximum(a, b) + m.log1p(m.exp(m.negative(m.absolute(a - b)) * log_base)) / log_base
 
 
 def _truth(m: Maths, x: Number) -> Number:

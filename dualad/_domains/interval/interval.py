@@ -187,7 +187,7 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
             ends = apply(primitive.name, [ends_of(arg) for arg in args])
         else:
             operands = [self._constant(arg) for arg in args]
-            ends = unwrap(formula(Maths(self), *operands))._ends
+            ends = ends_of(unwrap(formula(Maths(self), *operands)))
         return make_interval(ends, is_condition)
 
     def _constant(self, plain: Number) -> Number:
@@ -209,7 +209,9 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
         return lo != 0
 
     def __bool__(self) -> bool:
-        return bool((self if self._dtype == _BOOL else m.not_equal(self, 0))._plain())
+        truth = self if self._dtype == _BOOL else m.not_equal(self, 0)
+        assert isinstance(truth, Interval)
+        return bool(truth._plain())
 
     def _refuse_conversion(self) -> NoReturn:
         raise LostDerivativeError(

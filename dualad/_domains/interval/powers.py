@@ -114,7 +114,7 @@ def _log_ratio_at(x: Floats, y: Floats) -> Ends:
 def x_log_ratio(x: Ends, y: Ends) -> Ends:
     """x log(x / y), which is 0 at x = 0. It falls with y, and is convex in x, least at y / e."""
     left, low = np.maximum(x.lo, 0.0), np.maximum(y.lo, 0.0)
-    right = np.where(y.hi == 0, np.minimum(x.hi, 0.0), x.hi)
+    right: Floats = np.where(y.hi == 0, np.minimum(x.hi, 0.0), x.hi)
     turn = divide(points(y.hi), _E)
     nearest = _log_ratio_at(np.where(right < turn.lo, right, left), y.hi).lo
     lo = np.where((right < turn.lo) | (left > turn.hi), nearest, -turn.hi)

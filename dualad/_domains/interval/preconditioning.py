@@ -175,7 +175,8 @@ def determinant_factors(a: Bounds) -> Enclosure:
             Balls.around(*bounded_product(thin(left), exchanged)), thin(right)
         )
         first, second = _row_lengths(a), _row_lengths(diagonal)
-        lengths = np.where(np.sum(np.log(second / first), -1, keepdims=True) < 0, second, first)
+        better = np.sum(np.log(second / first), -1, keepdims=True) < 0
+        lengths: Floats = np.where(better, second, first)
         lo, hi = np.where(proved, lo, -lengths), np.where(proved, hi, lengths)
     return Enclosure(lo, hi, proved, _norm(defect))
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
 from math import inf
-from typing import NamedTuple
 
 from dualad._domains.interval.arb import (
     EMPTY,
@@ -34,7 +34,8 @@ _LARGEST_SHAPE = 1e6
 _BRANCH_POINT = -0.36787944117144233
 
 
-class _WithPoles(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _WithPoles:
     """A function with poles, or zeros, at 0, -1, -2, ...
 
     It turns at most once between two of them, and right of 0 only between 1 and 2. Its extremes
@@ -241,15 +242,14 @@ def lambertw(part: str, z: Range, branch: Range, tolerance: Range) -> Range:
         return getattr(flint().acb(x).lambertw(k), part)
 
     found = [at(value, x) for x in {z.lo, z.hi} if math.isfinite(x) and (x or not k)]
-    for reached, there in [
-        (z.hi == inf, lambda: limit(inf, 2 * k)),
-        (z.lo == -inf, lambda: limit(inf, 2 * k + 1)),
-        (k and z.lo <= 0 < z.hi, lambda: limit(-inf, 2 * k - (1 if k > 0 else -1))),
-        (k and z.lo < 0 <= z.hi, lambda: limit(-inf, 2 * k + 2 * (k < 0))),
-        (k in (0, -1) and z.lo <= _BRANCH_POINT < z.hi, lambda: limit(-1.0, 0)),
-    ]:
-        if reached:
-            found.append(there())
+    limits = [  # whether it is reached, the real part, and the imaginary one over pi
+        (z.hi == inf, inf, 2 * k),
+        (z.lo == -inf, inf, 2 * k + 1),
+        (k and z.lo <= 0 < z.hi, -inf, 2 * k - (1 if k > 0 else -1)),
+        (k and z.lo < 0 <= z.hi, -inf, 2 * k + 2 * (k < 0)),
+        (k in (0, -1) and z.lo <= _BRANCH_POINT < z.hi, -1.0, 0),
+    ]
+    found += [limit(size, half_turns) for reached, size, half_turns in limits if reached]
     return hull([*found, EMPTY] if k and z.lo <= 0 <= z.hi else found)
 
 
