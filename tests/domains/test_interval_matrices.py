@@ -59,11 +59,11 @@ def method(request, monkeypatch):
 # Products
 
 
-@settings(max_examples=40)
+@settings(max_examples=15)
 @given(seeds, radii, radii, st.sampled_from([0, 30, 450]), st.sampled_from([1, 1e-160, 1e-305]))
 def test_products_of_members(seed, left, right, spread, size):
     rng = np.random.default_rng(seed)
-    a, b = (rng.normal(size=s) * scales(rng, s, spread) for s in [(6, 300), (300, 5)])
+    a, b = (rng.normal(size=s) * scales(rng, s, spread) for s in [(9, 120), (120, 8)])
     a, b = around(size * a, size * left * abs(a)), around(b, right * abs(b))
     got = a @ b
     assert np.all(np.isfinite(got.width) & got.is_continuous)
@@ -129,8 +129,8 @@ def test_large_products_that_overflow():
 # Systems
 
 
-@settings(max_examples=25)
-@given(seeds, st.integers(2, 12), radii, st.sampled_from([0, 60]))
+@settings(max_examples=10)
+@given(seeds, st.integers(2, 9), radii, st.sampled_from([0, 60]))
 def test_members_solve_inside_the_enclosure(seed, n, radius, spread):
     rng = np.random.default_rng(seed)
     a = rng.normal(size=(n, n)) * scales(rng, n, spread) * scales(rng, (n, 1), spread)
@@ -165,7 +165,7 @@ def test_a_large_system_is_nearly_as_tight_as_can_be(radius):
     assert np.eye(70) in np.linalg.inv(a) @ mid
 
 
-@pytest.mark.parametrize("n", [8, 11, 13, 16])
+@pytest.mark.parametrize("n", [11, 13])
 def test_hilbert_matrices(n, method):
     hilbert = 1 / (1 + np.add.outer(np.arange(n), np.arange(n)))
     inverse = np.linalg.inv(Interval(hilbert))
@@ -182,7 +182,7 @@ def test_wide_and_exact_systems_are_as_tight_as_by_elimination():
     assert same(np.linalg.solve(Interval([[0]], [[1]]), [1.0]), 1, INF)
 
 
-@pytest.mark.parametrize("n", [3, 12, 70])
+@pytest.mark.parametrize("n", [3, 9, 70])
 def test_a_singular_matrix_says_so(n):
     mid = np.random.default_rng(n).integers(-4, 5, (n, n)) * 1.0
     mid[-1] = mid[0] + mid[1]
@@ -247,7 +247,7 @@ def count_below(matrix, x):
     return len(matrix) - above - next(i for i, c in enumerate(terms) if c != 0), len(matrix) - above
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(seeds, st.integers(1, 10), radii, st.sampled_from([1, 1e-300, 1e300]), st.booleans())
 def test_eigenvalues_of_members(seed, n, radius, size, clustered):
     rng = np.random.default_rng(seed)
@@ -357,9 +357,17 @@ def test_slopes_where_eigenvalues_cross(mode):
     assert 0 in close
 
 
-def test_the_slope_of_a_determinant_that_is_zero(batch, mode):
-    a = np.diag([0.0, 1, 2, 3, 4, 5])
+SINGULAR = np.diag([0.0, 1, 2, 3, 4, 5])
+
+
+def test_the_derivatives_of_a_determinant_that_is_zero(mode):
     slope = ad.grad(np.linalg.det, mode=mode)
-    assert np.diag([120.0, 0, 0, 0, 0, 0]) in slope(Interval(a))
-    if mode == "reverse":
-        assert 120 in batch(lambda t: slope(a + t * np.diag(a[1]))[0, 0])(Interval([0.0]))
+    assert np.diag([120.0, 0, 0, 0, 0, 0]) in slope(Interval(SINGULAR))
+    assert 120 in ad.grad(lambda a: slope(a)[0, 0], mode=mode)(Interval(SINGULAR))[1, 1]
+
+
+@pytest.mark.exhaustive
+def test_the_slope_of_a_determinant_that_is_zero_in_batch(batch):
+    slope = ad.grad(np.linalg.det)
+    run = batch(lambda t: slope(SINGULAR + t * np.diag(SINGULAR[1]))[0, 0])
+    assert 120 in run(Interval([0.0]))

@@ -57,11 +57,11 @@ def test_python_cannot_branch_on_a_partly_undefined_value():
     assert root != 3
 
 
-def test_a_branch_at_a_pole_proves_nothing(batch):
+def test_a_branch_at_a_pole_proves_nothing():
     def f(x):
         return np.where(np.log(x) < 0, 1.0, -7.0)
 
-    assert not batch(f)(Interval([0.0])).is_continuous
+    assert not f(Interval(0)).is_continuous
     assert 1 in f(Interval(0, 0.5))
 
 
@@ -191,6 +191,7 @@ def test_relative_entropy_against_mpmath(xs, ys):
             assert (x * mpmath.log(x / y) if x else 0) in got
 
 
+@pytest.mark.exhaustive
 def test_relative_entropy_in_batch_is_as_eagerly(batch):
     ends = [-1.0, 0.0, 1e-300, 0.3, 2.0, 50.0]
     pairs = np.array([(lo, hi) for lo in ends for hi in [*ends, math.inf] if lo <= hi])

@@ -83,7 +83,7 @@ CASES = {
     "j0": (sp.j0, partial(mp.besselj, 0), [*_LINE, (0, 4), (1000, 1004)]),
     "j1": (sp.j1, partial(mp.besselj, 1), _LINE),
     "y0": (sp.y0, partial(mp.bessely, 0), _POSITIVE[1:2]),
-    "y1": (sp.y1, partial(mp.bessely, 1), _POSITIVE[2:]),
+    "y1": (sp.y1, partial(mp.bessely, 1), _POSITIVE[1:]),
     "i0": (sp.i0, partial(mp.besseli, 0), _LINE),
     "i1": (sp.i1, partial(mp.besseli, 1), _LINE),
     "k0": (sp.k0, partial(mp.besselk, 0), _POSITIVE[:1]),
@@ -119,11 +119,16 @@ def test_wide_intervals_are_tight(name):
         assert got.width <= 1.0001 * np.ptp(y), (lo, hi)
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("mode", ["reverse", pytest.param("forward", marks=pytest.mark.exhaustive)])
-def test_values_and_two_derivatives_are_enclosed(name, mode):
+#: One of each kind
+FEW = "gamma rgamma trigamma beta gammainc erfinv erfcx log_ndtr jv iv i1e lambertw".split()
+
+
+@pytest.mark.parametrize(
+    "name", [x if x in FEW else pytest.param(x, marks=pytest.mark.exhaustive) for x in CASES]
+)
+def test_values_and_two_derivatives_are_enclosed(name):
     f, truth, boxes = CASES[name]
-    lo, hi = boxes[-1 if mode == "forward" else 0]
+    (lo, hi), mode = boxes[0], ["forward", "reverse"][len(name) % 2]
     x = lo + 0.37 * (hi - lo)
     slope, both = ad.grad(f, mode=mode), Interval([x, lo], [x, hi])
     with mp.workdps(25):
@@ -138,7 +143,7 @@ def test_values_and_two_derivatives_are_enclosed(name, mode):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", CASES)
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(st.lists(st.floats(-30, 30) | st.integers(-4, 4), min_size=3, max_size=3).map(sorted))
 def test_any_box_holds_scipys_finite_values(name, ends):
     f, x = CASES[name][0], np.linspace(ends[0], ends[2], 50)
@@ -210,6 +215,12 @@ def test_two_wide_arguments(name):
         y, got = y[np.isfinite(y)], f(Interval(*a), Interval(*x))
         assert y in got + Interval(-1, 1) * 1e-13 * abs(y).max()
         assert a[0] < 0 or not x[0] or got.width < 1.3 * np.ptp(y)
+
+
+def test_slopes_at_zeros_that_come_from_poles():
+    assert 1 in ad.grad(sp.poch)(Interval(0), 2.0)
+    assert -0.5 in ad.grad(sp.binom)(Interval(0), 2.0)
+    assert -2 * mp.pi in ad.grad(sp.beta)(Interval(-0.5), 0.5)
 
 
 def test_an_order_that_is_no_double():

@@ -136,12 +136,18 @@ def at(function: Function, *point: Point) -> Range:
 
 
 def by_balls(function: Function, *box: Range) -> Range:
-    """By Arb's arithmetic, which is tight only for narrow boxes, and finite only off the poles."""
+    """By Arb's arithmetic, which is tight only for narrow boxes, and finite only off the poles.
+
+    It is never exactly zero. At a zero of the beta function or its kin, the rule of the derivative
+    multiplies the value by a pole, and an exact zero would win.
+    """
     if all(x.is_thin for x in box):
         found = at(function, *(x.lo for x in box))
     else:
         flint().ctx.prec = _PRECISIONS[1]
         found = _doubles(function(*map(_ball, box)))
+    if found == Range(0, 0):
+        return Range(-math.ulp(0), math.ulp(0))
     return UNKNOWN if found == ENTIRE else found
 
 

@@ -1,7 +1,7 @@
 """The primitives that intervals compose from others, eagerly and in kernels alike.
 
 A primitive that is neither here nor in `OPERATIONS` is computed by the formula in the rule table.
-Without one of those either, it is refused.
+Without one of those either, it needs an entry in `ENCLOSURES`, or is refused.
 """
 
 from __future__ import annotations
