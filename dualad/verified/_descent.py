@@ -15,7 +15,7 @@ from dualad._domains.interval.arithmetic import Ends
 from dualad.verified._balls import total
 from dualad.verified._boxes import Boxes, Floats, Mask, points
 from dualad.verified._constraints import Problem
-from dualad.verified._model import is_smooth
+from dualad.verified._model import is_defined
 from dualad.verified._programs import solve_program
 
 _DAMPINGS = np.append(0, 10.0 ** np.arange(-9, 5))
@@ -44,7 +44,7 @@ def estimated(problem: Problem, x: Floats) -> Floats:
     """The objective and the constraints at points along any axes, or NaN if one is not defined."""
     y = problem.model.values(points(x.reshape(-1, x.shape[-1])))
     values = _middle(y)
-    values[~(is_smooth(y) & np.isfinite(total(values)))] = np.nan
+    values[~(is_defined(y) & np.isfinite(total(values)))] = np.nan
     return values.reshape(*x.shape[:-1], -1)
 
 
@@ -154,7 +154,7 @@ def descend(problem: Problem, start: Found, iterations: int, tol: float) -> Foun
     box, lengths = problem.domain.outer, np.append(_LENGTHS, 0)
     x, values, multipliers = (part.copy() for part in start)
     penalties, trust, lowest = abs(multipliers), np.full((len(x), 1), 2.0), np.inf
-    rows = np.flatnonzero(~np.isnan(values[:, 0]))
+    rows, setbacks = np.flatnonzero(~np.isnan(values[:, 0])), np.zeros(len(x))
     for _ in range(iterations if x.shape[1] <= _MOST_UNKNOWNS else 0):
         if not len(rows):
             break
@@ -172,11 +172,12 @@ def descend(problem: Problem, start: Found, iterations: int, tol: float) -> Foun
         best[1][whole] = 0
         x[rows], values[rows] = trials[best], heights[best]
         trust[rows, 0] = np.minimum(np.where(whole, 8, 0.1 + 2 * lengths[best[1]]) * sizes, 2)
-        # A start ends when it has converged, or cannot get below one that has.
+        # A start ends when it has converged, cannot get below one that has, or is stuck at a kink.
         margins, slack = tol * np.maximum(abs(values[rows, 0]), 1), merits[:, 0] - heights[:, 0, 0]
         converged = is_met & (abs(gain) < 0.1 * margins) & (slack < 0.01 * margins) & (sizes < 1e-5)
         lowest = np.min(values[rows[converged], 0], initial=lowest)
         is_beaten = values[rows, 0] - 3 * abs(gain) > lowest - margins
         is_beaten |= ~is_met & (lowest < np.inf)
-        rows = rows[(sizes > 1e-13) & ~converged & ~is_beaten]
+        setbacks[rows] += ~(gain > 0)
+        rows = rows[(sizes > 1e-13) & ~converged & ~is_beaten & (setbacks[rows] <= iterations // 4)]
     return Found(x, values, multipliers)

@@ -40,7 +40,12 @@ def at_points(problem: Problem, x: Floats, tight: bool = False) -> Incumbent:
     """The lowest of the points `x` that are themselves feasible."""
     boxes = problem.domain.nearest(x)
     values = (problem.model.tight_values if tight else problem.model.values)(boxes)
-    return _best(values.hi[:, 0], problem.satisfies(values), boxes.mid)
+    found = _best(values.hi[:, 0], problem.satisfies(values), boxes.mid)
+    # On a jump, or on the edge of a function's domain, outward rounding hides the value.
+    doubtful = ~is_smooth(values) & (values.lo[:, 0] < found.value)
+    if tight or not doubtful.any():
+        return found
+    return min(found, at_points(problem, x[doubtful], True), key=lambda own: own.value)
 
 
 def at_round_points(problem: Problem, x: Floats) -> Incumbent:

@@ -28,7 +28,7 @@ _SMALL_MISS, _FAR = 1e-10, 1e-4
 class Incumbents:
     def __init__(self, problem: Problem, tol: float) -> None:
         self._problem, self._tol, self._generator = problem, tol, np.random.default_rng(0)
-        self._due, self._searches, self._hopes = 0.0, 0, Throttle()
+        self._due, self._searches, self._hopes, self._descents = 0.0, 0, Throttle(), Throttle()
         #: A typical size of each constraint
         self._units = np.ones(len(problem.lower))
         self.best = Incumbent(math.inf, np.full(problem.model.inputs, np.nan))
@@ -52,10 +52,12 @@ class Incumbents:
 
     def consider(self, point: Floats, value: float) -> None:
         """Go on from a point that is feasible, and lower than the best."""
-        is_worth_a_search = self._searches and self._is_lower(value, self.best.value)
+        before = self.best.value
+        is_worth_a_search = self._searches and self._is_lower(value, before)
         self._offer(at_points(self._problem, point[None]))
-        if is_worth_a_search:
+        if is_worth_a_search and self._descents.is_due():
             self._descend(point[None], self.multipliers[:1], 20)
+            self._descents.report(value - self.best.value > (before - value) / 4)
 
     def consider_infeasible(self, x: Floats, multipliers: Floats) -> None:
         """Go on from the best of the points `x`, if it is low even after paying for its misses."""
@@ -99,7 +101,7 @@ class Incumbents:
         if self.estimate == math.inf or (
             self._searches > 1 and self._is_lower(self.estimate, before)
         ):
-            self._due = 1.5 * boxes_so_far
+            self._due = 2 * boxes_so_far
         else:
             self._due = max(_GROWTH * boxes_so_far, _FIRST_PAUSE)
 

@@ -73,6 +73,7 @@ def branching(x):
         (lambda x: np.minimum(x @ x, 1e8 * np.sum(abs(x - 0.7)) - 1), SQUARE, -1, [[0.7, 0.7]]),
         (lambda x: np.where(x[0] < 0.25, 2 - x[0], x[0]), LINE, 0.25, [[0.25]]),
         (lambda x: x[0] - 2 * np.floor(x[0]), [(-0.5, 1.5)], -1, [[1]]),
+        (lambda x: x[1] ** 2 - np.floor(3 * x[0]), SQUARE, -3, [[1, 0]]),
         (lambda x: np.where(x[0] >= 0, x[0], -x[0]) + abs(x[1]), SQUARE, 0, [[0, 0]]),
         (lambda x: np.sqrt(x[0]) + x[0], LINE, 0, [[0]]),
         (lambda x: x[1] + np.sqrt(x[1] - 0.5) * 0 + x[0] ** 2, SQUARE, 0.5, [[0, 0.5]]),
