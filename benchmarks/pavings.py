@@ -15,16 +15,18 @@ from timing import mean_ratio, print_machine, print_table, timed, use_cold_cache
 
 class Inversion(NamedTuple):
     #: A function of the unknowns and of the module that has `exp` and `sin`, with a list of results
-    f: Callable[[Any, Any], list[Any]]
+    f: Callable[..., list[Any]]
     box: list[Any]
     target: list[Any]
     tol: float
 
 
-def _fit(model: Any, times: list[float], truth: list[float], error: float, *rest: Any) -> Inversion:
+def _fit(
+    model: Any, times: list[float], truth: list[float], error: float, box: list[Any], tol: float
+) -> Inversion:
     data = [model(truth, t, np) + 0.6 * error * np.cos(7 * t) for t in times]
     target = [(y - error, y + error) for y in data]
-    return Inversion(lambda p, m: [model(p, t, m) for t in times], rest[0], target, rest[1])
+    return Inversion(lambda p, m: [model(p, t, m) for t in times], box, target, tol)
 
 
 PROBLEMS = {

@@ -78,9 +78,9 @@ class Domain(NamedTuple):
     #: Whether the user gave a lone scalar interval
     is_scalar: bool
 
-    def nearest(self, points: Floats) -> Boxes:
+    def nearest(self, x: Floats) -> Boxes:
         """For each point a box, of one point where possible, that holds a member of the domain."""
-        (lo, hi), clipped = self.outer, np.clip(points, *self.inner)
+        (lo, hi), clipped = self.outer, np.clip(np.nan_to_num(x), *self.inner)
         has_doubles = self.inner.lo <= self.inner.hi
         return Boxes(np.where(has_doubles, clipped, lo), np.where(has_doubles, clipped, hi))
 

@@ -26,6 +26,10 @@ class Problem(NamedTuple):
     lower: Floats
     upper: Floats
 
+    @property
+    def has_constraints(self) -> bool:
+        return bool(len(self.lower))
+
     def allowed(self, highest: float) -> tuple[Floats, Floats]:
         """The bounds on all results at a feasible point with a value of at most `highest`."""
         return np.append(-math.inf, self.lower), np.append(highest, self.upper)
@@ -118,7 +122,7 @@ def read_problem(
         return y
 
     def together(x: Any) -> Any:
-        return np.concatenate([np.ravel(f(x)) for f in (scalar, *(own[0] for own in given))])
+        return np.concatenate([np.ravel(scalar(x)), *(np.ravel(own[0](x)) for own in given)])
 
     lower, upper = (np.concatenate([[], *(own[i] for own in given)]) for i in (1, 2))
     model = Model(together if given else scalar, domain.outer, device, limits)

@@ -40,6 +40,11 @@ def _middle(y: Ends) -> Floats:
     return y.lo / 2 + y.hi / 2
 
 
+def _moderate(x: Floats) -> Floats:
+    """With zeros for NaN, and for numbers whose products could overflow."""
+    return np.where(abs(x) < 1e150, x, 0.0)
+
+
 def estimated(problem: Problem, x: Floats) -> Floats:
     """The objective and the constraints at points along any axes, or NaN if one is not defined."""
     y = problem.model.values(points(x.reshape(-1, x.shape[-1])))
@@ -54,18 +59,18 @@ def _lowest(heights: Floats) -> tuple[Floats, Floats]:
 
 
 def _derivatives(problem: Problem, x: Floats) -> tuple[Floats, Floats]:
-    """The Jacobians and the Hessians, with zeros where they are not finite."""
+    """The Jacobians and the Hessians at the points `x`."""
     (count, n), box = x.shape, problem.domain.outer
     if n > _MOST_UNKNOWNS:
         slopes = _middle(problem.model.slopes(points(x))[1])
-        return np.nan_to_num(slopes, posinf=0, neginf=0), np.zeros((*slopes.shape, 1))
+        return _moderate(slopes), np.zeros((*slopes.shape, 1))
     steps = np.minimum(1e-7 * (abs(x) + 1e-3 * box.rad), box.rad) * np.where(x > box.mid, -1, 1)
     nearby = x[:, None, :] + np.eye(n + 1, n, -1) * steps[:, None, :]
     slopes = _middle(problem.model.slopes(points(nearby.reshape(-1, n)))[1])
     slopes = slopes.reshape(count, n + 1, -1, n)
     hessians = ((slopes[:, 1:] - slopes[:, :1]) / steps[:, :, None, None]).swapaxes(1, 2)
     hessians = (hessians + hessians.swapaxes(2, 3)) / 2
-    return tuple(np.where(abs(y) < 1e150, y, 0.0) for y in (slopes[:, 0], hessians))
+    return _moderate(slopes[:, 0]), _moderate(hessians)
 
 
 def _damped_steps(box: Boxes, x: Floats, gradient: Floats, hessian: Floats) -> Floats:
@@ -140,7 +145,7 @@ def _program_step(problem: Problem, here: Found, reach: Floats) -> tuple[Floats,
     is_active = abs(here.multipliers) * sizes[:, 1:] > 1e-3 * sizes[:, :1]
     at_bounds = np.eye(radii.shape[1]) * (abs(offset) > 0.999)[:, None]
     held = np.concatenate([rows * is_active[:, :, None], at_bounds], axis=1)
-    hessian = _convex(np.where(abs(hessian) < 1e150, hessian, 0.0), held)
+    hessian = _convex(_moderate(hessian), held)
     level = here.values[:, 1:] - np.einsum("kcn,kn->kc", rows, offset)
     gradient = slopes[:, 0] - np.einsum("kij,kj->ki", hessian, offset)
     bands = problem.lower - level, problem.upper - level

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualad.verified._balls import Ball, times
+from dualad.verified._balls import Ball, times, total
 from dualad.verified._boxes import Boxes, Floats, Mask, points
 from dualad.verified._constraints import Problem
 from dualad.verified._model import is_smooth
@@ -24,7 +24,7 @@ _PLACES = np.array([4, 10, 24, 36])
 
 
 class Incumbent(NamedTuple):
-    """A feasible point with a value of at most `value` lies at `x`, or within rounding of it."""
+    """A feasible point with a value of at most `value` lies at `x`, or next to it."""
 
     value: float
     x: Floats
@@ -51,7 +51,7 @@ def at_points(problem: Problem, x: Floats, tight: bool = False) -> Incumbent:
 def at_round_points(problem: Problem, x: Floats) -> Incumbent:
     """For constraints that leave no room to move, such as two that say the same."""
     scales = 2.0 ** _PLACES[:, None]
-    return at_points(problem, np.vstack([x, np.nan_to_num(np.rint(x * scales) / scales)]), True)
+    return at_points(problem, np.vstack([x, np.rint(x * scales) / scales]), True)
 
 
 def near(problem: Problem, x: Floats) -> Incumbent:
@@ -67,36 +67,30 @@ def near(problem: Problem, x: Floats) -> Incumbent:
     moved = regions.mid + regions.rad * d
     if not np.any(problem.lower == problem.upper):
         return at_points(problem, np.vstack([x, moved]))
-    return _with_equalities(
-        problem, problem.domain.nearest(moved), regions.rad * (1 - abs(d)), slopes
-    )
+    room = regions.rad * (1 - abs(d))
+    return _with_equalities(problem, problem.domain.nearest(moved), room, slopes[0])
 
 
 def _with_equalities(problem: Problem, starts: Boxes, room: Floats, slopes: Floats) -> Incumbent:
     """Solve `h(start + P @ t) == 0` for `t`, where `slopes @ P` is about the identity.
 
-    If `t - h(start + P @ t)` maps a box of `t` into itself, it has a fixed point there.
+    If `t - h(start + P @ t)` maps a box of `t` into itself, it has a fixed point there. `P` moves
+    each unknown in proportion to the `room` that it has.
     """
-    model, inner = problem.model, problem.domain.inner
-    equal = problem.lower == problem.upper
-    outputs, movable = 1 + np.flatnonzero(equal), inner.lo < inner.hi
-    weights = (room * movable / (np.max(room, axis=1, keepdims=True) + 1e-300))[:, None, :] ** 2
-    weighted = slopes[:, equal] * weights
-    inverse = np.nan_to_num(solved(weighted @ slopes[0, equal].T, weighted)).swapaxes(1, 2)
-    at_start = model.values(starts)
-    residual = Ball.around(at_start)[:, outputs] - problem.lower[equal]
-    t = Ball(np.zeros(residual.mid.shape), 2 * residual.size)
-    t.rad = (
-        t.radius
-        + 1e-3 * np.max(t.radius / (norms := abs(weighted).sum(2) + 1e-300), 1)[:, None] * norms
-    )
+    model, inner, equal = problem.model, problem.domain.inner, problem.lower == problem.upper
+    outputs = 1 + np.flatnonzero(equal)
+    shares = room * (inner.lo < inner.hi) / (np.max(room, axis=1, keepdims=True) + 1e-300)
+    weighted = slopes[equal] * shares[:, None, :] ** 2
+    inverse = np.nan_to_num(solved(weighted @ slopes[equal].T, weighted)).swapaxes(1, 2)
+    residual = Ball.around(model.values(starts))[:, outputs] - problem.lower[equal]
+    # An equality that already holds needs some room too, since the others disturb it.
+    units = total(abs(weighted)) + 1e-300
+    shared = np.max(residual.size / units, axis=1, keepdims=True) * units
+    t = Ball(np.zeros(shared.shape), 2 * residual.size + 1e-2 * shared)
     reached = times(inverse, t) + Ball.around(starts)
     moves = np.any(inverse != 0, axis=2)
-    boxes = Boxes(np.where(moves, reached.lo, starts.lo), np.where(moves, reached.hi, starts.hi))
-    inside = np.all(~moves | ((inner.lo <= boxes.lo) & (boxes.hi <= inner.hi)), axis=1)
-    boxes = Boxes(
-        *(np.where(inside[:, None], new, old) for new, old in zip(boxes, starts, strict=True))
-    )
+    inside = np.all(~moves | ((inner.lo <= reached.lo) & (reached.hi <= inner.hi)), axis=1)
+    boxes = Boxes(*np.where(moves & inside[:, None], [reached.lo, reached.hi], starts))
     values, jacobian = model.slopes(boxes)
     image = times(np.eye(len(outputs)) - Ball.around(jacobian)[:, outputs] @ inverse, t) - residual
     exists = inside & is_smooth(values) & np.all(image.size < t.radius, axis=1)

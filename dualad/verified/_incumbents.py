@@ -28,7 +28,7 @@ _SMALL_MISS, _FAR = 1e-10, 1e-4
 class Incumbents:
     def __init__(self, problem: Problem, tol: float) -> None:
         self._problem, self._tol, self._generator = problem, tol, np.random.default_rng(0)
-        self._due, self._searches, self._hopes, self._descents = 0.0, 0, Throttle(), Throttle()
+        self._due, self._searches, self._hopes, self._descents = 0, 0, Throttle(), Throttle()
         #: A typical size of each constraint
         self._units = np.ones(len(problem.lower))
         self.best = Incumbent(math.inf, np.full(problem.model.inputs, np.nan))
@@ -47,8 +47,9 @@ class Incumbents:
         is_far = value + _FAR * max(abs(value), 1) < self.best.value
         self.estimate = value if is_far else self.best.value
 
-    def _is_lower(self, value: float, than: Any) -> Any:
-        return value + 0.1 * self._tol * max(abs(value), 1) < than
+    def _is_lower(self, value: Any, than: Any) -> Any:
+        """Whether the difference matters, beside the tolerance."""
+        return value + 0.1 * self._tol * np.maximum(abs(value), 1) < than
 
     def consider(self, point: Floats, value: float) -> None:
         """Go on from a point that is feasible, and lower than the best."""
@@ -98,29 +99,23 @@ class Incumbents:
         starts = np.vstack([promising[own], samples[np.lexsort([values[:, 0], misses])[:count]]])
         multipliers = np.vstack([multipliers[own], np.zeros((count, k - 1))])
         self._descend(starts, multipliers, min(20 * self._searches, 100))
-        if self.estimate == math.inf or (
-            self._searches > 1 and self._is_lower(self.estimate, before)
-        ):
-            self._due = 2 * boxes_so_far
-        else:
-            self._due = max(_GROWTH * boxes_so_far, _FIRST_PAUSE)
+        has_gained = self._searches > 1 and self._is_lower(self.estimate, before)
+        is_urgent = has_gained or self.estimate == math.inf
+        self._due = 2 * boxes_so_far if is_urgent else max(_GROWTH * boxes_so_far, _FIRST_PAUSE)
 
     def _descend(self, starts: Floats, multipliers: Floats, iterations: int) -> None:
         problem = self._problem
-        if len(problem.lower):
+        if problem.has_constraints:
             start = Found(starts, estimated(problem, starts), multipliers)
             self._prove(descend(problem, start, iterations, self._tol))
             return
         for _ in range(3):
-            self._offer(
-                at_points(problem, descend_in_box(problem, starts, iterations, self._tol).x)
-            )
+            found = descend_in_box(problem, starts, iterations, self._tol)
+            self._offer(at_points(problem, found.x))
             if self.best.value == math.inf:
                 break
             starts = jumped(problem, self.best.x, self._generator)
-            if not self._is_lower(
-                np.fmin.reduce(estimated(problem, starts)[:, 0]), self.best.value
-            ):
+            if not np.any(self._is_lower(estimated(problem, starts), self.best.value)):
                 break
 
     def _prove(self, found: Found) -> None:

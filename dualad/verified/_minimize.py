@@ -40,7 +40,7 @@ def _result(problem: Problem, search: BranchAndBound, stopped: str | None, nfev:
         fun, success = Interval(low, high), bool(search.is_close(low, high))
         failure = stopped or (_UNPROVED if search.is_close(low, estimate) else _STUCK)
         message = "the minimum is enclosed to the tolerance" if success else failure
-    elif len(problem.lower):
+    elif problem.has_constraints:
         fun, success, message = Interval.empty(), False, _INFEASIBLE
     else:
         raise ValueError(_NOWHERE)

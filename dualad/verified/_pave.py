@@ -79,7 +79,7 @@ class _Inversion:
         if boxes.size and (self._mean_value.is_due() or boxes.size < _FEW):
             is_inside, is_open = self._by_mean_value(boxes, rows_of(values, is_open))
             inside, boxes = joined([inside, boxes.at(is_inside)]), boxes.at(is_open)
-            self._mean_value.report(np.mean(~is_open) > _WORTHWHILE)
+            self._mean_value.report(float(np.mean(~is_open)) > _WORTHWHILE)
         if boxes.size and self._propagation.is_due():
             narrowed = self._model.narrowed(boxes, *self._target)
             is_open = ~narrowed.is_empty

@@ -14,6 +14,8 @@ from dualad.verified._boxes import Floats
 
 #: Constraints may be missed by this much for each unit of multiplier, so that all have solutions.
 _ELASTICITY = 1e-12
+#: A program keeps two constraints for each unknown, and this many more.
+_SPARE_ROWS = 16
 _SIDES = np.array([1.0, -1.0])[:, None, None]
 
 
@@ -61,9 +63,32 @@ def solve_program(
 ) -> Solution:
     """Minimise `gradient @ d + d @ hessian @ d / 2` for `abs(d) <= 1`.
 
-    The constraints are `lower <= rows @ d <= upper`, and each gets a slack in [-1, 1]. Every
-    argument has one more axis in front, for the programs. Inside, that axis is the last, which is
-    faster, and the duals of the lower and the upper bounds are stacked, as are their gaps.
+    The constraints are `lower <= rows @ d <= upper`. Of many, only those that cut deepest count.
+    Every argument has one more axis in front, for the programs.
+    """
+    room = np.minimum(-lower, upper) / total(abs(rows))
+    most = min(np.max(np.sum(room < 1, axis=1)), 2 * gradient.shape[1] + _SPARE_ROWS)
+    chosen = np.arange(len(rows))[:, None], np.argsort(room, axis=1)[:, :most]
+    own = rows[chosen], lower[chosen], upper[chosen]
+    d, found = _interior_point(hessian, gradient, *own, iterations, accuracy)
+    multipliers = np.zeros(lower.shape)
+    multipliers[chosen] = np.where(room[chosen] < 1, found, 0.0)
+    return Solution(d, multipliers)
+
+
+def _interior_point(
+    hessian: Floats | None,
+    gradient: Floats,
+    rows: Floats,
+    lower: Floats,
+    upper: Floats,
+    iterations: int,
+    accuracy: float,
+) -> Solution:
+    """Each constraint gets a slack in [-1, 1], and all take primal-dual Newton steps.
+
+    In here the programs are the last axis, which is faster. The duals of the lower and the upper
+    bounds are stacked, as are their gaps.
     """
     count, m, n = rows.shape
     scale = total(abs(gradient)) + (0 if hessian is None else np.einsum("kii->k", hessian))

@@ -189,16 +189,10 @@ def linear_program_bound(
     """For the first result, with the others in their `bands`. Also the multipliers and best `d`."""
     gradient, rows = form.slopes[:, 0], form.slopes[:, 1:]
     lower, upper = bands.lo[:, 1:], bands.hi[:, 1:]
-    # The programs get the constraints that cut deepest. The others seldom have a multiplier.
-    room = np.minimum(-lower, upper) / total(abs(rows))
-    most = min(np.max(np.sum(room < 1, axis=1)), 2 * gradient.shape[1] + 2)
-    chosen = np.arange(len(rows))[:, None], np.argsort(room, axis=1)[:, :most]
-    solution = solve_program(None, gradient, rows[chosen], lower[chosen], upper[chosen])
-    multipliers = np.zeros(lower.shape)
-    multipliers[chosen] = np.where(room[chosen] < 1, solution.multipliers, 0.0)
+    d, multipliers = solve_program(None, gradient, rows, lower, upper)
     multipliers, held = _held(multipliers, lower, upper)
     slopes = times(rows.swapaxes(1, 2), multipliers) + gradient
-    return _linear_bound(form.low[:, 0] - held, slopes, highest), multipliers, solution.d
+    return _linear_bound(form.low[:, 0] - held, slopes, highest), multipliers, d
 
 
 def quadratic_bound(form: Quadratic, highest: Floats) -> Bound:

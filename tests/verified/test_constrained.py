@@ -88,6 +88,14 @@ def test_constraints_that_are_built_to_fool(f, constraints, minimum, minimisers)
     assert all(covers(found.boxes, x) for x in minimisers)
 
 
+def test_thousands_of_constraints():
+    angles = np.linspace(0, 2 * np.pi, 4001)
+    polygon = at_least_0(lambda x: 1 - x[0] * np.cos(angles) - x[1] * np.sin(angles))
+    found = minimize(lambda x: (x[0] - 2) ** 2 + x[1] ** 2, SQUARE, polygon, tol=1e-6)
+    assert found.success
+    assert 1 in found.fun
+
+
 def test_scipys_forms():
     optimize, sparse = pytest.importorskip("scipy.optimize"), pytest.importorskip("scipy.sparse")
     line = np.array([[1.0, 1.0]])
