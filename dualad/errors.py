@@ -132,6 +132,10 @@ def _package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
+def is_ours(frame: FrameType) -> bool:
+    return _package_of(frame) == "dualad"
+
+
 def is_users(frame: FrameType) -> bool:
     return _package_of(frame) not in _LIBRARIES
 

@@ -3,8 +3,8 @@
 #define math_log log
 #define math_sin library_sin
 #define math_cos library_cos
-#define math_quick_sin library_sin
-#define math_quick_cos library_cos
+#define math_speculative_sin library_sin
+#define math_speculative_cos library_cos
 #define math_erf erf
 #define math_erfc erfc
 #define math_ndtr(x) (K(0.5) * erfc(-(x) * K(0.70710678118654752440)))

@@ -14,6 +14,7 @@
          next += LANES, row = min(next, end - LANES))
 
 #define SCRATCH(index) scratch[item * SCRATCH_SIZE + (index)]
+#define SCRATCH_STRIDE 1
 
 #define STAGED 128
 #define COLUMNS(array, width) lanes array##_columns[width <= STAGED ? width : 1]

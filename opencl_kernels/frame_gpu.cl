@@ -9,6 +9,7 @@
     FOR (size_t row = item; row < rows; row += items)
 
 #define SCRATCH(index) scratch[(index) * items + item]
+#define SCRATCH_STRIDE items
 #define OPEN_INPUT(array, width)
 #define READ(array, width, index) array[(index) * rows + row]
 #define OPEN_OUTPUT(array, width)

@@ -70,7 +70,7 @@ INLINE ends unless(bits empty, lanes lo, lanes hi)
 #define END                                                                          \
     volatile scalar one = 1, tiny = DBL_MIN;                                         \
     const bool nearest = one + 0x1p-55 == one && one - 0x1p-55 == one;               \
-    REPORT(alarm, !(nearest && tiny / (one + one) * (one + one) == tiny))
+    REPORT(flag, !(nearest && tiny / (one + one) * (one + one) == tiny))
 
 /* ---- Rounding ---- */
 

@@ -106,8 +106,8 @@ INLINE bits quadrant(lanes sine, lanes cosine)
 }
 INLINE arc arc_of(ends x)
 {
-    arc a = {math_quick_sin(x.lo), math_quick_cos(x.lo), math_quick_sin(x.hi),
-             math_quick_cos(x.hi)};
+    arc a = {math_speculative_sin(x.lo), math_speculative_cos(x.lo), math_speculative_sin(x.hi),
+             math_speculative_cos(x.hi)};
     if (ANY(greatest(-x.lo, x.hi) > REDUCIBLE))
         a = (arc){math_sin(x.lo), math_cos(x.lo), math_sin(x.hi), math_cos(x.hi)};
     a.first = quadrant(a.sin_lo, a.cos_lo);

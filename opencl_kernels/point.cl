@@ -2,14 +2,14 @@
  *
  * `op_NAME` is the primitive NAME of the rule table. A truth value is the number 0 or 1; the
  * compiler turns it back into a mask. Primitives with a formula in the table are not needed here.
- * `op_quick_NAME` is either right or NaN.
+ * `op_speculative_NAME` is either right or NaN.
  */
 typedef lanes real;
 
 #define CONSTANT(x) K(x)
 #define TABLE(index) K(table[index])
 #define LOAD(array, width, index) READ(array, width, index)
-/* A sum of all results shows whether any is NaN. (Infinities of both signs are a false alarm.) */
+/* A sum of all results shows whether any is NaN. Infinities of both signs pass for one. */
 #define STORE(array, width, index, value)  \
     {                                      \
         WRITE(array, width, index, value); \
@@ -18,21 +18,23 @@ typedef lanes real;
 #define OPEN_RESULT(array)
 #define CLOSE_RESULT(array)
 #define BEGIN real checksum = K(0);
-#define END REPORT(alarm, ANY(isnan(checksum)))
+#define END REPORT(flag, ANY(isnan(checksum)))
 
 #define TRUTH(mask) ((mask) ? K(1) : K(0))
 #define IS_SET(x) ((x) != K(0))
 
-#define GOING(flag) ANY(IS_SET(flag))
+#define GOING(condition) ANY(IS_SET(condition))
 
-/* A place out of bounds belongs to a row whose result is not used. */
-INLINE real gather(__global const scalar *table, int size, real place)
+/* A float32 in a kernel of doubles is rounded after each operation. */
+#define TO_SINGLE(x) TO_LANES(PASTE(convert_, VECTOR(float))(x))
+
+/* Adds a run of a long sum to the earlier ones. What that rounds off starts the next run. */
+INLINE void end_run(real *runs, real *run)
 {
-    VECTOR(int) first = 0, last = size - 1; // Oclgrind clamps only one lane between scalars.
-    union { VECTOR(int) all; int each[LANES]; } places = {clamp(TO_INT_LANES(place), first, last)};
-    union { real all; scalar each[LANES]; } found;
-    UNROLLED for (int i = 0; i < LANES; i++) found.each[i] = table[places.each[i]];
-    return found.all;
+    const real sum = *runs + *run, added = sum - *runs;
+    const real lost = (*runs - (sum - added)) + (*run - added);
+    *run = isfinite(lost) ? lost : K(0);
+    *runs = sum;
 }
 
 #define op_add(a, b) (a + b)
@@ -45,7 +47,7 @@ INLINE real gather(__global const scalar *table, int size, real place)
 /* The arithmetic of derivatives. `op_strong_multiply` lets an exact zero win over NaN and infinity. */
 #define op_accumulate(a, b) (a + b)
 INLINE real op_strong_multiply(real a, real b) { return IS_SET(a) & IS_SET(b) ? a * b : K(0); }
-#define op_quick_strong_multiply(a, b) (a * b)
+#define op_speculative_strong_multiply(a, b) (a * b)
 INLINE real op_multiply_add(real a, real b, real c)
 {
 #pragma OPENCL FP_CONTRACT ON
@@ -93,8 +95,8 @@ INLINE real op_multiply_add(real a, real b, real c)
 #define op_log1p log1p
 #define op_sin math_sin
 #define op_cos math_cos
-#define op_quick_sin math_quick_sin
-#define op_quick_cos math_quick_cos
+#define op_speculative_sin math_speculative_sin
+#define op_speculative_cos math_speculative_cos
 #define op_tan library_tan
 #define op_arcsin asin
 #define op_arccos acos
@@ -151,4 +153,3 @@ INLINE real op_spacing(real x)
 {
     return isinf(x) ? K(NAN) : nextafter(x, x < K(0) ? K(-INFINITY) : K(INFINITY)) - x;
 }
-INLINE real op_exponent(real x) { return IS_SET(x) & isfinite(x) ? logb(x) + K(1) : K(0); }

@@ -1,4 +1,4 @@
-/* The types of every generated kernel. The source defines SCALAR (float or double) and LANES.
+/* The types of every generated kernel. The source defines SCALAR, IS_DOUBLE and LANES.
  *
  * `lanes` holds one number for each of the LANES points that a work-item computes at once.
  */
@@ -58,6 +58,3 @@ typedef VECTOR(SCALAR) lanes;
 #define ANY(mask) any(mask)
 #define FIRST(x) ((x).s0)
 #endif
-
-/* Hands a loop's state on to its next round. */
-#define COPY(to, from, size) FOR (int i = 0; i < size; i++) to[i] = from[i];

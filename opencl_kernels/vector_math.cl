@@ -72,39 +72,39 @@ INLINE lanes shifted_sine(lanes x, long quarters)
     return AS_LANES(AS_BITS((quadrant & 1) != 0 ? cosine : sine) ^ ((quadrant & 2) << 62));
 }
 
-/* The quick forms give NaN for a huge argument; the launcher then runs that row again. */
-HEAVY lanes math_quick_cos(lanes x) { return fabs(x) > REDUCIBLE ? K(NAN) : shifted_sine(x, 1); }
-HEAVY lanes math_quick_sin(lanes x)
+/* The speculative forms give NaN for a huge argument; the launcher then runs that row again. */
+HEAVY lanes math_speculative_cos(lanes x) { return fabs(x) > REDUCIBLE ? K(NAN) : shifted_sine(x, 1); }
+HEAVY lanes math_speculative_sin(lanes x)
 {
     return fabs(x) > REDUCIBLE ? K(NAN) : x == K(0) ? x : shifted_sine(x, 0);
 }
 
 HEAVY lanes math_sin(lanes x)
 {
-    const lanes quick = math_quick_sin(x);
-    return ANY(fabs(x) > REDUCIBLE) ? (fabs(x) > REDUCIBLE ? library_sin(x) : quick) : quick;
+    const lanes usual = math_speculative_sin(x);
+    return ANY(fabs(x) > REDUCIBLE) ? (fabs(x) > REDUCIBLE ? library_sin(x) : usual) : usual;
 }
 HEAVY lanes math_cos(lanes x)
 {
-    const lanes quick = math_quick_cos(x);
-    return ANY(fabs(x) > REDUCIBLE) ? (fabs(x) > REDUCIBLE ? library_cos(x) : quick) : quick;
+    const lanes usual = math_speculative_cos(x);
+    return ANY(fabs(x) > REDUCIBLE) ? (fabs(x) > REDUCIBLE ? library_cos(x) : usual) : usual;
 }
 
 /* exp(a^2) erfc(a) for a >= 0. Beyond 28 it is only multiplied by zero. */
 INLINE lanes scaled_erfc(lanes a)
 {
     a = a > K(28) ? K(28) : a;
-    const lanes u = K(1) / (a + K(4)), discontinuous = (a - K(4)) * u;
+    const lanes u = K(1) / (a + K(4)), estimate = (a - K(4)) * u;
     const lanes z =
-        fma(fma(-discontinuous, a, fma(discontinuous + K(1), K(-4), a)), u, discontinuous); /* one Newton step */
+        fma(fma(-estimate, a, fma(estimate + K(1), K(-4), a)), u, estimate); /* one Newton step */
     return POLYNOMIAL(ERFC_FIT, z) * u;
 }
 
 /* exp(-scale x^2) for a power of two `scale`, with the rounding of the square made good */
 INLINE lanes gaussian(lanes x, double scale)
 {
-    const lanes square = x * x, discontinuous = math_exp(-square * K(scale));
-    return square > K(2000) ? K(0) : fma(discontinuous * K(scale), fma(-x, x, square), discontinuous);
+    const lanes square = x * x, estimate = math_exp(-square * K(scale));
+    return square > K(2000) ? K(0) : fma(estimate * K(scale), fma(-x, x, square), estimate);
 }
 
 HEAVY lanes math_erf(lanes x)

@@ -22,6 +22,7 @@ from dualad._adapt.identity import marked, seeing_through
 from dualad._adapt.libraries import library_twin
 from dualad._adapt.namespace import Globals
 from dualad._adapt.objects import Objects
+from dualad._adapt.probing import with_handlers_known
 from dualad._adapt.twins import Constant, Instance, Twin, original
 from dualad._array.boundary import Transformed, call_traced, name_of, require_callable
 from dualad._array.convert import holds_values
@@ -205,7 +206,7 @@ class Adapted:
         if not (nested or inside_transform() or any(map(holds_values, leaves))):
             return function(*args, **kwargs)
         twin = _Translator(_home_of(function)).translate(function)
-        return original(call_traced(twin, *args, **kwargs))
+        return original(with_handlers_known(lambda: call_traced(twin, *args, **kwargs)))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

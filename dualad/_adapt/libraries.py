@@ -11,15 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from dualad._adapt.probing import is_caught
 from dualad._adapt.twins import Constant, Twin, fresh, original
 from dualad._array.array import Array, wrap_writable
-from dualad._array.convert import as_number, holds_values
+from dualad._array.convert import as_inexact, as_number, holds_values
 from dualad._array.labelled import has_labels
 from dualad._array.protocol import ArrayLike
 from dualad._array.registry import FUNCTIONS, UFUNCS
 from dualad._core.pytrees import flatten
-from dualad._core.values import Handle, is_complex, unwrap
+from dualad._core.values import FLOAT64, Handle, Traced, Value, is_complex, primal, unwrap
 from dualad._numpy.composing import together
+from dualad._rules.elementwise import m
 
 #: A list given to one of these holds separate arrays.
 _JOINERS = frozenset(
@@ -96,6 +98,41 @@ def _of_scalars(name: str, as_complex: bool = False) -> Callable[..., Any]:
     return function
 
 
+def _as_in_math(theirs: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
+    """`ours`, but it raises outside its domain and on overflow, as the functions of `math` do."""
+
+    def function(*args: Any) -> Any:
+        scalars = [as_number(_scalar(x)) for x in args]
+        under = list(map(primal, scalars))
+        if theirs not in _NEVER_RAISE and not any(
+            isinstance(x, Value) or is_complex(x) for x in under
+        ):
+            theirs(*under)
+        if theirs is not math.ldexp:
+            scalars = [as_inexact(x) if isinstance(x, Traced) else x for x in scalars]
+        result = ours(*scalars)
+        if theirs not in _NEVER_RAISE:
+            _require_finite(primal(result), under)
+        return (
+            result._as_python()
+            if isinstance(result, Traced) and result.dtype == FLOAT64
+            else result
+        )
+
+    return function
+
+
+def _require_finite(result: Any, operands: list[Any]) -> None:
+    if not isinstance(result, Value) or not (result._encloses or isinstance(result, Traced)):
+        return
+    is_fine = functools.reduce(m.logical_or, map(m.isnan, operands), m.isfinite(result))
+    error = ValueError("math domain error")
+    if isinstance(result, Traced):
+        result._raise_unless(is_fine, error)
+    elif not np.all(is_fine._ends.lo) and is_caught(error) and not is_fine:  # type: ignore[union-attr]
+        raise error
+
+
 def _cast(kind: type, x: Any) -> Any:
     return np.astype(x, kind)
 
@@ -107,6 +144,8 @@ def _log(x: Any, base: Any = None) -> Any:
 def _to_float(x: Any) -> Any:
     if is_complex(x):
         raise TypeError("float() takes a real number, not a complex one")
+    if isinstance(_scalar(x), Traced):
+        return np.astype(_scalar(x), float)._as_python()
     return np.astype(_scalar(x), float) if x.dtype.kind != "f" else _scalar(x)
 
 
@@ -147,6 +186,13 @@ _SCALAR_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     complex: lambda real, imag=0.0: _scalar(real) + 1j * _scalar(imag),
     **{kind: functools.partial(_cast, kind) for kind in (np.float64, np.float32, np.complex128)},
 }
+_NEVER_RAISE = frozenset(
+    getattr(math, name)
+    for name in """asinh atan atan2 cbrt copysign degrees erf erfc fabs frexp isfinite isinf isnan
+        modf radians tanh""".split()
+)
+for _theirs in (*(getattr(math, name) for name in _RENAMED), math.log, math.remainder):
+    _SCALAR_FUNCTIONS[_theirs] = _as_in_math(_theirs, _SCALAR_FUNCTIONS[_theirs])
 _CALLS = {theirs: _either(theirs, ours) for theirs, ours in _SCALAR_FUNCTIONS.items()}
 _CALLS[math.fsum] = lambda terms: _either(math.fsum, sum)(list(terms))
 _CALLS[isinstance] = _is_instance

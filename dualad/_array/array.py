@@ -16,11 +16,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from dualad._array.callers import refuse_shuffle
-from dualad._array.cell import Cell
+from dualad._array.cell import Cell, Window
 from dualad._array.convert import as_array, as_operands
 from dualad._array.export import to_ndarray
 from dualad._array.indices import constant_key
-from dualad._array.lookups import traced_positions, written
+from dualad._array.lookups import Places, traced_places
 from dualad._array.protocol import ARITHMETIC, ArrayLike
 from dualad._array.registry import UFUNCS, read_only
 from dualad._array.views import (
@@ -37,16 +37,20 @@ from dualad._core.values import (
     Handle,
     Number,
     Shape,
+    Traced,
     Value,
     common_domain,
     defensive_copy,
     dtype_of,
+    is_tracer,
     lift,
     promote,
     shape_of,
+    unwrap,
 )
 from dualad._rules.chain import WHERE
-from dualad._rules.indexing import GATHER
+from dualad._rules.indexing import GATHER, UPDATE
+from dualad._rules.integers import cast_to
 from dualad._rules.structure import broadcast, is_boolean, reshape, take
 from dualad.errors import no_rule
 
@@ -70,8 +74,8 @@ class Array(Handle, ArrayLike):
     #: For each `self[i]` that was made, its index, `_seen` and `_seen_at`: loops ask for it again.
     _rows: dict[int, tuple[BasicIndex, Number, int]] | None
 
-    def __init__(self, value: Number) -> None:
-        self._cell = Cell(value)
+    def __init__(self, value: Number, cell: Cell | None = None) -> None:
+        self._cell = cell or Cell(value)
         self._shape: Shape = value.shape
         self._origin = self._place = self._rows = self._seen = None
         self._seen_at = _NEVER
@@ -200,12 +204,27 @@ class Array(Handle, ArrayLike):
             return self._cell.read_element(position)
         if (index := basic_index(parts, shape)) is not None:
             return self._alias(index, index.shape) if shape else self._view(index)
-        if (places := traced_positions(parts, shape)) is not None:
-            return wrap_writable(GATHER.bind((self._read(), places)))
+        if (places := traced_places(parts, shape)) is not None:
+            return self._at_places(places, any(part is ... for part in parts))
         parts = constant_key(key)
         if not any(isinstance(part, np.ndarray | bool | np.bool_) for part in parts):
             return self._view(operator.itemgetter(parts))
         return wrap_writable(self._cell.read_part(np.asarray(self._positions()[parts])))
+
+    def _in_cell(self, places: Places) -> Number:
+        """Places in this array as places in its cell."""
+        if self._origin is None:
+            return places.positions
+        return GATHER(self._positions(), places.positions)
+
+    def _at_places(self, places: Places, has_ellipsis: bool) -> Any:
+        positions = self._in_cell(places)
+        value = GATHER(self._cell.read(), positions)
+        if not places.is_basic or not (value.shape or has_ellipsis):
+            return wrap_writable(value)
+        view = Array(value, Window(self._cell, positions))
+        is_writable = self._origin is None or self._shadow.flags.writeable
+        return view if is_writable else view._view(read_only)
 
     def __setitem__(self, key: Any, item: Any) -> None:
         value, parts = self._admit(item), key if type(key) is tuple else (key,)
@@ -214,8 +233,10 @@ class Array(Handle, ArrayLike):
             self._cell.write_element(position, value)
         elif _is_mask(key, self._shape) and not shape_of(value):
             self._store(WHERE(key, value, self))
-        elif (places := traced_positions(parts, self._shape)) is not None:
-            self._store(written(self._read(), places, _fit(value, shape_of(places))))
+        elif (places := traced_places(parts, self._shape)) is not None:
+            positions, cell = self._in_cell(places), self._cell
+            value = _fit(value, shape_of(positions))
+            cell.write(None, UPDATE(cell.read(), positions, value, places.is_basic))
         else:
             positions = np.asarray(self._positions()[constant_key(key)])
             if type(item) is Array and item._shows(self._cell, positions):  # `a[1:] += b`
@@ -258,6 +279,12 @@ class Array(Handle, ArrayLike):
         held = self._cell.value
         value = as_operands((item, held))[0]
         kind, own = dtype_of(value).kind, dtype_of(held).kind
+        if isinstance(value, Traced) and own != "c":
+            return cast_to(dtype_of(held))(value)
+        if own in "biu" and not isinstance(value, Value):
+            converted = np.empty(shape_of(value), dtype_of(held))
+            converted[...] = value
+            return converted[()]
         if own in "fc" and kind in "biuf" + own:
             if not isinstance(value, Value):
                 return lift(value, held)
@@ -386,6 +413,8 @@ def _in_place(name: str) -> Callable[[Array, Any], Any]:
             return result
         if shape_of(result) != self.shape:
             raise ValueError(f"a result of shape {result.shape} does not fit shape {self.shape}")
+        if is_tracer(unwrap(result)) and not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise TypeError(f"a result of type {result.dtype} does not fit type {self.dtype}")
         return self._store(result)
 
     return method

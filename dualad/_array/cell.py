@@ -2,22 +2,41 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dualad._array.views import Shadow, new_shadow
 from dualad._core.values import Number, defensive_copy, shape_of
+from dualad._rules.indexing import GATHER, UPDATE
 from dualad._rules.structure import concatenate, element, flat, reshape, stack, take
-from dualad.errors import lost
+from dualad.errors import TraceError, explain, lost
 
 Positions: TypeAlias = np.ndarray[Any, Any]
 
 #: Among so many values, a mask for each is quicker than a sort.
 _FEW = 4
+
+_next_serial = itertools.count().__next__
+#: The cells whose serial number is below this one must not be written to.
+_first_writable: ContextVar[int] = ContextVar("dualad_first_writable", default=0)
+
+
+@contextmanager
+def older_cells_frozen() -> Iterator[Callable[[Cell], bool]]:
+    """For a loop's body, which is traced only once. It gives the test of whether a cell is older."""
+    first = _next_serial()
+    token = _first_writable.set(first)
+    try:
+        yield lambda cell: cell.serial < first
+    finally:
+        _first_writable.reset(token)
 
 
 class Cell:
@@ -36,7 +55,7 @@ class Cell:
     is_pending = False
 
     def __init__(self, value: Number) -> None:
-        self.value = value
+        self.value, self.serial = value, _next_serial()
         #: The elements that were read or written singly, by flat position
         self.elements: dict[int, Number] = {}
         self._unmerged: dict[int, Number] = {}
@@ -95,6 +114,9 @@ class Cell:
         self._exports = (*alive, weakref.ref(snapshot))
 
     def _begin_write(self) -> None:
+        if self.serial < _first_writable.get():
+            problem = "A loop's body writes to an array that is no part of its state."
+            raise TraceError(explain(problem, "Put the array into the state."))
         if self._exports and any(ref() is not None for ref in self._exports):
             raise lost(
                 "This array is written to while the result of np.asarray on it is still in use, "
@@ -111,6 +133,42 @@ class Cell:
             unmerged, self._unmerged = self._unmerged, {}
             self._patches.add(np.array(list(unmerged)), stack(list(unmerged.values())))
         return self._patches
+
+
+class Window(Cell):
+    """The elements of another cell at traced places. It holds nothing itself, and so is a view."""
+
+    def __init__(self, owner: Cell, places: Number) -> None:
+        self._owner, self._places, self.serial = owner, places, owner.serial
+
+    @property
+    def version(self) -> int:  # type: ignore[override]
+        return self._owner.version
+
+    @property
+    def value(self) -> Number:  # type: ignore[override]
+        return GATHER(self._owner.read(), self._places)
+
+    @property
+    def elements(self) -> dict[int, Number]:  # type: ignore[override]
+        return {}
+
+    def read_part(self, positions: Positions) -> Number:
+        return GATHER(self._owner.read(), take(self._places, positions))
+
+    def read_element(self, position: int) -> Number:
+        return self.read_part(np.array(position))
+
+    def write_element(self, position: int, value: Number) -> None:
+        self.write(np.array(position), value)
+
+    def write(self, positions: Positions | None, values: Number) -> None:
+        places = self._places if positions is None else take(self._places, positions)
+        is_distinct = positions is None or np.unique(positions).size == positions.size
+        self._owner.write(None, UPDATE(self._owner.read(), places, values, is_distinct))
+
+    def lend(self, snapshot: np.ndarray[Any, Any]) -> None:
+        self._owner.lend(snapshot)
 
 
 class _Patches:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dualad._core.values import Handle, Number, Value, common_domain, dtype_of, shape_of
+from dualad._core.values import Handle, Number, Traced, Value, common_domain, dtype_of, shape_of
 from dualad._rules.chain import WHERE
 from dualad._rules.structure import reshape, stack
 
@@ -84,13 +84,17 @@ def _pack(items: list[Any] | tuple[Any, ...]) -> Number:
 def as_array(x: Any) -> Number:
     """As `as_number`, but the result always has `.shape` and `.dtype`."""
     number = as_number(x)
-    return np.asarray(number)[()] if type(number) in _PYTHON_SCALARS else number
+    if type(number) in _PYTHON_SCALARS:
+        return np.asarray(number)[()]
+    return number._as_numpy() if isinstance(number, Traced) else number
 
 
 def as_inexact(x: Any) -> Number:
     """As `as_array`, with integers and Booleans taken as float64."""
     number = as_number(x)
     if isinstance(number, Value):
+        if isinstance(number, Traced):
+            return number._as_numpy() if number.dtype.kind == "f" else number._constant(number)
         kind = number.dtype.kind
         return number if kind in "fc" else WHERE(True, number, number._constant(0.0))
     return np.asarray(number, None if dtype_of(number).kind in "fc" else float)[()]

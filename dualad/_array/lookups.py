@@ -1,59 +1,114 @@
-"""Indices and searches that depend on the point, inside `batch`."""
+"""Indices and searches that depend on the point, inside `batch` and `jit`."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad._core.values import Number, is_tracer, shape_of, unwrap
+from dualad._core.values import Number, Shape, Traced, Value, shape_of, unwrap
 from dualad._rules.chain import WHERE
 from dualad._rules.elementwise import m
 from dualad._rules.indexing import GATHER
-from dualad._rules.structure import SUM, reshape, take
+from dualad._rules.integers import cast_to
+from dualad._rules.structure import SUM, reshape
+
+#: Up to this length, a search counts the entries below the point.
+_SHORT = 8
+
+
+class Places(NamedTuple):
+    """The flat positions that a traced key names."""
+
+    positions: Number
+    #: Whether all indices are scalars. NumPy then gives a view, and no element is named twice.
+    is_basic: bool
 
 
 def is_traced_index(x: Any) -> bool:
     """Whether `x` is a whole number, or an array of them, that a trace does not know."""
-    return is_tracer(unwrap(x)) and x.dtype.kind in "iu"
+    return isinstance(unwrap(x), Traced) and x.dtype.kind in "iu"
 
 
-def traced_positions(key: tuple[Any, ...], shape: tuple[int, ...]) -> Number | None:
-    """The flat positions that `key` names, if it has symbols and only whole numbers otherwise."""
+def _is_index(x: Any) -> bool:
+    return type(x) is int or getattr(x, "dtype", np.dtype("O")).kind in "iu"
+
+
+def _normalised(index: Any, length: int) -> Number:
+    """An index counted from the start. A row in which it is out of bounds is run by itself."""
+    index = unwrap(index)
+    if not isinstance(index, Traced):
+        return np.arange(length)[index]
+    if not length:
+        raise IndexError("an axis of size 0 has no valid index")
+    low, high = index._bounds()
+    index = cast_to(np.dtype(np.int64))(index)
+    if low < -length or high >= length:
+        inside = m.logical_and(m.greater_equal(index, -length), m.less(index, length))
+        index._require(inside)
+    return WHERE(m.less(index, 0), m.add(index, length), index) if low < 0 else index
+
+
+def traced_places(key: tuple[Any, ...], shape: Shape) -> Places | None:
+    """The places of a key with traced indices, or None for one that needs its numbers.
+
+    Scalar indices mix with slices, None and `...`. Index arrays must come first in the key.
+    """
+    if not any(map(is_traced_index, key)):
+        return None
+    is_basic = not any(map(shape_of, key))
     while key and (key[-1] is ... or (type(key[-1]) is slice and key[-1] == slice(None))):
         key = key[:-1]
-    if not any(map(is_traced_index, key)) or len(key) > len(shape):
+    mixes = is_basic and all(map(_is_static, (i for i in key if not _is_index(i))))
+    if not mixes and not all(map(_is_index, key)):
         return None
-    if not all(isinstance(i, int) or getattr(i, "dtype", np.dtype("O")).kind in "iu" for i in key):
-        return None
-    places: Any = 0
-    for i, length in zip(map(unwrap, key), shape, strict=False):
-        inside = np.all((i >= -length) & (i < length))
-        if not (unwrap(inside)._assume() if is_traced_index(i) else inside):
-            raise IndexError(f"an index is out of bounds for an axis of size {length}")
-        places = m.add(m.multiply(places, length), WHERE(m.less(i, 0), m.add(i, length), i))
-    rest = shape[len(key) :]
-    starts = reshape(m.multiply(places, math.prod(rest)), shape_of(places) + (1,) * len(rest))
-    return m.add(starts, np.arange(math.prod(rest)).reshape(rest)) if rest else places
+    every = np.arange(math.prod(shape)).reshape(shape)
+    rest = every[tuple(0 if _is_index(i) else i for i in key)]  # NumPy checks the key's form
+    start: Any = None
+    for k, index in enumerate(key):
+        if _is_index(index):
+            is_late = any(i is ... for i in key[:k])
+            axis = -_axes_taken(key[k:]) % len(shape) if is_late else _axes_taken(key[:k])
+            offset, stride = _normalised(index, shape[axis]), math.prod(shape[axis + 1 :])
+            offset = offset if stride == 1 else m.multiply(offset, stride)
+            start = offset if start is None else m.add(start, offset)
+    if rest.shape or rest:
+        start = m.add(reshape(start, shape_of(start) + (1,) * rest.ndim), rest)
+    return Places(start, is_basic)
+
+
+def _is_static(part: Any) -> bool:
+    if type(part) is slice:
+        return not any(map(is_traced_index, (part.start, part.stop, part.step)))
+    return part is None or part is ...
+
+
+def _axes_taken(key: tuple[Any, ...]) -> int:
+    return sum(part is not None for part in key)
+
+
+def can_bisect(table: Number, x: Number) -> bool:
+    """Whether a search is better done by bisection, which an interval cannot follow."""
+    return table.shape[0] > _SHORT and isinstance(x, Traced) and not x._encloses
 
 
 def search(table: Number, x: Number, right: bool) -> Number:
-    """`np.searchsorted` by bisection, or by counting where the table is short or not shared."""
-    (n,), before = table.shape, m.less_equal if right else m.less
-    if n <= 8 or not x._can_gather(table):
+    """`np.searchsorted`, for which NaN is greater than all numbers."""
+
+    def before(entry: Number, x: Number) -> Number:
+        ordered = m.less_equal(entry, x) if right else m.less(entry, x)
+        if x.dtype.kind != "f":
+            return ordered
+        last = m.isnan(x) if right else m.logical_and(m.isnan(x), m.equal(entry, entry))
+        return ordered if isinstance(x, Value) and x._encloses else m.logical_or(ordered, last)
+
+    (n,) = table.shape
+    if not can_bisect(table, x):
         passed = before(table, reshape(x, (*x.shape, 1)))
         return reshape(SUM(WHERE(passed, 1, 0), (n,), (1,)), x.shape)
     base: Any = np.zeros(x.shape, int)[()]
     while n > 1:
         probe = m.add(base, n // 2)
-        base, n = WHERE(before(GATHER.bind((table, probe)), x), probe, base), n - n // 2
-    return m.add(base, WHERE(before(GATHER.bind((table, base)), x), 1, 0))
-
-
-def written(array: Number, places: Number, values: Number) -> Number:
-    """`array` with `values` at the flat `places`. The last write wins."""
-    every = np.arange(array.size).reshape(array.shape)
-    for k in range(math.prod(shape_of(places))):
-        array = WHERE(m.equal(take(places, k), every), take(values, k), array)
-    return array
+        base, n = WHERE(before(GATHER(table, probe), x), probe, base), n - n // 2
+    return m.add(base, WHERE(before(GATHER(table, base), x), 1, 0))

@@ -24,7 +24,7 @@ from dualad._array.registry import (
     untraced,
 )
 from dualad._core.levels import inside_transform
-from dualad._core.values import Handle, Number, Shape, Value, is_tracer, unwrap
+from dualad._core.values import Handle, Number, Shape, Traced, Value, unwrap
 from dualad._rules.elementwise import ELEMENTWISE
 from dualad.errors import LostDerivativeError, explain, lost, no_rule
 
@@ -41,6 +41,8 @@ ARITHMETIC = {
     "and": "bitwise_and",
     "or": "bitwise_or",
     "xor": "bitwise_xor",
+    "lshift": "left_shift",
+    "rshift": "right_shift",
 }
 COMPARISONS = {
     "lt": "less",
@@ -200,14 +202,18 @@ class ArrayLike:
         if not index and self.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         if not isinstance(self, Handle):
-            return self
+            return self._as_python() if isinstance(self, Traced) else self
         array: Any = self
         return array[index] if len(index) > 1 else array.flat[index[0] if index else 0]
 
     def _whole(self, name: str) -> Number:
         result = ELEMENTWISE["stop_gradient"](ELEMENTWISE[name](self))
-        if is_tracer(result):
-            return ELEMENTWISE["whole"](result)
+        if isinstance(result, Traced):
+            whole = ELEMENTWISE["whole"](result)
+            if result._encloses:
+                return whole
+            result._require(np.abs(result._constant(result)) < 2.0**63)  # Python's have no limit
+            return whole._as_python() if isinstance(whole, Traced) else whole
         result = result._outside() if isinstance(result, Value) else result
         return result if isinstance(result, Value) else int(result)
 

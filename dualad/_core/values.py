@@ -31,8 +31,8 @@ class Value:
 
     __slots__ = ()
     _level: Level
-    #: Whether it stands for a node of a graph that is being traced, and so has no numbers
-    _is_tracer = False
+    #: Whether it stands for a set of numbers, as an interval does and a tracer over boxes
+    _encloses = False
     #: Whether, as an exponent, it can stand for a whole number, which allows a negative base
     _may_be_whole = False
 
@@ -77,16 +77,16 @@ class Value:
         raise NotImplementedError
 
     def _constant(self, plain: Number) -> Number:
-        """`plain` as a number of the domain at the bottom of this value."""
+        """`plain` as a number of the domain at the bottom of this value, in its precision."""
         raise NotImplementedError
+
+    def _admitted(self, x: Number) -> Number:
+        """As `_constant`, but in a domain with several types `x` keeps its own."""
+        return self._constant(x)
 
     def _element(self, position: int) -> Number | None:
         """The element at a flat position, if there is a quicker way to it than `take`."""
         return None
-
-    def _can_gather(self, table: Number) -> bool:
-        """Whether these places can be looked up in `table` directly."""
-        return False
 
     def _primal(self) -> Number:
         """The number of a domain, or the plain number, under all modes."""
@@ -113,6 +113,39 @@ class Value:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Value:
         return self
+
+
+class Traced(Value):
+    """A value that stands for a variable of a graph, and so has no numbers.
+
+    This is all that the strata below the compiler know of its tracers.
+    """
+
+    __slots__ = ()
+
+    def _require(self, condition: Number) -> None:
+        """A row in which `condition` is false anywhere is run by the function itself."""
+        raise NotImplementedError
+
+    def _raise_unless(self, condition: Number, error: Exception) -> None:
+        """As `_require`, for an operation that intervals carry out where floats raise `error`."""
+        raise NotImplementedError
+
+    def _may_fork(self) -> Number:
+        """Undecided for a box that Python's branches so far have split, and false for any other."""
+        raise NotImplementedError
+
+    def _bounds(self) -> tuple[int, int]:
+        """The least and the greatest value that this integer can have."""
+        raise NotImplementedError
+
+    def _as_numpy(self) -> Traced:
+        """This value as NumPy's kind of scalar, if it stands for one of Python's."""
+        return self
+
+    def _as_python(self, bounds: tuple[int, int] | None = None) -> Traced:
+        """This scalar as a Python `bool`, `int` or `float`, which is weak in promotion."""
+        raise NotImplementedError
 
 
 class Handle:
@@ -149,8 +182,10 @@ class Primitive:
     differentiable = True
     #: True if, given plain arrays, `linearize` does no arithmetic and so cannot warn.
     is_quiet = False
-    #: True if whole numbers and truth values among its operands must not be taken as reals.
-    keeps_kinds = False
+    #: The operands that keep their own type, such as a condition or an index
+    verbatim: tuple[int, ...] = ()
+    #: If set, the error that NumPy may raise where `composite` gives NaN or infinity
+    raises: type[Exception] | None = None
     #: False if a graph cannot hold it, so that `batch` must go point by point.
     traceable = True
     #: If set, a function of the operands and the params by which domains compute the result.
@@ -233,11 +268,11 @@ def primal(x: Operand) -> Number:
 
 def is_tracer(x: Operand) -> bool:
     """Whether `x`, under all its modes, is being traced for a kernel."""
-    return isinstance(under := primal(x), Value) and under._is_tracer
+    return isinstance(primal(x), Traced)
 
 
 def floats_under(x: Number) -> Any:
-    """The plain numbers under `x`; None for intervals and symbols, which have none."""
+    """The plain numbers under `x`; None for intervals and tracers, which have none."""
     under = primal(x)
     if not isinstance(under, Value):
         return under
@@ -274,7 +309,7 @@ def promote(x: Operand, domain: Value | None) -> Number:
         return x
     if isinstance(x, Value) and x._level.rank >= domain._level.rank:
         return x._promoted(domain)
-    return domain._constant(x)
+    return domain._admitted(x)
 
 
 def defensive_copy(x: Number) -> Number:

@@ -37,6 +37,8 @@ class Decomposition(Primitive):
     degenerate: given the matrix and them as plain numbers, where they are not smooth.
     """
 
+    raises = np.linalg.LinAlgError
+
     def __init__(
         self,
         name: str,

@@ -32,6 +32,7 @@ class System(Primitive):
     """
 
     traits = Trait.SMOOTH
+    raises = np.linalg.LinAlgError
 
     def __init__(
         self,

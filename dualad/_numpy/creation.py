@@ -13,15 +13,17 @@ from dualad._array.protocol import ArrayLike
 from dualad._array.registering import implements
 from dualad._array.registry import FUNCTIONS
 from dualad._core.pytrees import map_leaves
-from dualad._core.values import Number, common_domain, dtype_of, promote
+from dualad._core.values import Number, common_domain, dtype_of, is_tracer, promote
 from dualad._numpy.composing import numbers_of
 from dualad._rules.structure import reshape
 from dualad.errors import no_rule
 
 
 def _filled(shape: Any, fill: Any, dtype: Any, like: Any) -> Any:
-    """A new array. If it is real it is a handle, so that traced values can be written into it."""
+    """A new array. It is a handle wherever traced values of its type can be written into it."""
     zeros = np.zeros(shape, dtype)
+    if zeros.dtype.kind in "biu" and is_tracer(as_number(like)):
+        return Array(zeros)._store(_cast(fill, zeros.dtype))
     if zeros.dtype.kind not in "fc":
         return np.full(shape, _cast(fill, zeros.dtype))
     return Array(promote(zeros, common_domain([as_number(like)])))._store(fill)
@@ -98,7 +100,7 @@ def array(
     )
     value = reshape(value, (1,) * (ndmin - value.ndim) + value.shape)
     if value.dtype.kind not in "fc":
-        return value
+        return Array(value) if is_tracer(value) else value
     return _filled(value.shape, value, value.dtype, like) if value.shape else value
 
 

@@ -14,12 +14,13 @@ from dualad._array.array import Array, Scalar, wrap_writable
 from dualad._array.convert import as_array, as_inexact, as_number
 from dualad._array.registering import implements
 from dualad._array.registry import FUNCTIONS
-from dualad._core.values import Number, Shape, Value, is_complex, unwrap
+from dualad._core.values import Number, Shape, Traced, Value, is_complex, unwrap
 from dualad._numpy.ufuncs import as_condition, isclose
 from dualad._rules.chain import WHERE
 from dualad._rules.complexes import IMAG, REAL
 from dualad._rules.contractions import MAX, MIN, NORM
 from dualad._rules.elementwise import m
+from dualad._rules.integers import cast_to
 from dualad._rules.structure import (
     SUM,
     TOTAL,
@@ -109,7 +110,9 @@ def _reduction(
             initial: Any = None,
             where: Any = None,
         ) -> Any:
-            a = a if dtype is None else np.astype(a, dtype)
+            if dtype is not None:
+                options = {"keepdims": keepdims, "initial": initial, "where": where}
+                return np.astype(typed(np.astype(a, dtype), axis, **options), dtype, copy=False)
             if initial is None and where is None:
                 return plain(a, axis, keepdims=keepdims)
             return started(a, axis, keepdims=keepdims, initial=initial, where=where)
@@ -128,13 +131,20 @@ def _masked(a: Any, where: Any, neutral: Any) -> Any:
     return WHERE(broadcast(as_condition(where), x.shape), x, as_number(neutral))
 
 
+def widened(x: Number) -> Number:
+    """`x` in the type in which NumPy adds it up, or multiplies it: integers have 64 bits there."""
+    if isinstance(x, Traced) and x.dtype.kind in "biu":
+        return cast_to(SUM.result_dtype([x.dtype]))(x)
+    return WHERE(x, 1, 0) if is_boolean(x) else x
+
+
 def _count(x: Number, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
 @_reduction(np.sum, neutral=0, takes_dtype=True, ufunc=np.add)
 def total(x: Number, axes: tuple[int, ...]) -> Number:
-    return SUM(WHERE(x, 1, 0) if is_boolean(x) else x, x.shape, kept_shape(x, axes))
+    return SUM(widened(x), x.shape, kept_shape(x, axes))
 
 
 _any_sum = FUNCTIONS[np.sum]
@@ -172,7 +182,7 @@ def mean(
 @_reduction(np.prod, neutral=1, takes_dtype=True, ufunc=np.multiply)
 def _prod(x: Number, axes: tuple[int, ...]) -> Number:
     """A tree of products: it divides by nothing, so zeros are right to every order."""
-    x = WHERE(x, 1, 0) if is_boolean(x) else x
+    x = widened(x)
     if not _count(x, axes):
         return full(1, kept_shape(x, axes), x)
     for axis in axes:

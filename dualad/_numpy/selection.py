@@ -10,7 +10,7 @@ import numpy as np
 from dualad._array.array import Array, wrap, wrap_writable
 from dualad._array.convert import as_array
 from dualad._array.indices import constant_index
-from dualad._array.lookups import is_traced_index, search
+from dualad._array.lookups import can_bisect, is_traced_index, search
 from dualad._array.registering import implements
 from dualad._array.registry import plain_write_error
 from dualad._core.values import Value, is_complex, is_tracer, primal
@@ -102,7 +102,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     table, x = (primal(as_array(y)) for y in (a, v))
     if sorter is not None or not any(is_tracer(y) for y in (table, x)):
         return np.searchsorted(numbers_of(a), numbers_of(v), side, sorter)
-    return search(table, x if isinstance(x, Value) else table._constant(x), side == "right")
+    return search(table, x if isinstance(x, Value) else table._admitted(x), side == "right")
 
 
 @implements(np.digitize)
@@ -122,10 +122,11 @@ def _segments(x: Any, xp: Any, fp: Any) -> Any:
             np.greater_equal(x, np.where(i > 0, xp[i], -np.inf))  # shows strict() a kink
         return fp[i] + (fp[i + 1] - fp[i]) / (xp[i + 1] - xp[i]) * (x - xp[i])
     point, knots = primal(as_array(x)), as_array(xp)
-    if len(xp) > 8 and isinstance(point, Value) and point._can_gather(knots):
-        i = m.whole(m.clip(m.subtract(search(knots, point, right=True), 1), 0, len(xp) - 2))
+    if can_bisect(knots, point):
+        after = search(primal(knots), point, right=True)
+        i = m.subtract(m.minimum(m.maximum(after, 1), len(xp) - 1), 1)
         x0, x1, y0, y1 = (
-            wrap_writable(GATHER.bind((as_array(v), j))) for v in (xp, fp) for j in (i, m.add(i, 1))
+            wrap_writable(GATHER(as_array(v), j)) for v in (xp, fp) for j in (i, m.add(i, 1))
         )
         return y0 + (y1 - y0) / (x1 - x0) * (x - x0)
     x, starts = np.expand_dims(x, -1), xp[:-1]

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from dualad._array.array import Array
 from dualad._array.convert import as_array, as_number
 from dualad._array.indices import constant_index
-from dualad._array.lookups import is_traced_index, traced_positions
+from dualad._array.lookups import is_traced_index
 from dualad._array.protocol import ArrayLike
 from dualad._array.registering import implements
 from dualad._array.views import by_positions, rearrange
@@ -20,7 +20,6 @@ from dualad._core.values import Number, shape_of
 from dualad._numpy.ufuncs import astype
 from dualad._rules import structure
 from dualad._rules.chain import WHERE
-from dualad._rules.indexing import GATHER
 from dualad._rules.structure import flat, reshape
 from dualad.errors import no_rule
 
@@ -92,9 +91,12 @@ for _functions, _adapt in [
 @implements(np.take)
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
     x = as_array(a)
-    if not is_traced_index(indices) or not (axis in (None, 0) or x.ndim == 1) or mode != "raise":
+    if not is_traced_index(indices) or mode != "raise":
         return by_positions(x, _on_array(np.take, (indices, axis), {"mode": mode}))
-    return GATHER.bind((x, traced_positions((indices,), (x.size,) if axis is None else x.shape)))
+    if axis is None:
+        return as_array(np.ravel(Array(x))[indices])
+    taken, count = np.moveaxis(Array(x), axis, 0)[indices], np.ndim(indices)
+    return as_array(np.moveaxis(taken, range(count), np.arange(count) + axis % x.ndim))
 
 
 @implements(np.broadcast_arrays)

@@ -22,8 +22,7 @@ from dualad._array.registry import (
 )
 from dualad._core.values import Number
 from dualad._numpy.composing import along, part
-from dualad._numpy.reductions import kept_shape, lined_up
-from dualad._rules.chain import WHERE
+from dualad._numpy.reductions import kept_shape, lined_up, widened
 from dualad._rules.sequences import CUMSUM, scan
 from dualad._rules.structure import SCATTER, Positions, broadcast, flat, is_boolean, reshape, take
 from dualad.errors import no_rule
@@ -64,8 +63,8 @@ def outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
 @_method
 def accumulate(ufunc: Any, array: Any, axis: int = 0, dtype: Any = None) -> Any:
     x = _typed(array, dtype)
-    if ufunc in (np.add, np.multiply) and is_boolean(x):
-        x = WHERE(x, 1, 0)
+    if ufunc in (np.add, np.multiply) and (dtype is None or is_boolean(x)):
+        x = widened(x)
     if ufunc is np.add:
         return along(axis, x, lambda x: CUMSUM(x, 1))
     if ufunc in _ASSOCIATIVE or not x.size:

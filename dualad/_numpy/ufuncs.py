@@ -12,22 +12,24 @@ from dualad._array.convert import as_inexact, as_number, as_operands
 from dualad._array.registering import implements, register_ufunc
 from dualad._core.values import (
     Number,
+    Traced,
     Value,
     dtype_of,
     is_complex,
-    is_tracer,
     unwrap,
 )
 from dualad._numpy.powers import power
 from dualad._rules.chain import WHERE
 from dualad._rules.complexes import COMPLEX, CONJUGATE, IMAG, REAL
 from dualad._rules.elementwise import ELEMENTWISE, SPECIAL, TO_SINGLE, m
+from dualad._rules.integers import BITWISE, INTEGER_POWER, cast_to
 from dualad._rules.sinc import sinc
 from dualad._rules.structure import is_boolean
 from dualad.errors import no_rule
 
 _ALIASES = {"fabs": "absolute", "radians": "deg2rad", "degrees": "rad2deg"}
-_BITWISE = {
+#: What the operations on bits are for truth values
+_LOGICAL = {
     "bitwise_and": "logical_and",
     "bitwise_or": "logical_or",
     "bitwise_xor": "logical_xor",
@@ -35,16 +37,46 @@ _BITWISE = {
 }
 
 
-def _logical(name: str) -> Callable[..., Number]:
+def _are_integers(*operands: Number) -> bool:
+    return all(dtype_of(x).kind in "biu" for x in operands)
+
+
+def _bitwise(name: str) -> Callable[..., Number]:
     def function(*operands: Number) -> Number:
-        if not all(map(is_boolean, operands)):
-            for operand in operands:
-                if hasattr(operand, "_as_sets"):
-                    return operand._as_sets(name, operands)
-            raise TypeError(f"{name} takes conditions here, not real numbers")
-        return ELEMENTWISE[_BITWISE[name]](*operands)
+        if name in _LOGICAL and all(map(is_boolean, operands)):
+            return ELEMENTWISE[_LOGICAL[name]](*operands)
+        if _are_integers(*operands):
+            return BITWISE[name](*operands)
+        for operand in operands:
+            if hasattr(operand, "_as_sets"):
+                return operand._as_sets(name, operands)
+        raise TypeError(f"{name} takes conditions and whole numbers, not real numbers")
 
     return function
+
+
+def _power(base: Number, exponent: Number) -> Number:
+    """Traced integers have integer powers. A negative constant exponent gives a real number."""
+    traced = next((x for x in (base, exponent) if isinstance(x, Traced)), None)
+    if traced is None or not _are_integers(base, exponent):
+        return power(base, exponent)
+    if not isinstance(exponent, Traced):
+        if np.any(np.less(exponent, 0)) or traced._encloses:
+            return power(as_inexact(base), exponent)
+    elif traced._encloses:
+        return power(as_inexact(base), exponent)
+    elif exponent._bounds()[0] < 0:
+        traced._require(m.greater_equal(exponent, 0))
+    return INTEGER_POWER(base, exponent)
+
+
+def _real(function: Callable[..., Number]) -> Callable[..., Number]:
+    """For a ufunc that has no loop for integers."""
+    return lambda *xs: function(*(m.divide(x, 1) if _is_traced_integer(x) else x for x in xs))
+
+
+def _is_traced_integer(x: Number) -> bool:
+    return isinstance(x, Traced) and _are_integers(x)
 
 
 def _modf(x: Number) -> tuple[Number, Number]:
@@ -71,14 +103,14 @@ for _name, _rule in ELEMENTWISE.items():
     if _name in SPECIAL or isinstance(getattr(np, _name, None), np.ufunc):
         register_ufunc(_name, _rule)
 for _name, _target in _ALIASES.items():
-    register_ufunc(_name, ELEMENTWISE[_target])
-for _name in _BITWISE:
-    register_ufunc(_name, _logical(_name))
-register_ufunc("power", power)
-register_ufunc("float_power", power)
+    register_ufunc(_name, _real(ELEMENTWISE[_target]))
+for _name in BITWISE:
+    register_ufunc(_name, _bitwise(_name))
+register_ufunc("power", _power)
+register_ufunc("float_power", _real(power))
 register_ufunc("divmod", lambda a, b: (m.floor_divide(a, b), m.remainder(a, b)))
-register_ufunc("modf", _modf)
-register_ufunc("frexp", _frexp)
+register_ufunc("modf", _real(_modf))
+register_ufunc("frexp", _real(_frexp))
 register_ufunc("absolute", _absolute)
 register_ufunc("sign", _sign)
 register_ufunc("conjugate", CONJUGATE)
@@ -137,6 +169,10 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise ValueError("np.clip got a bound twice")
     lo, hi = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    given = as_operands([x for x in (a, lo, hi) if x is not None])
+    if _are_integers(*given):
+        x = given[0] if lo is None else m.maximum(given[0], given[1])
+        return x if hi is None else m.minimum(x, given[-1])
     bounds = (-np.inf if lo is None else lo), (np.inf if hi is None else hi)
     return m.clip(*as_operands((a, *bounds)))
 
@@ -145,7 +181,10 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 def round_(a: Any, decimals: int = 0) -> Number:
     x, unit = as_number(a), 10.0 ** abs(decimals)
     if decimals < 0:
-        return m.multiply(m.rint(m.divide(x, unit)), unit)
+        rounded = m.multiply(m.rint(m.divide(x, unit)), unit)
+        return cast_to(x.dtype)(rounded) if _is_traced_integer(x) else rounded
+    if _is_traced_integer(x):
+        return x
     return m.divide(m.rint(m.multiply(x, unit)), unit)
 
 
@@ -162,6 +201,8 @@ def isclose(
 @implements(np.astype)
 def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     number, dtype = as_number(x), np.dtype(dtype)
+    if isinstance(number, Traced) and dtype.kind in "biuf" and dtype.itemsize <= 8:
+        return x if not copy and dtype == number.dtype else cast_to(dtype)(number)
     if dtype == dtype_of(number):
         return number if copy else x
     if dtype.kind == "b":
@@ -170,8 +211,8 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
         return np.array(wrap_writable(number)).astype(dtype)[()]
     if dtype.kind in "iu" and not is_complex(number):  # a staircase: there is no slope to lose
         whole = m.stop_gradient(m.trunc(as_inexact(number)))
-        if is_tracer(whole):
-            return m.whole(whole)
+        if isinstance(whole, Traced):
+            return cast_to(dtype)(whole)
         return (whole._plain() if isinstance(whole, Value) else whole).astype(dtype)
     if dtype in (np.complex64, np.complex128):
         real = np.finfo(dtype).dtype

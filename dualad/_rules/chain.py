@@ -25,11 +25,13 @@ from dualad._core.values import (
     Operand,
     Primitive,
     Shape,
+    Traced,
     Value,
     common_domain,
     defensive_copy,
     dtype_of,
     is_complex,
+    is_tracer,
     lift,
     promote,
     unwrap,
@@ -145,7 +147,10 @@ class Elementwise(Primitive):
         domain, dtype = common_domain([like]), dtype_of(like)
 
         def lifted(arg: Number) -> Number:
-            return _cast(arg, dtype) if domain is None else promote(arg, domain)
+            if domain is None:
+                return _cast(arg, dtype)
+            is_constant = not isinstance(arg, Value) or isinstance(arg, Traced)
+            return like._constant(arg) if is_constant and is_tracer(like) else promote(arg, domain)
 
         return [arg if i in self.verbatim else lifted(arg) for i, arg in enumerate(args)]
 

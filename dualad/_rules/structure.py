@@ -113,6 +113,18 @@ class Linear(Mapping):
         return Moved(self, params, args[0].shape == params.old)
 
 
+class Sum(Linear):
+    def result_dtype(self, dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
+        return np.zeros(0, dtypes[0]).sum().dtype  # NumPy widens narrow integers
+
+    def bind_batched(self, args: Sequence[Number], batched: Sequence[bool], params: Move) -> Number:
+        (x,) = args
+        if type(x) is np.ndarray and x.dtype == np.float32:
+            # NumPy adds pairwise only along the axis that runs fastest, which is that of the rows.
+            return np.add.reduce(x, params.changed_axes, float, keepdims=True).astype(x.dtype)
+        return self.bind(args, params)
+
+
 class Moved:
     """The derivative of a move: itself, and backward its transpose or a `Piece`."""
 
@@ -216,7 +228,7 @@ RESHAPE = Linear("reshape", _reshape)
 PERMUTE = Linear("permute", _permute)
 #: Stretches axes of length 1; `SUM` adds axes up to length 1.
 BROADCAST = Linear("broadcast", lambda x, move: plain.stretched(x, move.lead(x.shape) + move.new))
-SUM = Linear("sum", _sum)
+SUM = Sum("sum", _sum)
 #: `where` is a range for each axis; `EMBED` puts its operand there among zeros.
 SLICE = Linear("slice", lambda x, move: x[_slices(move.where)])
 EMBED = Linear("embed", _embed)

@@ -7,13 +7,15 @@ that the result surely needs are narrowed: another may be undefined and do no ha
 
 from __future__ import annotations
 
-import math
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from dualad._compiler.ir.graph import BATCHED, CONSTANT, Graph, Node
+from dualad._compiler.capture.derivatives import replay
+from dualad._compiler.ir.analysis import dependents
+from dualad._compiler.ir.graph import Graph, Node
 from dualad._core.values import Number, unwrap
 from dualad._rules.chain import WHERE
 from dualad._rules.elementwise import m
@@ -53,39 +55,28 @@ def _solved(
         source[used[np.ravel(needed)]] = np.flatnonzero(needed)
         for k, own in enumerate(places):
             yield k, take(y, np.maximum(source[own], 0)), source[own] >= 0
-    elif node.primitive is SUM and math.prod(node.shape) == 1:
+    elif node.primitive is SUM and node.result.size == 1:
         yield 0, reshape(y, ()) - _sum_of_others(operands[0]), np.ones(operands[0].shape, bool)
     else:
         for k, solve in enumerate(INVERSES.get(node.primitive.name, ())):
-            if operands[k].shape == node.shape:
+            if operands[k].shape == node.result.shape:
                 yield k, solve(y, *operands), needed
 
 
 def narrowed(graph: Graph, x: Number, allowed: Number) -> Number:
     """The part of the box `x` where the one output of `graph` can lie in `allowed`."""
-    values: list[Number] = []
-    varies: list[bool] = []
-    for primitive, args, params, _, _ in graph.nodes:
-        if args:
-            values.append(primitive.bind([values[i] for i in args], params))
-        elif primitive is BATCHED:
-            values.append(x)
-        else:
-            is_real = primitive is CONSTANT and params.dtype.kind == "f"
-            values.append(x._constant(params) if is_real else params)
-        varies.append(primitive is BATCHED or any(varies[i] for i in args))
-    (output,) = graph.outputs
+    (box,), (output,) = graph.inputs, graph.outputs
+    every = [box, *graph.positions]
+    values = dict(zip(every, replay(dataclasses.replace(graph, outputs=every), [x]), strict=True))
+    varying = {var for var in dependents(graph, [True]) if var.dtype.kind == "f"}
     values[output] = m.within(values[output], allowed, allowed)
-    needed = {output: np.ones(graph.nodes[output].shape, bool)}
-    for index in reversed(range(len(graph.nodes))):
-        node = graph.nodes[index]
-        if node.primitive is BATCHED:
-            return values[index]
-        if index in needed and needed[index].any() and node.dtype.kind == "f":
-            operands = [values[i] for i in node.args]
-            for k, bound, mask in _solved(node, values[index], needed[index], operands):
-                i = node.args[k]
-                if varies[i] and graph.nodes[i].dtype.kind == "f":
-                    values[i] = WHERE(mask, m.within(values[i], bound, bound), values[i])
-                    needed[i] = np.asarray(needed.get(i, False) | mask)
-    return x
+    needed = {output: np.ones(output.shape, bool)}
+    for node in reversed(graph.nodes):
+        var = node.results[0]
+        if not node.regions and var in varying and var in needed and needed[var].any():
+            operands = [values[operand] for operand in node.args]
+            for k, bound, mask in _solved(node, values[var], needed[var], operands):
+                if (own := node.args[k]) in varying:
+                    values[own] = WHERE(mask, m.within(values[own], bound, bound), values[own])
+                    needed[own] = np.asarray(needed.get(own, False) | mask)
+    return values[box]

@@ -45,7 +45,7 @@ def _number(result: Any, source: str, shape: Shape | None = None) -> Number:
 
 
 def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Call the user's code on copies. If symbols are too little for it, `batch` must be told."""
+    """Call the user's code on copies. If tracers are too little for it, `batch` must be told."""
     try:
         return call_traced(function, *args, **kwargs)
     except TypeError as error:
@@ -152,6 +152,12 @@ class _Opaque(Primitive):
         result = _call(function, self.arguments(args), self.kwargs)
         self.result_labels = result if has_labels(result) else None
         return _require_plain(_number(result, self.name), function)
+
+    def bind_batched(self, args: Sequence[Number], batched: Sequence[bool], params: None) -> Number:
+        """The function and its rules are about one point."""
+        rows = range(args[batched.index(True)].shape[0])
+        pairs = [(wrap(x), has_rows) for x, has_rows in zip(args, batched, strict=True)]
+        return stack([self.bind([x[i] if has_rows else x for x, has_rows in pairs]) for i in rows])
 
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], params: None

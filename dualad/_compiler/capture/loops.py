@@ -1,32 +1,36 @@
-"""`fori_loop` and `while_loop`: Python loops when run, and loops of the kernel when traced."""
+"""`fori_loop` and `while_loop`: Python loops when they are run, and regions when they are traced."""
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dualad._array.array import Array, wrap, wrap_writable
-from dualad._array.boundary import require_callable
-from dualad._array.convert import as_array, as_inexact, holds_values
+from dualad._array.array import Array, wrap_writable
+from dualad._array.boundary import call_traced, require_callable
+from dualad._array.cell import older_cells_frozen
+from dualad._array.convert import holds_values
 from dualad._array.lookups import is_traced_index
-from dualad._compiler.capture.paths import Paths, TooManyPaths
-from dualad._compiler.capture.tracer import recording
-from dualad._compiler.ir.regions import run_loop
+from dualad._compiler.capture.carries import Carries, Widened, require_shapes
+from dualad._compiler.capture.derivatives import bind_loop
+from dualad._compiler.capture.regions import Region, attempt, trace_region
+from dualad._compiler.ir.control import SCAN, WHILE, Failure, Loop
+from dualad._compiler.ir.graph import Var
+from dualad._compiler.ir.promotion import BOOL, INT64
+from dualad._compiler.ir.tracer import tracer
+from dualad._compiler.passes.rewriting import current
 from dualad._core.levels import inside_transform
-from dualad._core.pytrees import flatten_all
-from dualad._core.values import Number, dtype_of, shape_of
+from dualad._core.pytrees import LEAF, TreeDef, flatten_all
+from dualad._core.values import Number, Traced, shape_of, unwrap
 from dualad._numpy.ufuncs import as_condition
-from dualad._rules.chain import WHERE
-from dualad._rules.complexes import COMPLEX, IMAG, REAL
 from dualad._rules.elementwise import m
 from dualad.errors import DualadError, explain
 
-MOST_ROUNDS = 100_000
-#: NumPy's letters for truth values, whole, real and complex numbers, poorest first
-_KINDS = "bifc"
+MOST_ITERATIONS = 100_000
 
 
 def never_ends(where: str = "") -> DualadError:
@@ -34,131 +38,86 @@ def never_ends(where: str = "") -> DualadError:
         explain(
             f"A loop reached its limit on rounds{where}.",
             f"Check its condition. If it does end, pass while_loop a larger `max_rounds` than the "
-            f"usual {MOST_ROUNDS:,}.",
+            f"usual {MOST_ITERATIONS:,}.",
         )
     )
 
 
-class _Widen(BaseException):
-    """The body has returned a richer kind of number than the state had, so start again."""
+def _trace_body(
+    step: Callable[..., list[Number]], own: Sequence[Var], carries: Carries, is_while: bool
+) -> Region:
+    """`step(advance, inputs)` gives the next carries, of which the `own` ones come first."""
 
-
-def _kind(x: Number) -> str:
-    return dtype_of(x).kind.replace("u", "i")
-
-
-class _State:
-    """Between the user's pytree and a list of real arrays whose kinds stay the same."""
-
-    def __init__(self, init: Any) -> None:
-        leaves, self._tree = flatten_all(init)
-        self._first = list(map(as_array, leaves))
-        self._kinds = list(map(_kind, self._first))
-
-    def start(self) -> list[Number]:
-        return self._split(self._first)
-
-    def _split(self, numbers: Sequence[Number]) -> list[Number]:
-        parts = []
-        for x, kind in zip(numbers, self._kinds, strict=True):
-            if kind in "fc":
-                x = as_inexact(x)
-            elif kind == "i":
-                x = WHERE(True, x, 0)  # a truth value becomes 0 or 1
-            parts += [REAL(x), IMAG(x)] if kind == "c" else [x]
-        return parts
-
-    def pytree(self, parts: Sequence[Number]) -> Any:
-        each = iter(parts)
-        joined = (COMPLEX(next(each), next(each)) if k == "c" else next(each) for k in self._kinds)
-        return self._tree.unflatten(map(wrap, joined))
-
-    def parts(self, pytree: Any) -> list[Number]:
-        numbers = list(map(as_array, self._tree.leaves_of(pytree, "the result of a loop's body")))
-        _require_shapes(self._first, numbers)
-        pairs = zip(map(_kind, numbers), self._kinds, strict=True)
-        kinds = [max(pair, key=_KINDS.index) for pair in pairs]
-        if kinds != self._kinds:
-            self._kinds = kinds
-            raise _Widen
-        return self._split(numbers)
-
-
-def _require_shapes(old: Sequence[Any], new: Sequence[Any]) -> None:
-    for before, after in zip(map(np.shape, old), map(np.shape, new), strict=True):
-        if before != after:
-            raise ValueError(
-                f"a loop's body turned a part of its state of shape {before} into {after}"
-            )
-
-
-def _traced(
-    cond: Callable[[Any], Any] | None, body: Callable[[Any], Any], init: Any, rounds: int
-) -> Any:
-    """The state is `[going, stuck, fault, *the user's]`. A row that has stopped keeps its state.
-
-    Over intervals a row may or may not have stopped, so there the result is kept apart from the
-    state that goes on.
-    """
-    outer, state = recording.get(), _State(init)
-    assert outer is not None
-    apart = cond is not None and outer.intervals
-    possible = set[str]()  # the flags that the body can raise: "stuck" and "fault"
-
-    def holds(pytree: Any) -> Number:
-        test = np.True_ if cond is None else as_condition(cond(pytree))
-        if shape_of(test):
-            raise ValueError(f"a loop's condition must be a scalar, not of shape {shape_of(test)}")
-        return test
-
-    def step(leaves: list[Number], paths: Paths) -> list[Number]:
-        going, stuck, fault, *old = leaves
-        running, kept = (old[: len(old) // 2], old[len(old) // 2 :]) if apart else (old, old)
-        paths.require(going)
-        new = state.parts(body(state.pytree(running)))
-        again = holds(state.pytree(new))
-        for flag in paths.stuck:
-            stuck = m.logical_or(stuck, flag)
-            possible.add("stuck")
-        for flag in paths.faults:
-            fault = m.logical_or(fault, m.logical_and(going, flag))
-            possible.add("fault")
-        if cond is not None:
-            kept = [WHERE(going, a, b) for a, b in zip(new, kept, strict=True)]
-            new = [*new, *kept] if apart else kept
-            going = m.logical_and(going, again)
-        if paths.stuck:
-            going = m.logical_and(going, m.logical_not(stuck))
-        return [going, stuck, fault, *new]
+    def function(inputs: list[Number]) -> tuple[list[Number], TreeDef]:
+        with older_cells_frozen() as is_older:
+            return step(partial(carries.step, is_older=is_older), inputs), LEAF
 
     while True:
-        first = state.start()
-        going = m.logical_and(outer.paths.condition(), holds(state.pytree(first)))
-        start = [going, np.False_, np.False_, *first, *(first if apart else ())]
-        try:
-            going, stuck, fault, *final = run_loop(step, start, rounds, cond is not None)
-        except _Widen:
-            continue
-        if cond is not None:
-            outer.paths.stuck.append(going)
-        if "stuck" in possible:
-            outer.paths.stuck.append(stuck)
-        if "fault" in possible:
-            outer.paths.faults.append(fault)
-        return state.pytree(final[-len(first) :] if first else [])
+        with contextlib.suppress(Widened):
+            return trace_region(function, [*own, *carries.types], is_while)
 
 
-def _traced_if_possible(cond: Any, body: Any, init: Any, rounds: int) -> tuple[Any] | None:
-    """None outside a trace, and for a body that must be written out, round by round."""
-    if (outer := recording.get()) is None:
-        return None
-    refusals = outer.refusals
-    try:
-        return (_traced(cond, body, init, rounds),)
-    except Exception as error:
-        if outer.refusals == refusals and not isinstance(error, TooManyPaths):
-            raise
-    return None
+def _bind_while(region: Region, going: Number, first: Sequence[Number], limit: int) -> list[Number]:
+    """The rows that are on another path skip the loop, which might never end for them."""
+    control = current().control
+    going = m.logical_and(control.condition(), going)
+    loop = Loop((region.graph,), limit, 1 + len(first))
+    going, *results = bind_loop(WHILE, [going, *first, *region.captured], loop)
+    control.require(m.logical_not(going), Failure.LIMIT)
+    return results
+
+
+def _capture_while(
+    cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any, limit: int
+) -> Callable[[], Any]:
+    """Trace the body. What comes back adds the loop to the graph, and gives the final state."""
+    carries = Carries(init)
+
+    def holds(parts: Sequence[Number]) -> Number:
+        return _scalar(as_condition(call_traced(cond, carries.state(parts))))
+
+    def step(advance: Callable[..., list[Number]], inputs: list[Number]) -> list[Number]:
+        new = advance(partial(call_traced, body), inputs[1:])
+        return [holds(new), *new]
+
+    region = _trace_body(step, [Var((), BOOL)], carries, is_while=True)
+    first = carries.start()
+    going = holds(first)
+    return lambda: carries.final(_bind_while(region, going, first, limit))
+
+
+def _capture_fori(
+    start: Any, stop: Any, body: Callable[[Any, Any], Any], init: Any
+) -> Callable[[], Any]:
+    """As `_capture_while`. A loop with known bounds is a scan, and any other a `while`."""
+    carries, is_while = Carries(init), is_traced_index(start) or is_traced_index(stop)
+    bounds = _bounds(start)[0], _bounds(stop)[1] - 1
+    own = [Var((), BOOL)] * is_while + [Var((), INT64)]
+
+    def step(advance: Callable[..., list[Number]], inputs: list[Number]) -> list[Number]:
+        i = inputs[is_while]
+        assert isinstance(i, Traced)
+        new = advance(partial(call_traced, body, i._as_python(bounds)), inputs[len(own) :])
+        following = m.add(i, 1)
+        return [m.less(following, stop), following, *new] if is_while else [following, *new]
+
+    region = _trace_body(step, own, carries, is_while)
+    first = [tracer(current(), unwrap(start), INT64), *carries.start()]
+    if is_while:
+        going = m.less(start, stop)
+        return lambda: carries.final(_bind_while(region, going, first, MOST_ITERATIONS)[1:])
+    loop = Loop((region.graph,), stop - start, len(first))
+    return lambda: carries.final(bind_loop(SCAN, [*first, *region.captured], loop)[1:])
+
+
+def _bounds(x: Any) -> tuple[int, int]:
+    return unwrap(x)._bounds() if is_traced_index(x) else (operator.index(x),) * 2
+
+
+def _scalar(test: Any) -> Any:
+    if shape_of(test):
+        raise ValueError(f"a loop's condition must be a scalar, not of shape {shape_of(test)}")
+    return test
 
 
 def _own(init: Any) -> Any:
@@ -171,7 +130,7 @@ def _own(init: Any) -> Any:
 
 def _same_form(init: Any, final: Any) -> Any:
     leaves, tree = flatten_all(init)
-    _require_shapes(leaves, tree.leaves_of(final, "the result of a loop's body"))
+    require_shapes(leaves, tree.leaves_of(final, "the result of a loop's body"))
     return final
 
 
@@ -180,7 +139,7 @@ def while_loop(
     body: Callable[[Any], Any],
     init: Any,
     *,
-    max_rounds: int = MOST_ROUNDS,
+    max_rounds: int = MOST_ITERATIONS,
 ) -> Any:
     """`state = init`, then `state = body(state)` while `cond(state)`: a loop even in a kernel.
 
@@ -194,14 +153,19 @@ def while_loop(
     require_callable(body, "while_loop")
     if not 0 <= operator.index(max_rounds) < 2**31:
         raise ValueError("max_rounds must be at least 0, and below 2**31")
-    if traced := _traced_if_possible(cond, body, init, max_rounds):
-        return traced[0]
+    if finish := attempt((cond, body), partial(_capture_while, cond, body, init, max_rounds)):
+        return finish()
     state = _own(init)
+
+    def holds() -> bool:
+        test = cond(state)
+        return bool(test if np.size(test) == 1 else _scalar(test))
+
     for _ in range(max_rounds):
-        if not cond(state):
+        if not holds():
             return _same_form(init, state)
         state = body(state)
-    if cond(state):
+    if holds():
         raise never_ends()
     return _same_form(init, state)
 
@@ -215,18 +179,15 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], init: Any)
     13.0
     """
     require_callable(body, "fori_loop")
-
-    def counted(state: Any) -> Any:
-        return state[0] + 1, body(*state)
-
-    if is_traced_index(start) or is_traced_index(stop):
-        return while_loop(lambda state: state[0] < stop, counted, (start, init))[1]
-    rounds = range(start, stop)
-    if len(rounds) >= 2**31:
-        raise ValueError("a loop takes fewer than 2**31 rounds")
-    if rounds and (traced := _traced_if_possible(None, counted, (rounds.start, init), len(rounds))):
-        return traced[0][1]
+    if not is_traced_index(start) and not is_traced_index(stop):
+        start, stop = operator.index(start), operator.index(stop)
+        if stop - start >= 2**31:
+            raise ValueError("a loop takes fewer than 2**31 rounds")
+        if stop <= start:
+            return _own(init)
+    if finish := attempt(body, partial(_capture_fori, start, stop, body, init)):
+        return finish()
     state = _own(init)
-    for i in rounds:
+    for i in range(start, stop):
         state = body(i, state)
     return _same_form(init, state)

@@ -1,19 +1,21 @@
-"""The values of a growing graph's nodes at a few rows, which show the branches that rows take."""
+"""The values of a growing graph's variables at a few rows, which show the branches that rows take."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from dualad._array.array import wrap
 from dualad._array.convert import as_array
-from dualad._compiler.capture.tracer import GraphBuilder, Tracer
-from dualad._compiler.ir.graph import BATCHED, CONSTANT, UNIFORM, Node
-from dualad._core.values import Number, Value, primal, promote
+from dualad._compiler.ir.builder import GraphBuilder
+from dualad._compiler.ir.evaluator import Evaluator
+from dualad._compiler.ir.graph import Var
+from dualad._compiler.passes import prepare
+from dualad._core.values import Number, Traced, Value, common_domain, primal
 from dualad._domains.interval.interval import Interval
 from dualad.errors import needs_numbers
 
@@ -24,58 +26,49 @@ class Sample:
     """Each value is computed when it is first asked for."""
 
     def __init__(
-        self, recorder: GraphBuilder, points: Sequence[Number], shared: Sequence[Number]
+        self, builder: GraphBuilder, points: Mapping[Var, Number], shared: Mapping[Var, Number]
     ) -> None:
-        self._recorder, self._inputs = recorder, {BATCHED: points, UNIFORM: shared}
-        self._values: dict[int, Number] = {}
-        self._has_rows: dict[int, bool] = {}
+        self._builder, self._points, self._shared = builder, points, shared
+        self._values: dict[Var, Number] = {}
+        self._with_rows = set(points)
 
     @functools.cached_property
     def rows(self) -> int:
         """As many as fit, judged at the first branch by the size of the graph so far."""
-        size = sum(math.prod(node.shape) for node in self._recorder.nodes)
-        return max(1, min(self._inputs[BATCHED][0].shape[0], _MOST_ROWS, _MOST_ELEMENTS // size))
+        results = (var for node in self._builder.nodes for var in node.results)
+        size = 1 + sum(var.size for var in (*self._builder.inputs, *results))
+        given = next(iter(self._points.values())).shape[0]
+        return max(1, min(given, _MOST_ROWS, _MOST_ELEMENTS // size))
 
-    def _of_rows(self, x: Number) -> Number:
-        if not x.shape[0]:
-            return np.ones((1, *x.shape[1:]), x.dtype)
-        chosen = np.arange(self.rows) * x.shape[0] // self.rows
-        return as_array(wrap(x)[chosen])
-
-    def _leaf(self, node: Node) -> Number:
-        primitive, _, params, _, dtype = node
-        x = primal(params if primitive is CONSTANT else self._inputs[primitive][params])
-        x = self._of_rows(x) if primitive is BATCHED else x
-        if self._recorder.intervals and dtype.kind == "f":
-            return promote(x, Interval.entire())
-        if isinstance(x, Tracer):
-            raise needs_numbers("A branch in a batch within a batch")
-        return x if isinstance(x, Value) else np.asarray(x, dtype)[()]
-
-    def _compute(self, index: int) -> None:
-        node = self._recorder.nodes[index]
-        operands = [self._values[i] for i in node.args]
-        batched = [self._has_rows[i] for i in node.args]
-        if not node.args:
-            self._values[index] = self._leaf(node)
-        elif any(batched):
-            self._values[index] = node.primitive.bind_batched(operands, batched, node.params)
+    def _leaf(self, var: Var) -> Number:
+        if var in self._points:
+            x = primal(self._points[var])
+            chosen = np.arange(self.rows) * x.shape[0] // self.rows
+            x = as_array(wrap(x)[chosen]) if x.shape[0] else np.ones((1, *var.shape))
         else:
-            self._values[index] = node.primitive.bind(operands, node.params)
-        self._has_rows[index] = node.primitive is BATCHED or any(batched)
+            x = primal(self._shared[var] if var in self._shared else self._builder.captured[var])
+        if isinstance(x, Traced):
+            raise needs_numbers("A branch in a batch within a batch")
+        return x if isinstance(x, Value) else np.asarray(x, var.dtype)[()]
 
     @np.errstate(all="ignore")
-    def of(self, symbol: Tracer) -> Number:
-        waiting = [symbol._index]  # a stack of our own: graphs are too deep for Python's
-        while waiting:
-            args = self._recorder.nodes[waiting[-1]].args
-            if missing := [i for i in args if i not in self._values]:
-                waiting += missing
-            elif (index := waiting.pop()) not in self._values:
-                self._compute(index)
-        return self._values[symbol._index]
+    def of(self, wanted: Var) -> Number:
+        """Its value, with an axis of rows unless it is the same for all."""
+        values = self._values
+        graph = self._builder.extract([wanted], values)
+        leaves, found = graph.inputs, list(graph.positions)  # a later branch may need any of them
+        values.update({var: self._leaf(var) for var in leaves if var not in values})
+        graph = prepare(dataclasses.replace(graph, outputs=found))
+        inputs = [values[var] for var in leaves]
+        domain = Interval.entire() if graph.intervals else common_domain(inputs)
+        evaluator = Evaluator(graph, [var in self._with_rows for var in leaves], domain)
+        for var, output, value in zip(found, graph.outputs, evaluator(inputs), strict=False):
+            values[var] = value
+            if output in evaluator.varying:
+                self._with_rows.add(var)
+        return values[wanted]
 
-    def outcomes(self, test: Tracer) -> dict[bool, Any]:
+    def outcomes(self, test: Var) -> dict[bool, Any]:
         """For each outcome, the rows that can have it."""
         value = self.of(test)
         if isinstance(value, Interval):

@@ -1,7 +1,7 @@
 """For each kind of primitive, how one element of its result is made from its operands' elements.
 
-`pull` answers for a given subscript. The primitives that place their operands somewhere in a
-larger array cannot always answer inside a loop; `push` then says where each element goes.
+`recipe` answers for a given subscript. The primitives that place their operands somewhere in a
+larger array cannot always answer inside a loop; `placements` then says where each element goes.
 """
 
 from __future__ import annotations
@@ -13,7 +13,9 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from dualad._compiler.ir.graph import Node
+import numpy as np
+
+from dualad._compiler.ir.graph import Node, Var
 from dualad._compiler.lowering.builder import Builder
 from dualad._compiler.lowering.indices import (
     Derived,
@@ -27,7 +29,7 @@ from dualad._compiler.lowering.indices import (
     unflatten,
 )
 from dualad._compiler.lowering.program import Scalar
-from dualad._core.values import Shape
+from dualad._core.values import FLOAT64, Shape
 from dualad._rules.chain import Elementwise
 from dualad._rules.contractions import Extremum, Product
 from dualad._rules.structure import (
@@ -48,7 +50,7 @@ VIEWS = frozenset({RESHAPE, PERMUTE, BROADCAST, SLICE, TAKE})
 #: Up to this many scattered elements are added up by name rather than in memory.
 _FEW_SCATTERED = 4096
 
-Read: TypeAlias = tuple[int, Subscript]  # a node's number, and a subscript in it
+Read: TypeAlias = tuple[Var, Subscript]
 
 
 class Recipe(NamedTuple):
@@ -72,19 +74,20 @@ def _split(subscript: Subscript, shape: Shape) -> tuple[Subscript, Subscript]:
 
 
 class Elements:
-    """Axes of up to `unroll` elements are written out; longer ones become loops."""
+    """Axes of up to `unroll` elements are unrolled, and longer ones become loops."""
 
-    def __init__(
-        self, nodes: Sequence[Node], build: Builder, unroll: int, tables: dict[Positions, int]
-    ) -> None:
-        self._nodes, self._build, self._unroll = nodes, build, unroll
+    def __init__(self, build: Builder, unroll: int, tables: dict[Positions, int]) -> None:
+        self._build, self._unroll = build, unroll
         #: Where each array of positions starts in the program's table of them
         self._tables = tables
         self._sources: dict[Positions, dict[int, list[int]]] = {}
 
-    def written_out(self, shape: Shape) -> int:
+    def unrolled(self, shape: Shape) -> int:
         """How many subscripts `span` gives."""
         return math.prod(n for n in shape if n <= self._unroll)
+
+    def has_loops(self, shape: Shape) -> bool:
+        return any(length > self._unroll for length in shape)
 
     def span(self, shape: Shape, parent: Loop | None, stage: int) -> Iterator[Subscript]:
         """Subscripts that cover `shape`, with a nest of loops in `parent` for its long axes."""
@@ -100,15 +103,15 @@ class Elements:
     def reduced_shape(self, node: Node) -> Shape:
         """The lengths of the axes that `node` reduces."""
         if isinstance(node.primitive, Product):
-            return self._nodes[node.args[0]].shape[-1:]
+            return node.args[0].shape[-1:]
         if node.primitive is SUM or isinstance(node.primitive, Extremum):
             return tuple(node.params.old[axis] for axis in node.params.changed_axes)
         return ()
 
     def opens_loop(self, node: Node) -> bool:
-        return any(length > self._unroll for length in self.reduced_shape(node))
+        return self.has_loops(self.reduced_shape(node))
 
-    def can_pull(self, node: Node, subscript: Subscript) -> bool:
+    def has_recipe(self, node: Node, subscript: Subscript) -> bool:
         if node.primitive is CONCATENATE:
             return isinstance(subscript[node.params], int)
         if node.primitive is EMBED:
@@ -120,27 +123,27 @@ class Elements:
             return innermost(own) is None and node.params.where.flat.size <= _FEW_SCATTERED
         return True
 
-    def pull(self, node: Node, subscript: Subscript, stage: int) -> Recipe:
+    def recipe(self, node: Node, subscript: Subscript, stage: int) -> Recipe:
         primitive, build = node.primitive, self._build
         if isinstance(primitive, Elementwise):
-            reads = [(i, _stretched(subscript, self._nodes[i].shape)) for i in node.args]
-            return Recipe(reads, functools.partial(build.primitive, primitive))
+            reads = [(x, _stretched(subscript, x.shape)) for x in node.args]
+            return Recipe(reads, functools.partial(build.primitive, primitive, node.result.dtype))
         if primitive in VIEWS:
             lead, own = _split(subscript, node.params.new)
             return copy_of((node.args[0], lead + self._source(node, own)))
         if primitive is CONCATENATE:
-            return self._pull_part(node, subscript)
+            return self._part(node, subscript)
         if primitive is EMBED or primitive is SCATTER:
             lead, own = _split(subscript, node.params.new)
             reads = [(node.args[0], lead + source) for source in self._placed_at(node, own)]
-            return Recipe(reads, lambda terms: self._fold("accumulate", terms, []))
-        return self._pull_reduction(node, subscript, stage)
+            return Recipe(reads, lambda terms: self._fold(node, "accumulate", terms, []))
+        return self._reduction(node, subscript, stage)
 
-    def push(self, node: Node, stage: int) -> Iterator[tuple[Read, Subscript]]:
+    def placements(self, node: Node, stage: int) -> Iterator[tuple[Read, Subscript]]:
         """Each element of the operands, with the subscript that it gets in the result."""
         start = 0
         for operand in node.args:
-            shape = self._nodes[operand].shape
+            shape = operand.shape
             for subscript in self.span(shape, None, stage):
                 if node.primitive is CONCATENATE:
                     target = list(subscript)
@@ -192,16 +195,16 @@ class Elements:
         wanted: Any = flatten(own, new)
         return [unflatten(entry, old) for entry in self._sources[where].get(wanted, [])]
 
-    def _pull_part(self, node: Node, subscript: Subscript) -> Recipe:
+    def _part(self, node: Node, subscript: Subscript) -> Recipe:
         own: list[Any] = list(subscript)
         for operand in node.args:
-            length = self._nodes[operand].shape[node.params]
+            length = operand.shape[node.params]
             if own[node.params] < length:
                 break
             own[node.params] -= length
         return copy_of((operand, tuple(own)))
 
-    def _pull_reduction(self, node: Node, subscript: Subscript, stage: int) -> Recipe:
+    def _reduction(self, node: Node, subscript: Subscript, stage: int) -> Recipe:
         primitive, parent = node.primitive, innermost(subscript)
         inners = list(self.span(self.reduced_shape(node), parent, stage))
         # The reduced axes that are loops are the same in all of `inners`.
@@ -211,13 +214,14 @@ class Elements:
             *stack, row, column = subscript
             a, b = node.args
             for (k,) in inners:
-                reads.append((a, (*_stretched(tuple(stack), self._nodes[a].shape[:-2]), row, k)))
-                reads.append((b, (*_stretched(tuple(stack), self._nodes[b].shape[:-2]), k, column)))
+                reads.append((a, (*_stretched(tuple(stack), a.shape[:-2]), row, k)))
+                reads.append((b, (*_stretched(tuple(stack), b.shape[:-2]), k, column)))
 
             def make(factors: Sequence[Scalar]) -> Scalar:
                 pairs = zip(factors[::2], factors[1::2], strict=True)
-                terms = [self._build.apply(primitive.times, pair) for pair in pairs]
-                return self._fold("accumulate", terms, loops)
+                times = "logical_and" if node.result.dtype.kind == "b" else primitive.times
+                terms = [self._build.apply(times, pair) for pair in pairs]
+                return self._fold(node, "accumulate", terms, loops)
 
             return Recipe(reads, make)
         for inner in inners:
@@ -226,11 +230,24 @@ class Elements:
                 source[axis] = index
             reads.append((node.args[0], tuple(source)))
         name = primitive.pairwise if isinstance(primitive, Extremum) else "accumulate"
-        return Recipe(reads, lambda terms: self._fold(name, terms, loops))
+        return Recipe(reads, lambda terms: self._fold(node, name, terms, loops))
 
-    def _fold(self, name: str, terms: Sequence[Scalar], loops: Sequence[Any]) -> Scalar:
-        build = self._build
-        total = functools.reduce(lambda a, b: build.apply(name, [a, b]), terms or [build.zero])
+    def _fold(self, node: Node, name: str, terms: Sequence[Scalar], loops: Sequence[Any]) -> Scalar:
+        build, dtype = self._build, node.result.dtype
+        initial = _initial(name, FLOAT64 if build.intervals else dtype)
+        name = "logical_or" if name == "accumulate" and dtype.kind == "b" else name
+        terms = terms or [build.constant(0, dtype)]
+        total = functools.reduce(lambda a, b: build.apply(name, [a, b]), terms)
         for loop in reversed(loops):
-            total = build.reduce(name, loop, total)
+            # Over intervals `or` is the greater, and has no operation of its own.
+            total = build.reduce("maximum" if name == "logical_or" else name, loop, total, initial)
         return total
+
+
+def _initial(name: str, dtype: np.dtype[Any]) -> float:
+    """What a reduction by the primitive `name` starts from."""
+    if name == "accumulate":
+        return 0 if dtype.kind in "iu" else 0.0
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if name == "maximum" else np.iinfo(dtype).max
+    return -math.inf if name == "maximum" else math.inf

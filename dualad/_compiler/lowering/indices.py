@@ -1,6 +1,6 @@
 """Loops, and the integer expressions that index arrays inside them.
 
-An index is a Python int, or an `Affine` sum of atoms. Atoms are loop counters and, where a
+An index is a Python int, or an `Affine` sum of atoms. Atoms are the counters of loops and, where a
 reshape or a look-up table demands it, `Derived` values. Every atom knows its range, which lets
 most divisions and remainders cancel.
 """
@@ -19,7 +19,7 @@ from dualad._core.values import Shape
 class Loop:
     """Counts from 0 to `extent`. Equal loops are one loop, so their work is fused.
 
-    `stage` counts the loops between this one and the outputs: higher stages run earlier.
+    `stage` tells loops of one extent apart. It counts the loops between this one and the outputs.
     """
 
     parent: Loop | None
@@ -35,9 +35,22 @@ class Loop:
         return 1 + (self.parent.depth if self.parent else 0)
 
     @property
+    def outermost(self) -> Loop:
+        return self.parent.outermost if self.parent else self
+
+    @property
     def trips(self) -> int:
         """How often the body runs in all."""
         return self.extent * (self.parent.trips if self.parent else 1)
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """The counter of a `Repeat` that lies inside `depth` others. To its body it is a constant."""
+
+    depth: int
+    extent: int
+    loop = None
 
 
 @dataclass(frozen=True)
@@ -59,20 +72,21 @@ class Derived:
 @dataclass(frozen=True)
 class Affine:
     constant: int
-    terms: tuple[tuple[Loop | Derived, int], ...]
+    terms: tuple[tuple[Atom, int], ...]
 
 
+Atom: TypeAlias = Loop | Iteration | Derived
 Index: TypeAlias = int | Affine
 Subscript: TypeAlias = tuple[Index, ...]
 
 
-def counter(atom: Loop | Derived) -> Affine:
+def counter(atom: Atom) -> Affine:
     return Affine(0, ((atom, 1),))
 
 
 def combine(indices: Iterable[Index], factors: Iterable[int], constant: int = 0) -> Index:
     """`constant` plus the sum of the products."""
-    terms: dict[Loop | Derived, int] = {}
+    terms: dict[Atom, int] = {}
     for index, factor in zip(indices, factors, strict=True):
         if isinstance(index, int):
             constant += index * factor
@@ -119,4 +133,18 @@ def unflatten(position: Index, shape: Shape) -> Subscript:
 def innermost(subscript: Iterable[Index]) -> Loop | None:
     """The deepest loop that the indices depend on. All the others enclose it."""
     loops = [atom.loop for i in subscript if isinstance(i, Affine) for atom, _ in i.terms]
-    return max(loops, key=lambda loop: loop.depth, default=None)
+    return max(filter(None, loops), key=lambda loop: loop.depth, default=None)
+
+
+def index_text(index: Index | Atom) -> str:
+    """The index as an expression of C, which is also how a program prints it."""
+    if isinstance(index, int):
+        return str(index)
+    if isinstance(index, Loop | Iteration):
+        return f"{'i' if isinstance(index, Loop) else 'turn'}{index.depth}"
+    if isinstance(index, Derived):
+        if index.kind == "table":
+            return f"positions[{index.constant} + {index_text(index.operand)}]"
+        return f"(({index_text(index.operand)}) {index.kind} {index.constant})"
+    terms = [index_text(x) if k == 1 else f"{k} * {index_text(x)}" for x, k in index.terms]
+    return " + ".join([*terms, str(index.constant)] if index.constant else terms)

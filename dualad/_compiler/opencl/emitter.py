@@ -1,7 +1,7 @@
 """Writes a scalar program as OpenCL C.
 
 The text only calls the macros of a frame (`frame_*.cl`) and the `op_` functions of an arithmetic
-(`point.cl` or `interval.cl`), so one emitter serves every device. No name or text of the user's
+(`point.cl` with `integers.cl`, or `interval.cl`), so one emitter serves every device. No name or text of the user's
 reaches it.
 """
 
@@ -9,41 +9,51 @@ from __future__ import annotations
 
 import numpy as np
 
-from dualad._compiler.lowering.program import Program, every_scalar
+from dualad._compiler.lowering.program import Program
+from dualad._compiler.lowering.speculation import speculative_scalars
 from dualad._compiler.opencl import sources
-from dualad._compiler.opencl.signature import signature_of
+from dualad._compiler.opencl.operations import INTERVAL_FILES, POINT_FILES
+from dualad._compiler.opencl.signature import Signature
 from dualad._compiler.opencl.slots import Slots
 from dualad._compiler.opencl.target import Target
 from dualad._compiler.opencl.variables import Variables
+from dualad._rules.chain import Trait
 
-_HEAVY = frozenset("exp log sin cos erf erfc ndtr expit sinh cosh logaddexp".split())
 _MOST_INLINED, _MOST_UNROLLED = 48, 16
 
 
-def emit(program: Program, target: Target, careful: bool) -> str:
-    """The kernel `run`. Unless `careful`, it takes the shortcuts of `shortcuts.py`."""
-    inputs, outputs, _ = signature_of(program)
-    results = [f"output{i}" for i, size in enumerate(program.output_sizes) if size]
+def emit(program: Program, target: Target, exact: bool) -> str:
+    """The kernel `run`. Unless it is `exact`, it speculates as `lowering/speculation.py` says."""
+    signature = Signature(program)
+    inputs, outputs = signature.inputs, signature.outputs
+    results = [memory for memory in program.outputs if memory.size]
     parameters = [
         "const ulong rows",
         "__global const scalar *restrict table",
         "__global const int *restrict positions",
         "__global real *restrict scratch",
-        "__global int *alarm",
+        "__global int *flag",
         *(f"__global const scalar *restrict {name}, const int {name}_skip" for name, _ in inputs),
         *(f"__global scalar *restrict {name}" for name, _ in outputs),
     ]
-    writer = Slots(program) if program.intervals else Variables(program, careful)
-    body = list(writer.block())
+    writer = (
+        Slots(program, signature, program.body)
+        if program.intervals
+        else Variables(program, signature, program.body, speculative_scalars(program, exact))
+    )
+    body = writer.lines()
     lines = [
         _library(program, target),
-        f"#define SCRATCH_SIZE {program.scratch_size}",
+        f"#define SCRATCH_SIZE {signature.scratch}",
         *writer.functions(),
         "",
         "KERNEL void run(\n    " + ",\n    ".join(parameters) + ")",
         "{",
         *(f"    {line}" for line in writer.declarations()),
-        *(f"    real local{number}[{max(size, 1)}];" for _, number, size in program.locals),
+        *(
+            f"    {'whole' if signature.is_whole(x) else 'real'} {x}[{max(x.size, 1)}];"
+            for x in program.memories("local")
+        ),
         "    BEGIN",
         "    FOR_EACH_BLOCK {",
         *(f"        OPEN_INPUT({name}, {size})" for name, size in inputs),
@@ -63,8 +73,9 @@ def _library(program: Program, target: Target) -> str:
     """The hand-written part of the source."""
     own_maths = program.intervals or (target.shape == "cpu" and program.real == np.float64)
     maths = ("coefficients", "vector_math") if own_maths else ("builtin_math",)
-    arithmetic = ("interval", "interval_functions") if program.intervals else ("point",)
-    heavy = sum(scalar.name in _HEAVY for scalar in every_scalar(program.scalars))
+    has_integers = any(scalar.is_integer for scalar in program.scalars)
+    arithmetic = INTERVAL_FILES if program.intervals else POINT_FILES[: 1 + has_integers]
+    heavy = sum(Trait.LONG in scalar.traits for scalar in program.scalars)
     inline = program.intervals or heavy <= _MOST_INLINED  # `Slots` has each function once
     files = f"frame_{target.shape}", "workarounds", *maths, *arithmetic
     library = sources.preamble(program.real, target.lanes(program), *files)

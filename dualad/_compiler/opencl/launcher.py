@@ -11,12 +11,12 @@ import numpy as np
 import pyopencl as cl
 
 from dualad._compiler.lowering.program import Program
+from dualad._compiler.lowering.speculation import starts_exact
 from dualad._compiler.opencl import memory
 from dualad._compiler.opencl.emitter import emit
 from dualad._compiler.opencl.memory import Array
 from dualad._compiler.opencl.runtime import GPU_GROUP, Runtime
-from dualad._compiler.opencl.signature import signature_of
-from dualad._compiler.opencl.speculation import starts_careful
+from dualad._compiler.opencl.signature import Signature
 from dualad._compiler.opencl.target import Target
 from dualad._compiler.opencl.transfers import Columns, InPlace
 from dualad.errors import DeviceError
@@ -31,6 +31,8 @@ _INTERVAL_COST = 16  # what an interval operation counts as
 _SCRATCH_BYTES = 1 << 29
 #: Work-items for each CPU core: several, so that a core that is held up holds up little
 _ITEMS_PER_CORE = 64
+#: With much scratch memory they are fewer, since the system must clear each page that they touch.
+_SCRATCH_PER_CORE, _FEWEST_PER_CORE = 1 << 23, 2
 
 
 class Launcher:
@@ -38,24 +40,22 @@ class Launcher:
 
     def __init__(self, runtime: Runtime, program: Program, target: Target) -> None:
         self._runtime, self._program, self._target = runtime, program, target
-        self._signature = signature_of(program)
+        self.signature = Signature(program)
         self._lanes = target.lanes(program)
         self._itemsize = program.real.itemsize
         self._kernels: dict[bool, Any] = {}
         self._work = (program.work + 1) * (_INTERVAL_COST if program.intervals else 1)
         self._allowance: float = _FIRST_WORK
         self._units: int = runtime.device.max_compute_units
-        self._may_redo = not starts_careful(program)
-        self._kernel(careful=not self._may_redo)
+        self._may_redo = not starts_exact(program)
+        self._kernel(exact=not self._may_redo)
         with runtime.reporting("store a table"):
             self._positions = runtime.upload_joined(program.positions, np.int32)
 
-    def _kernel(self, careful: bool) -> Any:
-        if careful not in self._kernels:
-            self._kernels[careful] = self._runtime.kernel(
-                emit(self._program, self._target, careful)
-            )
-        return self._kernels[careful]
+    def _kernel(self, exact: bool) -> Any:
+        if exact not in self._kernels:
+            self._kernels[exact] = self._runtime.kernel(emit(self._program, self._target, exact))
+        return self._kernels[exact]
 
     def run(
         self,
@@ -69,7 +69,7 @@ class Launcher:
         `done` is given those of each chunk.
         """
         real, start = self._program.real, 0
-        outputs = [memory.empty((rows, width), real) for _, width in self._signature.outputs]
+        outputs = [memory.empty((rows, width), real) for _, width in self.signature.outputs]
         with self._runtime.reporting("run a kernel"):
             table = self._runtime.upload_joined(tables, real)
             while outputs and start < rows:
@@ -77,13 +77,13 @@ class Launcher:
                 results = [output[start:stop] for output in outputs]
                 given = [memory.contiguous(x[start:stop], real) for x in inputs]
                 given = [x.reshape(len(x), -1) for x in given]
-                alarm = self._chunk(not self._may_redo, table, given, results)
-                if alarm and self._program.intervals:
+                is_flagged = self._chunk(not self._may_redo, table, given, results)
+                if is_flagged and self._program.intervals:
                     raise DeviceError(
                         f"{self._runtime.name} has stopped rounding as intervals need, as when a "
                         "library changes its threads' rounding mode: use device='numpy'"
                     )
-                if alarm and self._may_redo:
+                if is_flagged and self._may_redo:
                     self._redo(table, given, results)
                 if stop <= rows:
                     pace = min(_CHUNK_SECONDS / (time.perf_counter() - began), 4)
@@ -99,7 +99,7 @@ class Launcher:
 
     def _chunk_rows(self) -> int:
         runtime = self._runtime
-        sizes = [1, *(width for _, width in self._signature.inputs + self._signature.outputs)]
+        sizes = [1, *(width for _, width in self.signature.inputs + self.signature.outputs)]
         fits = min(
             (runtime.largest_buffer - memory.ALIGNMENT) // (max(sizes) * self._itemsize),
             runtime.memory // (2 * sum(sizes) * self._itemsize),
@@ -115,23 +115,25 @@ class Launcher:
 
     def _redo(self, table: Any, inputs: list[Array], results: list[Array]) -> None:
         """Compute the rows that hold a NaN again, letting exact zeros win."""
-        rows = np.flatnonzero(np.any([np.isnan(result).any(axis=1) for result in results], axis=0))
+        outputs = (memory for memory in self._program.outputs if memory.size)
+        reals = [x for x, own in zip(results, outputs, strict=True) if own.dtype.kind == "f"]
+        rows = np.flatnonzero(np.any([np.isnan(result).any(axis=1) for result in reals], axis=0))
         if rows.size:
             redone = [result[rows] for result in results]
             self._chunk(True, table, [x[rows] for x in inputs], redone)
             for result, part in zip(results, redone, strict=True):
                 result[rows] = part
 
-    def _chunk(self, careful: bool, table: Any, inputs: list[Array], results: list[Array]) -> bool:
-        """Fill `results`, and return the kernel's alarm: NaN, or for intervals, bad rounding."""
-        runtime, kernel, rows = self._runtime, self._kernel(careful), len(results[0])
+    def _chunk(self, exact: bool, table: Any, inputs: list[Array], results: list[Array]) -> bool:
+        """Fill `results`, and return the kernel's flag. It tells of NaN, or of bad rounding."""
+        runtime, kernel, rows = self._runtime, self._kernel(exact), len(results[0])
         if rows < self._lanes:
             padding = np.arange(self._lanes) % rows
             padded = [result[padding] for result in results]
-            alarm = self._chunk(careful, table, [x[padding] for x in inputs], padded)
+            is_flagged = self._chunk(exact, table, [x[padding] for x in inputs], padded)
             for result, part in zip(results, padded, strict=True):
                 result[...] = part[:rows]
-            return alarm
+            return is_flagged
         items, group, scratch = self._grid(kernel, rows)
         flag = np.zeros(1, np.int32)
         flag_buffer = runtime.upload(flag, cl.mem_flags.READ_WRITE)
@@ -153,7 +155,7 @@ class Launcher:
     def _grid(self, kernel: Any, rows: int) -> tuple[int, int, Any]:
         """The number of work-items, the size of a work-group, and the scratch buffer."""
         runtime = self._runtime
-        each = self._signature.scratch * self._lanes * self._itemsize
+        each = self.signature.scratch_bytes * self._lanes
         if each > runtime.largest_buffer:
             raise self._too_large()
         most = max(1, min(_SCRATCH_BYTES, runtime.largest_buffer) // max(each, 1))
@@ -162,5 +164,8 @@ class Launcher:
             items = min(math.ceil(rows / group), most // group) * group
         else:  # one group size for every batch, or PoCL would compile again
             group = 1
-            items = min(rows // self._lanes, self._units * _ITEMS_PER_CORE, most)
+            per_core = min(
+                max(_SCRATCH_PER_CORE // max(each, 1), _FEWEST_PER_CORE), _ITEMS_PER_CORE
+            )
+            items = min(rows // self._lanes, self._units * per_core, most)
         return items, group, runtime.allocate(items * each)

@@ -1,31 +1,62 @@
-"""The arrays that a kernel reads and writes: one for each input and output, or its ends."""
+"""How the memory of a program is laid out in the buffers of its kernel.
+
+A buffer holds *words* of the kernel's real type. A float or a Boolean is one word, and an integer
+is the bits of 64. An interval is its two ends, in two buffers or side by side in the table.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import itertools
+from typing import Any
 
-from dualad._compiler.lowering.program import Program
+import numpy as np
 
-
-class Signature(NamedTuple):
-    #: Each array's name in the source, and how many numbers a row of it has
-    inputs: list[tuple[str, int]]
-    outputs: list[tuple[str, int]]
-    #: How many machine numbers one point needs in scratch memory
-    scratch: int
+from dualad._compiler.lowering.program import Memory, Program
 
 
-def signature_of(program: Program) -> Signature:
-    inputs = [(f"point{i}", size) for i, (_, size) in enumerate(program.points)]
-    outputs = [(f"output{i}", size) for i, size in enumerate(program.output_sizes) if size]
-    if not program.intervals:
-        return Signature(inputs, outputs, program.scratch_size)
-    return Signature(
-        [(f"{name}_{end}", size) for name, size in inputs for end in ("lo", "hi")],
-        [
-            array
-            for name, size in outputs
-            for array in ((f"{name}_lo", size), (f"{name}_hi", size), (f"{name}_discontinuous", 1))
-        ],
-        3 * program.scratch_size,
-    )
+class Signature:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        points, outputs = program.memories("point"), [x for x in program.outputs if x.size]
+        #: The name in the source of each buffer with rows, and the number of words in a row
+        self.inputs = [(str(memory), self.width(memory)) for memory in points]
+        self.outputs = [(str(memory), self.width(memory)) for memory in outputs]
+        #: Where each table and each scratch array starts in the one buffer of its kind
+        self.offsets: dict[Memory, int] = {}
+        for memories in (program.memories("table"), program.memories("scratch")):
+            starts = itertools.accumulate(map(self.width, memories), initial=0)
+            self.offsets |= zip(memories, starts, strict=False)
+        #: The number of values of the kernel's arithmetic that one point has in scratch memory
+        self.scratch = sum(map(self.width, program.memories("scratch")))
+        if program.intervals:
+            self.inputs = [(f"{name}_{end}", n) for name, n in self.inputs for end in ("lo", "hi")]
+            self.outputs = [
+                (f"{name}_{part}", width)
+                for name, n in self.outputs
+                for part, width in (("lo", n), ("hi", n), ("discontinuous", 1))
+            ]
+
+    @property
+    def scratch_bytes(self) -> int:
+        """For one point. An interval has its decoration too."""
+        return self.scratch * self._program.real.itemsize * (3 if self._program.intervals else 1)
+
+    def is_whole(self, memory: Memory) -> bool:
+        return memory.dtype.kind in "iu" and not self._program.intervals
+
+    def words(self, memory: Memory) -> int:
+        """For one element."""
+        return 8 // self._program.real.itemsize if self.is_whole(memory) else 1
+
+    def width(self, memory: Memory) -> int:
+        return memory.size * self.words(memory)
+
+    def encoded(self, memory: Memory, x: Any, has_rows: bool = False) -> Any:
+        """The elements of `x` as words, or as numbers that convert to them."""
+        if not self.is_whole(memory):
+            return x
+        whole = np.ascontiguousarray(x).astype(np.int64, copy=False)
+        return whole.reshape(len(x) if has_rows else 1, -1).view(self._program.real)
+
+    def decoded(self, memory: Memory, words: Any) -> Any:
+        return words.view(np.int64) if self.is_whole(memory) else words

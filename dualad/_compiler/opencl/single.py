@@ -13,7 +13,7 @@ from dualad._compiler.lowering.program import Program
 from dualad._compiler.opencl.emitter import emit
 from dualad._compiler.opencl.memory import ALIGNMENT
 from dualad._compiler.opencl.runtime import Runtime
-from dualad._compiler.opencl.signature import signature_of
+from dualad._compiler.opencl.signature import Signature
 from dualad._compiler.opencl.target import Target
 from dualad.errors import DeviceError
 
@@ -22,8 +22,9 @@ class Single:
     """Its arrays are in memory that host and device share, so a call is one launch."""
 
     def __init__(self, runtime: Runtime, program: Program) -> None:
-        signature, real = signature_of(program), program.real
-        self._kernel = runtime.own_kernel(emit(program, Target("gpu", False), careful=True))
+        signature, real = Signature(program), program.real
+        tables = [signature.encoded(x, program.sources[x]) for x in program.memories("table")]
+        self._kernel = runtime.own_kernel(emit(program, Target("gpu", False), exact=True))
         with runtime.reporting("share memory"):
             if not runtime.device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_BUFFER:
                 raise DeviceError(f"{runtime.name} cannot share memory")
@@ -35,20 +36,22 @@ class Single:
                 for arrays in (signature.inputs, signature.outputs)
             )
             self._fixed = (
-                runtime.upload_joined(program.tables, real),
+                runtime.upload_joined(tables, real),
                 runtime.upload_joined(program.positions, np.int32),
-                runtime.allocate(signature.scratch * real.itemsize),
+                runtime.allocate(signature.scratch_bytes),
                 runtime.allocate(4),
             )
             given = [part for x in self._inputs for part in (cl.SVM(x), np.int32(0))]
             self._queue = cl.CommandQueue(runtime.context)
             self._kernel.set_args(np.uint64(1), *self._fixed, *given, *map(cl.SVM, self._outputs))
-        self._numbers, self._lock = program.point_numbers, threading.Lock()
+        self._numbers = [program.sources[memory] for memory in program.memories("point")]
+        self._results = [memory for memory in program.outputs if memory.size]
+        self._decoded, self._lock = signature.decoded, threading.Lock()
 
     def __call__(self, points: Sequence[Any]) -> list[Any]:
-        """The flat outputs that have elements."""
+        """The flat outputs that have elements. All points are floats."""
         with self._lock:
             for array, number in zip(self._inputs, self._numbers, strict=True):
                 array[:] = np.ravel(points[number])
             cl.enqueue_nd_range_kernel(self._queue, self._kernel, (1,), (1,)).wait()
-            return [np.array(array) for array in self._outputs]
+            return list(map(self._decoded, self._results, map(np.array, self._outputs)))

@@ -5,16 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from dualad._compiler.lowering.program import Program, Scalar
-from dualad._compiler.opencl.statements import Writer, scope_of_operands
+from dualad._compiler.lowering.program import Block, Program, Scalar
+from dualad._compiler.opencl.signature import Signature
+from dualad._compiler.opencl.statements import Writer
+from dualad._rules.chain import Trait
 
-#: The interval operations that are joined into trees, and how many of them
-_CHEAP = frozenset(
-    "add subtract negative multiply strong_multiply square scale scale_negated".split()
-)
+#: So many cheap operations are joined into one function.
 _LARGEST_TREE = 5
-#: The operations that are defined and continuous everywhere
-_TOTAL = _CHEAP | frozenset("absolute maximum minimum small_power exp sin cos tanh erf".split())
 
 
 def _is_smooth(scalar: Scalar) -> bool:
@@ -23,7 +20,7 @@ def _is_smooth(scalar: Scalar) -> bool:
         return isinstance(scalar.data, float) and not math.isnan(scalar.data)
     if scalar.name == "load":
         return bool(scalar.data.memory.kind in ("point", "table"))
-    return scalar.name == "reduce" or scalar.name in _TOTAL
+    return Trait.TOTAL in scalar.traits
 
 
 class Slots(Writer):
@@ -35,38 +32,42 @@ class Slots(Writer):
     """
 
     def __init__(
-        self, program: Program, functions: dict[tuple[str, int], str] | None = None
+        self,
+        program: Program,
+        signature: Signature,
+        block: Block,
+        functions: dict[tuple[str, int], str] | None = None,
     ) -> None:
-        super().__init__(program)
+        super().__init__(program, signature, block)
         self._count = 0
         self._free: list[int] = []
         self._slots: dict[Scalar, int] = {}
         # The name of each function, by its body and its number of operands
         self._functions = {} if functions is None else functions
         self._smooth: set[Scalar] = set()
-        for scalar in program.scalars:
+        for scalar in self._scalars:
             if _is_smooth(scalar) and self._smooth.issuperset(scalar.args):
                 self._smooth.add(scalar)
-        constants = [scalar for scalar in program.scalars if scalar.name == "constant"]
+        constants = [scalar for scalar in self._scalars if scalar.name == "constant"]
         self._constants = [self._define(c, self._literal(c.data)) for c in constants]
-        # A value that a loop reads from outside must outlast all its rounds.
+        # A value that a loop reads from outside must outlast all its passes.
         self._pinned = set(constants)
         # For each operation, the size of its tree; and those that are part of another's
         sizes: dict[Scalar, int] = {}
         self._absorbed: set[Scalar] = set()
-        for scalar in program.scalars:
-            scope = scope_of_operands(scalar)
-            self._pinned.update(arg for arg in scalar.args if arg.loop != scope)
-            if scalar.name in _CHEAP:
+        for scalar in self._scalars:
+            scope = self._scope_of_operands(scalar)
+            self._pinned.update(arg for arg in scalar.args if self._scope[arg] != scope)
+            if Trait.CHEAP in scalar.traits:
                 sizes[scalar] = 1
                 for arg in scalar.args:
-                    alone = self._uses[arg] == 1 and arg.loop == scope
+                    alone = self._uses[arg] == 1 and self._scope[arg] == scope
                     if alone and sizes[scalar] + sizes.get(arg, _LARGEST_TREE) <= _LARGEST_TREE:
                         sizes[scalar] += sizes[arg]
                         self._absorbed.add(arg)
 
-    def _inner(self, program: Program) -> Writer:
-        return Slots(program, self._functions)
+    def _inner(self, block: Block) -> Writer:
+        return Slots(self._program, self._signature, block, self._functions)
 
     def _slot(self, scalar: Scalar) -> int:
         if scalar not in self._slots:
@@ -74,18 +75,18 @@ class Slots(Writer):
                 self._free.append(self._count)
                 self._count += 1
             self._slots[scalar] = self._free.pop()
-            self._names[scalar] = self._read(scalar, self._slots[scalar])
+            self._names[scalar] = self._from_slot(scalar, self._slots[scalar])
         return self._slots[scalar]
 
-    def _read(self, scalar: Scalar, slot: int | str) -> str:
+    def _from_slot(self, scalar: Scalar, slot: int | str) -> str:
         return f"SMOOTH(slot[{slot}])" if scalar in self._smooth else f"slot[{slot}]"
 
-    def _write(self, scalar: Scalar, slot: int | str, expression: str) -> str:
+    def _to_slot(self, scalar: Scalar, slot: int | str, expression: str) -> str:
         macro = "SET_SMOOTH" if scalar in self._smooth else "SET"
         return f"{macro}(slot[{slot}], {expression})"
 
     def _define(self, scalar: Scalar, expression: str) -> str:
-        return self._write(scalar, self._slot(scalar), expression)
+        return self._to_slot(scalar, self._slot(scalar), expression)
 
     def _tree(self, name: str, args: Sequence[Scalar], leaves: list[Scalar]) -> str:
         operands = []
@@ -94,14 +95,14 @@ class Slots(Writer):
                 operands.append(self._tree(arg.name, arg.args, leaves))
             else:
                 leaves.append(arg)
-                operands.append(self._read(arg, f"a{len(leaves)}"))
+                operands.append(self._from_slot(arg, f"a{len(leaves)}"))
         return f"op_{name}({', '.join(operands)})"
 
     def _compute(self, scalar: Scalar, name: str, args: Sequence[Scalar]) -> str | None:
         if scalar in self._absorbed:
             return None
         leaves: list[Scalar] = []
-        key = self._write(scalar, "a0", self._tree(name, args, leaves)), len(leaves)
+        key = self._to_slot(scalar, "a0", self._tree(name, args, leaves)), len(leaves)
         function = self._functions.setdefault(key, f"{name}_{len(self._functions)}")
         return f"{function}(slot, {', '.join(str(self._slot(x)) for x in (scalar, *leaves))});"
 

@@ -22,4 +22,5 @@ def preamble(real: np.dtype[Any], lanes: int, *names: str) -> str:
     """The types for `lanes` numbers of dtype `real`, followed by the named files."""
     scalar = "float" if real == np.float32 else "double"
     settings = f"#define SCALAR {scalar}\n#define LANES {lanes}\n"
+    settings += f"#define IS_DOUBLE {int(real != np.float32)}\n"
     return "\n".join([settings, *map(read, ("types", *names))])

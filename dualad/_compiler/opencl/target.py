@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualad._compiler.lowering.program import Program, Scalar, every_scalar
+from dualad._compiler.lowering.program import Program, Scalar
 from dualad._compiler.opencl.devices import Device
 
 #: With fewer operations than this for each step of its longest chain, a core waits on latency.
@@ -32,9 +32,9 @@ class Target(NamedTuple):
 def _waits_on_latency(program: Program) -> bool:
     """Only with narrow rows: wider ones cost more to transpose by 16 than that would gain."""
     depths: dict[Scalar, int] = {}
-    for scalar in every_scalar(program.scalars):
+    for scalar in program.scalars:
         depths[scalar] = 1 + max((depths[arg] for arg in scalar.args), default=0)
-    narrow = all(size < 8 for size in (*program.output_sizes, *dict(program.points).values()))
+    narrow = all(memory.size < 8 for memory in (*program.outputs, *program.memories("point")))
     return narrow and len(depths) < _ENOUGH_PARALLELISM * max(depths.values(), default=1)
 
 

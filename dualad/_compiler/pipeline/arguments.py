@@ -1,19 +1,30 @@
-"""Sorting the arguments of a batched call into points, shared data and static values."""
+"""Sorting the arguments of a call into points, shared data and static values."""
 
 from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from dualad._array.array import wrap
-from dualad._array.convert import as_array
+from dualad._array.convert import as_array, as_inexact
+from dualad._compiler.ir.float_errors import raising_errors
+from dualad._compiler.ir.graph import Var
+from dualad._compiler.ir.promotion import supported
 from dualad._core.pytrees import LEAF, TreeDef, flatten, flatten_all
-from dualad._core.values import FLOAT64, Handle, Number, Value, common_domain, dtype_of
+from dualad._core.values import (
+    FLOAT64,
+    Handle,
+    Number,
+    Value,
+    common_domain,
+    defensive_copy,
+    primal,
+)
 from dualad._domains.interval.interval import Interval
 from dualad._rules.structure import permute
 
@@ -30,11 +41,44 @@ class Arguments(NamedTuple):
     leaves: list[Any]
     roles: list[Role]
     tree: TreeDef
-    real: np.dtype[Any]
     intervals: bool
+    #: The positions of the leaves that were Python's floats
+    weak: frozenset[int] = frozenset()
 
     def having(self, role: Role) -> list[Any]:
         return [leaf for leaf, own in zip(self.leaves, self.roles, strict=True) if own is role]
+
+    @property
+    def operands(self) -> list[Number]:
+        """The leaves that are inputs of the graph."""
+        return [
+            x for x, role in zip(self.leaves, self.roles, strict=True) if role is not Role.STATIC
+        ]
+
+    @property
+    def types(self) -> list[Var]:
+        """The type of each operand at one point. Beside intervals or `mpf`s, floats are doubles."""
+        is_exact, types = self.intervals or common_domain(self.leaves) is not None, []
+        for x, role in zip(self.leaves, self.roles, strict=True):
+            if role is not Role.STATIC:
+                keeps = "b" if self.intervals else "biu" if is_exact else "biuf"
+                dtype = supported(x.dtype, False) if x.dtype.kind in keeps else FLOAT64
+                types.append(Var(x.shape[role is Role.BATCHED :], dtype))
+        return types
+
+    def rebuilt(self, leaves: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """`(args, kwargs)` for the function, with these leaves. It may write to its own copies."""
+        return self.tree.unflatten(wrap(defensive_copy(x)) for x in leaves)
+
+    def with_points(self, points: Iterable[Any]) -> list[Any]:
+        """The leaves for one row, with the shared ones as the caller gave them."""
+        own, leaves = iter(points), list(self.leaves)
+        for k, role in enumerate(self.roles):
+            if role is Role.BATCHED:
+                leaves[k] = next(own)
+            elif k in self.weak:
+                leaves[k] = float(leaves[k])
+        return leaves
 
     @property
     def rows(self) -> Any:
@@ -54,10 +98,18 @@ class Arguments(NamedTuple):
     @property
     def signature(self) -> Hashable:
         """All that a trace depends on, apart from the function and the static values."""
-        points = tuple((x.shape[1:], x.dtype.kind == "b") for x in self.having(Role.BATCHED))
-        shared = tuple(x.shape for x in self.having(Role.UNIFORM))
-        boxes = tuple(isinstance(common_domain([x]), Interval) for x in self.leaves)
-        return self.tree, tuple(self.roles), points, shared, self.real, boxes
+        types = tuple((var.shape, var.dtype) for var in self.types)
+        boxes = tuple(map(is_given_interval, self.leaves)) if self.intervals else None
+        return self.tree, tuple(self.roles), types, self.weak, boxes, raising_errors()
+
+    def with_real_points(self) -> Arguments | None:
+        """With floats for the points that are integers, or None if none are."""
+        pairs = zip(self.leaves, self.roles, strict=True)
+        changed = [role is Role.BATCHED and x.dtype.kind in "iu" for x, role in pairs]
+        leaves = [
+            as_inexact(x) if ours else x for x, ours in zip(self.leaves, changed, strict=True)
+        ]
+        return self._replace(leaves=leaves) if any(changed) else None
 
     def without_shared(self) -> Arguments:
         """With the plain shared data as a part of the trace."""
@@ -67,6 +119,20 @@ class Arguments(NamedTuple):
                 for x, r in zip(self.leaves, self.roles, strict=True)
             ]
         )
+
+
+def is_given_interval(x: Any) -> bool:
+    """Whether it is an interval that the user made, and so stands for no whole number."""
+    return isinstance(under := primal(x), Interval) and not under._may_be_whole
+
+
+def one_point(leaves: Sequence[Any], is_point: Sequence[bool], tree: TreeDef) -> Arguments:
+    """The arguments of a batch that has one row, for `jit`."""
+    rows = [np.asarray(x)[None] if own else x for x, own in zip(leaves, is_point, strict=True)]
+    weak = frozenset(k for k, x in enumerate(leaves) if type(x) is float)
+    return Arguments(
+        rows, [Role.BATCHED if own else Role.STATIC for own in is_point], tree, False, weak
+    )
 
 
 def check_axes(in_axes: Any) -> None:
@@ -82,6 +148,7 @@ def sort_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) 
         raise TypeError("in_axes has one entry for each argument: wrap the dict in a tuple")
     leaves: list[Any] = []
     roles: list[Role] = []
+    weak: set[int] = set()
 
     def walk(pytree: Any, axes: Any) -> TreeDef:
         if isinstance(axes, dict | tuple | list):
@@ -95,6 +162,7 @@ def sort_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) 
         # A batched list is a list of points, even if they are arrays.
         own, tree = flatten(pytree) if axes is None else flatten(pytree, lambda _: True)
         for leaf in own:
+            weak.update([len(leaves)] if type(leaf) is float else ())
             leaf, role = _shared(leaf) if axes is None else (_point(leaf, axes), Role.BATCHED)
             leaves.append(leaf)
             roles.append(role)
@@ -111,10 +179,8 @@ def sort_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) 
             f"the batched arguments have different lengths, {lengths}; to share an argument "
             "among all points, give it None in in_axes"
         )
-    domain = common_domain(leaves)
-    single = {dtype_of(point).name for point in points} - {"bool"} == {"float32"}
-    real = np.dtype(np.float32) if single and domain is None else FLOAT64
-    return Arguments(leaves, roles, tree, real, isinstance(domain, Interval))
+    intervals = isinstance(common_domain(leaves), Interval)
+    return Arguments(leaves, roles, tree, intervals, frozenset(weak))
 
 
 def is_lazy(x: Any) -> bool:

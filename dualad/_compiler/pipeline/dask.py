@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dualad._compiler.pipeline.arguments import Arguments, Role, is_lazy
+from dualad._compiler.pipeline.arguments import Arguments, Role, is_lazy, sort_arguments
 from dualad._core.pytrees import TreeDef, flatten_all
 
 #: On a worker: the batched functions that it has met, so that each is traced once
@@ -25,6 +25,23 @@ def _run_block(key: str, batched: Any, tree: TreeDef, *leaves: Any) -> list[Any]
     return flatten_all(batched(*args, **kwargs))[0]
 
 
+def _first_block(x: Any, role: Role) -> Any:
+    if not is_lazy(x):
+        return x
+    return np.asarray(x.blocks[0] if role is Role.BATCHED else x)
+
+
+def outline_arguments(arguments: Arguments) -> Arguments:
+    """The arguments of the first task, or `arguments` themselves if none is lazy."""
+    if not any(map(is_lazy, arguments.leaves)):
+        return arguments
+    leaves = list(map(_first_block, arguments.leaves, arguments.roles))
+    pairs = list(zip(leaves, arguments.roles, strict=True))
+    rows = min(len(x) for x, role in pairs if role is Role.BATCHED)
+    args, kwargs = arguments.tree.unflatten(x[:rows] if r is Role.BATCHED else x for x, r in pairs)
+    return sort_arguments(args, kwargs, arguments.in_axes)
+
+
 def _outline(on_numpy: Callable[..., Any], arguments: Arguments) -> tuple[list[Any], TreeDef]:
     """The result for one row. Ones stand in for the data, unless the function refuses them."""
 
@@ -38,9 +55,7 @@ def _outline(on_numpy: Callable[..., Any], arguments: Arguments) -> tuple[list[A
         return np.ones(x.shape, x.dtype) if is_lazy(x) else x
 
     def first(x: Any, role: Role) -> Any:
-        if role is Role.BATCHED:
-            return np.asarray(x.blocks[0] if is_lazy(x) else x)[:1]
-        return np.asarray(x) if is_lazy(x) else x
+        return _first_block(x, role)[:1] if role is Role.BATCHED else _first_block(x, role)
 
     try:
         found: tuple[list[Any], TreeDef] = result(ones)

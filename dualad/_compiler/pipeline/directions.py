@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from dualad._array.boundary import to_output
-from dualad._array.convert import as_inexact
+from dualad._array.convert import as_array, as_inexact
 from dualad._autodiff.transforms.jacobians import Jacobian, require_scalar
 from dualad._autodiff.transforms.passes import flatten_call, forward
 from dualad._compiler.opencl.devices import NUMPY, Device
 from dualad._core.pytrees import map_leaves
+from dualad._core.values import lift
 
 #: With fewer inputs, forward mode's zeros fold away, which gains more.
 _FEWEST_INPUTS = 64
@@ -31,7 +32,7 @@ class Share:
 
     def __call__(self, x: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
         chosen = (first + np.arange(self.size)).reshape(-1, *[1] * x.ndim)
-        seeds = as_inexact(np.arange(x.size).reshape(x.shape) == chosen)
+        seeds = lift(as_array(np.arange(x.size).reshape(x.shape) == chosen), as_inexact(x))
         problem = flatten_call(lambda x: self.jacobian.function(x, *args, **kwargs), x)
         outcome, tangents = forward(problem, [seeds], (self.size,))
         if self.jacobian.scalar:
@@ -59,7 +60,7 @@ def is_forward(function: Any) -> bool:
 def spread(share: Share, each: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Any:
     """What the batch of a Jacobian gives, from `each(row numbers, ...)`, that of its `share`."""
     rows, n = len(x), x[0].size
-    firsts = np.arange(0, n, share.size).astype(x.dtype if x.dtype == np.float32 else float)
+    firsts = np.arange(0, n, share.size)
     numbers = np.repeat(np.arange(rows), len(firsts))
     values, slopes = each(numbers, x[numbers], np.tile(firsts, rows), *args, **kwargs)
 

@@ -1,112 +1,116 @@
-"""Running a trace on an OpenCL device: from its numbers to a kernel's flat arrays, and back."""
+"""Running a plan on an OpenCL device: from its operands to a kernel's flat arrays, and back."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualad._compiler.ir.graph import Node
-from dualad._compiler.ir.interpreter import Done
-from dualad._compiler.lowering.program import Program
+from dualad._compiler.ir.evaluator import Evaluator
+from dualad._compiler.ir.graph import Var
 from dualad._compiler.opencl.devices import Device
-from dualad._compiler.opencl.signature import signature_of
 from dualad._compiler.opencl.target import target_for
-from dualad._compiler.pipeline.traces import Trace
+from dualad._compiler.pipeline.blocks import Done
+from dualad._compiler.pipeline.executable import Executable, Lowered
 from dualad._core.fpu import default_environment
-from dualad._core.values import FLOAT64, Number
+from dualad._core.values import Number
 from dualad._domains.interval.arithmetic import Ends
 from dualad._domains.interval.interval import ends_of, make_interval
 from dualad._rules.structure import unstretched
-from dualad.errors import DeviceError
 
-#: The numbers that all loops of a kernel may carry and read: they lie on its stack.
-_MOST_LOCALS = 4096
-#: A kernel that takes tens of seconds to compile pays only for this many operations in all.
-_SLOW_TO_COMPILE, _WORTH_THE_WAIT = 25_000, 10**10
-#: OpenCL promises 1024 bytes of kernel arguments, and an input takes up to 16.
-_MOST_ARRAYS = 60
+if TYPE_CHECKING:
+    from dualad._compiler.opencl.launcher import Launcher
+
+
+@default_environment()
+def launcher_for(executable: Executable, lowered: Lowered, device: Device) -> Launcher:
+    from dualad._compiler.opencl.launcher import Launcher
+
+    runtime, target = device._runtime(), target_for(device)
+    if lowered.program.intervals:
+        runtime.require_ieee_rounding()
+    if (key := (device, target, lowered.program.is_single)) not in executable.launchers:
+        executable.launchers[key] = Launcher(runtime, lowered.program, target)
+    return executable.launchers[key]
+
+
+@np.errstate(all="ignore")
+def _hoisted(executable: Executable, lowered: Lowered, operands: Sequence[Any]) -> list[Number]:
+    prelude = lowered.prelude
+    if not prelude.outputs:
+        return []
+    shared = (x for x, has_rows in zip(operands, executable.batched, strict=True) if not has_rows)
+    inputs = [np.asarray(x, var.dtype)[()] for x, var in zip(shared, prelude.inputs, strict=True)]
+    return Evaluator(prelude, [False] * len(inputs))(inputs)
 
 
 @default_environment()
 def run_kernel(
-    device: Device, trace: Trace, points: Sequence[Number], shared: Sequence[Number], done: Done
+    executable: Executable,
+    lowered: Lowered,
+    device: Device,
+    operands: Sequence[Number],
+    rows: int,
+    done: Done,
 ) -> list[Number]:
-    from dualad._compiler.opencl.launcher import Launcher
+    launcher, program = launcher_for(executable, lowered, device), lowered.program
+    hoisted = _hoisted(executable, lowered, operands)
+    status = [] if lowered.uniform_status is None else [hoisted[lowered.uniform_status]]
+    inputs = [*operands, *hoisted]
 
-    runtime, target, program = device._runtime(), target_for(device), trace.program
-    if program.real == FLOAT64 and not device.float64:
-        way_out = "" if program.intervals else "pass float32, or "
-        raise DeviceError(f"{device.name} lacks float64: {way_out}choose another device")
-    if program.intervals:
-        runtime.require_ieee_rounding()
-    if (device, target) not in trace.launchers:
-        require_fit(program)
-        trace.launchers[device, target] = Launcher(runtime, program, target)
+    def given(kind: str) -> Iterator[Any]:
+        for memory in program.memories(kind):
+            source = program.sources[memory]
+            x = inputs[source] if type(source) is int else source
+            yield (
+                ends_of(x)
+                if program.intervals
+                else launcher.signature.encoded(memory, x, kind == "point")
+            )
 
     def chunk_done(arrays: list[Any]) -> None:
-        # An interval comes as its lower ends, its upper ends and its discontinuity.
+        # An interval comes as its lower ends, its upper ends and its decoration.
         last = arrays[-2] if program.intervals else arrays[-1]
-        done(len(last), [last])
+        done(len(last), status or [last])
 
-    run = partial(trace.launchers[device, target].run, done=chunk_done)
-    rows, nodes = points[0].shape[0], trace.graph.results
-    inputs = [points[i] for i in program.point_numbers]
-    tables = [shared[part] if isinstance(part, int) else part for part in program.tables]
+    run, types = partial(launcher.run, done=chunk_done), lowered.rows.outputs
     if program.intervals:
-        return _run_intervals(
-            run, rows, list(map(ends_of, inputs)), list(map(ends_of, tables)), nodes
-        )
-    results = iter(run(rows, inputs, tables))
-    return [_next_array(results, rows, node).astype(node.dtype, copy=False) for node in nodes]
+        return _run_intervals(run, rows, list(given("point")), list(given("table")), types)
+    words = iter(run(rows, list(given("point")), list(given("table"))))
+    decoded = (launcher.signature.decoded(x, next(words)) for x in program.outputs if x.size)
+    with np.errstate(all="ignore"):
+        return [
+            _next_array(decoded, rows, var).astype(var.dtype, copy=False) for var in types
+        ] + status
 
 
-def _next_array(results: Any, rows: int, node: Node) -> Any:
+def _next_array(results: Iterator[Any], rows: int, var: Var) -> Any:
     """The kernel has no argument for a result without elements."""
-    shape = rows, *node.shape
-    return np.empty(shape) if 0 in shape else next(results).reshape(shape)
+    return next(results).reshape(rows, *var.shape) if var.size else np.empty((rows, *var.shape))
 
 
 def _run_intervals(
-    run: Any, rows: int, inputs: list[Ends], tables: list[Ends], nodes: list[Node]
+    run: Callable[..., list[Any]],
+    rows: int,
+    inputs: list[Ends],
+    tables: list[Ends],
+    types: list[Var],
 ) -> list[Number]:
     pairs = [np.stack([table.lo, table.hi], axis=-1) for table in tables]
     results = iter(run(rows, [end for x in inputs for end in (x.lo, x.hi)], pairs))
-    # The kernel takes its inputs to be smooth, so their own discontinuity is added here.
-    given = np.full(rows, any(np.any(table.discontinuous) for table in tables))
+    # The kernel takes its inputs to be continuous, so their own decorations are added here.
+    given = np.zeros(rows, np.uint8)
+    for table in tables:
+        given |= np.bitwise_or.reduce(table.decoration, None, np.uint8)
     for x in inputs:
-        if unstretched(x.discontinuous).any():
-            given |= x.discontinuous.reshape(rows, -1).any(axis=1)
-    intervals = []
-    for node in nodes:
-        lo, hi = _next_array(results, rows, node), _next_array(results, rows, node)
-        discontinuous = given | (next(results).ravel() != 0) if lo.size else given
-        discontinuous = np.broadcast_to(
-            discontinuous.reshape(rows, *(1,) * len(node.shape)), lo.shape
-        )
-        intervals.append(make_interval(Ends(lo, hi, discontinuous), node.dtype.kind == "b"))
+        if unstretched(x.decoration).any():
+            given |= np.bitwise_or.reduce(x.decoration.reshape(rows, -1), 1, np.uint8)
+    intervals: list[Number] = []
+    for var in types:
+        lo, hi = _next_array(results, rows, var), _next_array(results, rows, var)
+        decoration = given | next(results).ravel().astype(np.uint8) if lo.size else given
+        decoration = np.broadcast_to(decoration.reshape(rows, *(1,) * len(var.shape)), lo.shape)
+        intervals.append(make_interval(Ends(lo, hi, decoration), var.dtype.kind == "b"))
     return intervals
-
-
-def require_worth_compiling(program: Program, rows: int) -> None:
-    if program.compile_cost > _SLOW_TO_COMPILE and rows * program.work < _WORTH_THE_WAIT:
-        raise DeviceError(
-            "this function would take longer to compile than to run. Python loops are written "
-            "out: use dualad.fori_loop, or name a device to compile it all the same"
-        )
-
-
-def require_fit(program: Program) -> None:
-    signature = signature_of(program)
-    if sum(memory.size for memory in program.locals) > _MOST_LOCALS:
-        raise DeviceError(
-            "the state of this function's loops, with its derivatives, is too large for a kernel: "
-            "use device='numpy'"
-        )
-    if len(signature.inputs) + len(signature.outputs) > _MOST_ARRAYS:
-        raise DeviceError(
-            "this function has more batched arguments and results than a kernel takes: stack "
-            "them into arrays, or use device='numpy'"
-        )

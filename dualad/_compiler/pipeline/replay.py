@@ -1,4 +1,4 @@
-"""Running a trace at one point: as Python on floats, as a kernel, or on NumPy."""
+"""Planning and running a trace at one point: as Python on floats, as a kernel, or on NumPy."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from dualad._compiler.lowering.python import as_function, is_straight
 from dualad._compiler.opencl import platforms
 from dualad._compiler.opencl.devices import NUMPY, choose, resolve
-from dualad._compiler.opencl.speculation import quick_scalars
-from dualad._compiler.pipeline.kernels import require_fit
+from dualad._compiler.pipeline.blocks import run_plain
+from dualad._compiler.pipeline.executable import Lowered
+from dualad._compiler.pipeline.plan import Plan
+from dualad._compiler.pipeline.python import as_function, is_straight
 from dualad._compiler.pipeline.traces import Trace
-from dualad._core.values import FLOAT64
 from dualad._rules.floats import TROUBLE
 from dualad.errors import DeviceError
 
@@ -25,38 +25,46 @@ _NUMPY_SPEED = 3
 
 
 class Replay:
-    """Runs one trace by the quickest means. It gives None if the point needs something else."""
+    """Runs one trace by the quickest means, which its `plan` names."""
 
-    def __init__(self, own: Trace, guarded: bool) -> None:
-        self._trace = own
-        self._forms = [(node.shape, node.dtype) for node in own.graph.results]
+    def __init__(self, trace: Trace, is_one_of_many: bool) -> None:
+        self.trace, self._executable = trace, trace.executable
+        self._forms = [(var.shape, var.dtype) for var in self._executable.graph.outputs]
         self._run: Callable[[Sequence[Any]], list[Any]] = self._on_numpy
         try:
-            program = own.program
-        except DeviceError:
+            lowered = self._executable.lowered()
+        except DeviceError as error:
+            self.plan = Plan("numpy", str(error), trace)
             return
-        straight = is_straight(program) and program.real == FLOAT64
-        numpy = _NUMPY * len(own.graph.nodes) + program.work / _NUMPY_SPEED
-        if straight:
-            self._function = as_function(program, quick_scalars(program, careful=False))
-            self._numbers, self._run = program.point_numbers, self._on_python
-        other = _PYTHON * program.work if straight else numpy
-        looped = bool(program.locals)  # a loop may end far short of its most rounds
-        # One of several paths is seldom worth a compiler's time.
-        if looped or (_LAUNCH + program.work) * (10 if guarded else 1) < other:
-            self._use_kernel()
+        program = lowered.program
+        self.plan = Plan("numpy", "At this size, NumPy is quicker than a kernel.", trace)
+        cost = _NUMPY * len(self._executable.graph.nodes) + program.work / _NUMPY_SPEED
+        if is_straight(program):
+            self._function, self._run = as_function(program), self._on_python
+            self._numbers = [program.sources[memory] for memory in program.memories("point")]
+            reason = (
+                f"Its {program.length:,} operations run on Python's floats, and need no launch."
+            )
+            self.plan, cost = Plan("interpreter", reason, trace, lowered), _PYTHON * program.work
+        # A loop may end far short of its limit. One of many paths is seldom worth a compiler's time.
+        if program.has_regions or (_LAUNCH + program.work) * (10 if is_one_of_many else 1) < cost:
+            self._use_kernel(lowered)
 
-    def _use_kernel(self) -> None:
+    def _use_kernel(self, lowered: Lowered) -> None:
         try:
             device = choose("cpu" if (request := resolve("auto")) in ("auto", "gpu") else request)
-            if device is not NUMPY:
-                from dualad._compiler.opencl.single import Single
+            if device is NUMPY:
+                raise DeviceError("the NumPy engine was asked for")
+            from dualad._compiler.opencl.single import Single
 
-                require_fit(self._trace.program)
-                self._kernel = Single(device._runtime(), self._trace.program)
-                self._otherwise, self._run = self._run, self._on_kernel
-        except DeviceError:  # it is only slower without
-            pass
+            self._kernel = Single(device._runtime(), lowered.program)
+        except DeviceError as error:
+            reason = f"A kernel would be quicker, but there is none: {error}"
+            self.plan = Plan(self.plan.engine, reason, self.trace, self.plan._lowered)
+        else:
+            self._otherwise, self._run = self._run, self._on_kernel
+            reason = f"It compiles to {lowered.program.length:,} operations for {device.name}."
+            self.plan = Plan("kernel", reason, self.trace, lowered, device)
 
     def _on_python(self, points: Sequence[Any]) -> list[Any]:
         given = [
@@ -86,10 +94,11 @@ class Replay:
         ]
 
     def _on_numpy(self, points: Sequence[Any]) -> list[Any]:
-        return [y[0] for y in self._trace.engine.run([np.asarray(x)[None] for x in points], [])]
+        return [y[0] for y in run_plain(self._executable, [np.asarray(x)[None] for x in points], 1)]
 
-    def __call__(self, points: Sequence[Any]) -> tuple[Any] | None:
-        own, outputs = self._trace, self._run(points)
-        if own.has_status and outputs[-1]:
-            return None
-        return (own.tree.unflatten(own.leaves(outputs)),)
+    def __call__(self, points: Sequence[Any]) -> tuple[int, Any]:
+        """The status of the point, and the function's result if that is zero."""
+        trace, outputs = self.trace, self._run(points)
+        if self._executable.has_status and outputs[-1]:
+            return int(outputs[-1]), None
+        return 0, trace.tree.unflatten(trace.leaves(outputs))

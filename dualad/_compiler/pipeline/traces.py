@@ -1,195 +1,119 @@
-"""Tracing a function for given arguments, and keeping traces for as long as they are true."""
+"""Capturing a function for given arguments."""
 
 from __future__ import annotations
 
-import functools
-import itertools
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import cached_property
 
 from dualad._adapt.adapt import adapt
-from dualad._array.array import wrap
+from dualad._adapt.probing import with_handlers_known
 from dualad._array.boundary import call_traced, result_leaves
-from dualad._array.convert import as_array
+from dualad._array.convert import as_number
 from dualad._compiler.capture.paths import Branch, Paths
 from dualad._compiler.capture.sample import Sample
-from dualad._compiler.capture.tracer import GraphBuilder
-from dualad._compiler.ir.graph import BATCHED, UNIFORM, Graph
-from dualad._compiler.ir.interpreter import Engine
-from dualad._compiler.lowering.lower import foreign_to_kernels, lower
-from dualad._compiler.lowering.program import Program
-from dualad._compiler.pipeline.arguments import Arguments, Role
-from dualad._compiler.purity.fingerprint import Snapshot, fingerprint
-from dualad._core.levels import new_level, proof_level
+from dualad._compiler.capture.state import CaptureState
+from dualad._compiler.ir.builder import building
+from dualad._compiler.ir.control import from_real_parts, real_parts
+from dualad._compiler.ir.graph import CONSTANT, Graph, Var
+from dualad._compiler.ir.tracer import Tracer, variable
+from dualad._compiler.pipeline.arguments import Arguments, Role, is_given_interval
+from dualad._compiler.pipeline.executable import Executable
 from dualad._core.pytrees import TreeDef
-from dualad._core.values import FLOAT64, Number, common_domain, defensive_copy, is_complex
-from dualad._domains.interval.composed import cannot_enclose
+from dualad._core.values import Number, Value, is_complex, primal
 from dualad._domains.interval.interval import Interval
-from dualad._rules.complexes import COMPLEX, IMAG, REAL
-from dualad.errors import DeviceError
 
-_TRACES_KEPT = 16
-#: Beyond this many operations, OpenCL compilers take minutes.
-LARGEST_PROGRAM = 40_000
+Function = Callable[..., object]
 
 
 class Trace:
-    """A graph with the structure of its result, and all that is derived from it.
-
-    If `has_status`, the graph's last output is the status of `paths.py`.
-    """
+    """A graph, with what is needed to call it and to trace more paths of the same function."""
 
     def __init__(
-        self, graph: Graph, tree: TreeDef, are_complex: list[bool], paths: Paths, has_status: bool
+        self,
+        graph: Graph,
+        batched: list[bool],
+        captured: list[Value],
+        result: tuple[TreeDef, list[bool]],
+        paths: Paths,
     ) -> None:
-        self.graph, self.tree, self._are_complex = graph, tree, are_complex
-        self.has_status, self.captures = has_status, graph.captures
-        self.root, self.count = paths.root, paths.count
+        self.graph, self.batched = graph, batched
+        #: The values of enclosing transforms that the function reads. They are the last inputs.
+        self.captured = captured
+        self.tree, self._are_complex = result
+        self.state = paths.state
+        self.root, self.count, self.last_line = paths.root, paths.count, paths.last_line
         self.overflow, self.too_deep = paths.overflow, paths.too_deep
-        self.last_line = paths.last_line
-        #: What runs it on a device, by device and kernel shape
-        self.launchers: dict[Hashable, Any] = {}
+
+    @cached_property
+    def executable(self) -> Executable:
+        return Executable(self.graph, self.batched, self.state)
 
     def leaves(self, outputs: list[Number]) -> list[Number]:
         """The leaves of the function's result. A complex one is two of the graph's outputs."""
-        parts = iter(outputs)
-        return [COMPLEX(next(parts), next(parts)) if c else next(parts) for c in self._are_complex]
+        return from_real_parts(outputs, self._are_complex)
 
-    @functools.cached_property
-    def engine(self) -> Engine:
-        return Engine(self.graph)
+    def is_same(self, other: Trace) -> bool:
+        same_form = (self.tree, self._are_complex) == (other.tree, other._are_complex)
+        return same_form and self.graph.content == other.graph.content
 
-    @functools.cached_property
-    def _lowered(self) -> Program | str:
-        """The program, or the reason why there is none."""
-        if (name := foreign_to_kernels(self.graph)) is not None:
-            if self.graph.intervals:
-                raise cannot_enclose(name)
-            return f"{name} has no form in kernels. device='numpy' runs it"
-        length = len(self.graph.nodes) // 4  # some nodes only move elements, or fold away
-        if length <= LARGEST_PROGRAM:
-            program = lower(self.graph)
-            if (length := program.length) <= LARGEST_PROGRAM:
-                return program
-        return (
-            f"this function is at least {length} operations long, more than the {LARGEST_PROGRAM} "
-            "that a kernel compiler gets through. Python loops are written out: use "
-            "dualad.fori_loop or array operations, which stay loops, or device='numpy'"
+
+def trace(
+    function: Function, arguments: Arguments, known: Branch | None = None, for_proof: bool = False
+) -> Trace:
+    """The paths that are `known`, and those that a sample of the rows takes.
+
+    A plain array cannot take a tracer for an index, but under `adapt` the user's arrays can. The
+    boxes of a proof stand for floats, whatever made them.
+    """
+    state = CaptureState()
+
+    def run() -> Trace:
+        return _trace(
+            adapt(function) if state.is_adapted else function, arguments, known, state, for_proof
         )
 
-    @property
-    def program(self) -> Program:
-        if isinstance(self._lowered, str):
-            raise DeviceError(self._lowered)
-        return self._lowered
-
-
-def trace(function: Callable[..., Any], arguments: Arguments, known: Branch | None = None) -> Trace:
-    """The paths `known`, and those that a sample of the rows takes.
-
-    A plain array cannot take a symbol for an index, but under `adapt` the user's arrays can.
-    """
-    refused = []
-
-    def refuse_index() -> None:
-        refused.append(True)  # NumPy replaces the error with its own
-        raise IndexError
-
     try:
-        first = _trace(function, arguments, known, refuse_index)
-        if not refused:
-            return first
+        found = with_handlers_known(run, afresh=True)
     except Exception:
-        if not refused:
+        if not state.wants_adapt:
             raise
-    return _trace(adapt(function), arguments, known, lambda: None)
+    if state.wants_adapt:
+        state = CaptureState(is_adapted=True)
+        found = with_handlers_known(run, afresh=True)
+    constants = (node.params for node in found.graph.walk() if node.primitive is CONSTANT)
+    if not arguments.intervals and any(
+        isinstance(primal(x), Interval) for x in (*constants, *found.captured)
+    ):
+        return trace(function, arguments._replace(intervals=True))
+    return found
 
 
 def _trace(
-    function: Callable[..., Any], arguments: Arguments, known: Branch | None, on_index: Any
+    function: Function,
+    arguments: Arguments,
+    known: Branch | None,
+    state: CaptureState,
+    for_proof: bool,
 ) -> Trace:
-    with new_level() as level:
-        recorder = GraphBuilder(level, arguments.real, arguments.intervals)
-        recorder.on_index = on_index
-        points, shared = itertools.count(), itertools.count()
-        leaves = []
-        for leaf, role in zip(arguments.leaves, arguments.roles, strict=True):
-            if role is Role.BATCHED:
-                leaf = recorder.input(BATCHED, next(points), leaf.shape[1:], leaf)
-            elif role is Role.UNIFORM:
-                leaf = recorder.input(UNIFORM, next(shared), leaf.shape, leaf)
-            leaves.append(leaf)
+    with building(arguments.intervals) as builder:
+        types, leaves = iter(arguments.types), arguments.with_points(arguments.having(Role.BATCHED))
+        given: dict[Role, dict[Var, Number]] = {Role.BATCHED: {}, Role.UNIFORM: {}}
+        for k, (leaf, role) in enumerate(zip(arguments.leaves, arguments.roles, strict=True)):
+            if role is not Role.STATIC:
+                var = builder.input(next(types))
+                given[role][var], leaves[k] = leaf, Tracer(builder, var)
+                if k in arguments.weak and not arguments.intervals:
+                    leaves[k] = leaves[k]._as_python()
+                if is_given_interval(leaf) and not for_proof:
+                    builder.given.add(var)
 
         def run() -> tuple[list[Number], TreeDef]:
-            args, kwargs = arguments.tree.unflatten(wrap(defensive_copy(leaf)) for leaf in leaves)
-            return result_leaves(call_traced(function, *args, **kwargs), level, as_array)
+            args, kwargs = arguments.rebuilt(leaves)
+            return result_leaves(call_traced(function, *args, **kwargs), builder.level, as_number)
 
-        sample = Sample(recorder, arguments.having(Role.BATCHED), arguments.having(Role.UNIFORM))
-        paths = Paths(recorder, sample, known)
-        with recorder.active():
-            results, tree, status = paths.explore(run)
-        parts = [p for y in results for p in ((REAL(y), IMAG(y)) if is_complex(y) else (y,))]
-        has_status = type(status) is not float
-        graph = recorder.finish([*parts, status] if has_status else parts)
-    if not graph.intervals and isinstance(common_domain(graph.constants), Interval):
-        return _trace(function, arguments._replace(intervals=True, real=FLOAT64), None, on_index)
-    return Trace(graph, tree, list(map(is_complex, results)), paths, has_status)
-
-
-class _Kept(NamedTuple):
-    signature: Hashable
-    #: Of the function and the static arguments
-    snapshot: Snapshot
-    trace: Trace
-
-
-class Traces:
-    """The traces of one function. Threads may race to make one; either result is right."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self._known: list[_Kept] = []
-        #: False if the owner sees to it that the function does not change
-        self.is_checked = True
-
-    def _recall(self, arguments: Arguments) -> Trace | None:
-        if proof_level.get() is not None:
-            return None  # a trace from outside the proof may hold a `stop_gradient`
-        signature, static = arguments.signature, arguments.having(Role.STATIC)
-        candidates = [kept for kept in self._known if kept.signature == signature]
-        if candidates and not self.is_checked:
-            return candidates[0].trace
-        if static and candidates:  # they may be other objects, of which a snapshot knows nothing
-            tokens = fingerprint((self._function, static))
-            return next((kept.trace for kept in candidates if kept.snapshot.tokens == tokens), None)
-        return next((kept.trace for kept in candidates if kept.snapshot.holds()), None)
-
-    def make(self, arguments: Arguments, old: Trace | None = None) -> Trace:
-        """A new trace. It has the paths of `old` too, and takes its place."""
-        new = trace(self._function, arguments, None if old is None else old.root)
-        if old is not None and new.count <= old.count:
-            old.overflow, old.too_deep = new.overflow, new.too_deep
-            return old
-        # Taken afterwards, so that what the function itself logs or memoises is no change.
-        read = self._function, arguments.having(Role.STATIC)
-        snapshot = Snapshot(read if self.is_checked else None)
-        if snapshot.tokens is not None and not new.captures:
-            others = (kept for kept in self._known if kept.trace is not old)
-            self._known = [_Kept(arguments.signature, snapshot, new), *others][:_TRACES_KEPT]
-        return new
-
-    def get(self, arguments: Arguments) -> tuple[Trace, Arguments]:
-        """A trace for `arguments`, and the arguments in the roles that it gives them."""
-        static = arguments.without_shared()
-        has_shared = static.roles != arguments.roles
-        for form in (arguments, static) if has_shared else (arguments,):
-            if known := self._recall(form):
-                return known, form
-        try:
-            return self.make(arguments), arguments
-        except TypeError:  # TraceError and LostDerivativeError among them
-            if not has_shared:
-                raise
-        # The function may need the numbers of its shared data, as in `math.exp(rate)`. They are the
-        # same for all points, so it can have them, at the price of a trace for each new value.
-        return self.make(static), static
+        paths = Paths(builder, state, Sample(builder, *given.values()), known)
+        results, tree = paths.explore(run)
+        graph = builder.finish([variable(builder, y) for y in real_parts(results)])
+    batched = [var in given[Role.BATCHED] for var in graph.inputs]
+    result = tree, list(map(is_complex, results))
+    return Trace(graph, batched, list(builder.captured.values()), result, paths)

@@ -57,6 +57,7 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     __slots__ = ("_dtype", "_ends", "_may_be_whole")
     __module__ = "dualad"
     _level = Level(2)
+    _encloses = True
     _ends: Ends
     _dtype: np.dtype[Any]
 

@@ -12,8 +12,7 @@ import pytest
 
 import dualad as ad
 from dualad._compiler.opencl import devices, platforms, sources
-from dualad._compiler.pipeline import batch as batch_module
-from dualad._compiler.pipeline import traces
+from dualad._compiler.pipeline import executable, plan
 from oracles import assert_close
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -114,7 +113,7 @@ def untested(device, monkeypatch):
     real = ad.batch(np.sin, device=device).device
     twin = devices.Device("Twin", real.platform, real.kind, True, real._handle)
     monkeypatch.setattr(devices, "discover", lambda: ([twin], []))
-    monkeypatch.setattr(batch_module, "_warned", set())
+    monkeypatch.setattr(plan, "_no_device_told", set())
     monkeypatch.delenv("DUALAD_DEVICE")
     return twin
 
@@ -140,7 +139,7 @@ def test_a_device_without_float64(untested):
 
 
 def test_a_function_too_long_to_compile(untested, monkeypatch):
-    monkeypatch.setattr(traces, "LARGEST_PROGRAM", 10)
+    monkeypatch.setattr(executable, "LARGEST_PROGRAM", 10)
 
     def f(x):
         return sum(x**k for k in range(20))

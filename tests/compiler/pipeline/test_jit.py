@@ -17,7 +17,7 @@ from rule_oracle import CONVENTIONS
 from workloads import WORKLOADS
 
 
-@pytest.fixture(params=["python", "kernel", "numpy"])
+@pytest.fixture(params=["interpreter", "kernel", "numpy"])
 def way(request, monkeypatch):
     if request.param == "kernel" and ad.batch(abs).device.kind != "cpu":
         pytest.skip("the tests' first device is no OpenCL CPU")
@@ -41,8 +41,7 @@ def test_workloads(name, way):
     fast, points = ad.jit(g), np.random.default_rng(0).uniform(0.5, 1.5, (3, inputs))
     for got, x in zip(list(map(fast, points)), points, strict=True):
         assert_same(got, g(x))
-    (form,) = fast._forms.values()
-    assert form.replays[0]._run.__name__ == f"_on_{way}"
+    assert fast.explain(points[0]).engine == way
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -135,26 +134,6 @@ def test_a_changed_closure_is_noticed():
     assert fast(1.0) == fast(1.0) == 1
     rate = 2.0
     assert fast(1.0) == 2
-
-
-@pytest.mark.parametrize(
-    ("source", "cause"),
-    [
-        ("lambda x: x * beam.load()", "<lambda> uses the name 'load'"),
-        ("lambda x: x * generator.integers(2, 3)", "the module numpy.random"),
-        ("lambda x: x * pending.gi_running + 2 * x", "a generator, which does not pickle"),
-        ("lambda x: x * many[0]", "more than 50,000 objects"),
-    ],
-)
-def test_the_warning_names_what_cannot_be_compared(source, cause):
-    namespace = {
-        "beam": types.SimpleNamespace(load=lambda: 2.0),
-        "generator": np.random.default_rng(0),
-        "pending": (i for i in range(3)),
-        "many": [2.0] * 60_000,
-    }
-    with pytest.warns(ad.DualadWarning, match=cause):
-        assert ad.jit(eval(source, namespace))(3.0) == 6
 
 
 def test_what_cannot_be_replayed_is_called_with_one_warning():

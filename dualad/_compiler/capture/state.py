@@ -1,0 +1,21 @@
+"""What the graphs of one capture have in common: that of the function, and those of its regions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class CaptureState:
+    #: Whether the function runs under `adapt`, so that the user's arrays take traced indices
+    is_adapted: bool = False
+    #: Set when Python or NumPy wants a tracer as a plain index, which `adapt` may spare
+    wants_adapt: bool = False
+    #: How often the numbers of a tracer were refused. NumPy replaces the error that says so.
+    refusals: int = 0
+    #: For the name of each primitive, the user's line at which it first came up
+    lines: dict[str, str] = field(default_factory=dict)
+    #: For each explicit loop that had to be unrolled, the reason, with the user's line
+    unrolled: dict[str, None] = field(default_factory=dict)
+    #: The user's line at which the graph became long
+    long_at: str = ""

@@ -1,0 +1,73 @@
+"""Rewrites that keep a write to a few elements from touching the whole array.
+
+With them, the branches, masks and derivatives of `u[i] = v` in a loop cost no more than it does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dualad._compiler.ir.builder import GraphBuilder
+from dualad._compiler.ir.graph import Node, Var
+from dualad._core.values import Primitive
+from dualad._rules.chain import ACCUMULATE, WHERE
+from dualad._rules.indexing import GATHER, UPDATE
+from dualad._rules.structure import BROADCAST, RESHAPE, Move
+
+
+def rewritten(builder: GraphBuilder, primitive: Primitive, args: Sequence[Var]) -> Var | None:
+    """A cheaper way to the result of an operation, if there is one."""
+    if primitive is ACCUMULATE and args[0].shape == args[1].shape != ():
+        return _added(builder, *args) or _added(builder, *args[::-1])
+    if primitive is WHERE and not args[0].shape and args[1].shape == args[2].shape != ():
+        return _selected(builder, *args)
+    return None
+
+
+def _updates(builder: GraphBuilder, var: Var) -> tuple[Var, list[Node]]:
+    """The array that `var` was made from by updates alone, and those updates in order."""
+    updates = []
+    while (node := builder.producer(var)) is not None and node.primitive is UPDATE:
+        updates.append(node)
+        var = node.args[0]
+    return var, updates[::-1]
+
+
+def _is_zero(builder: GraphBuilder, var: Var) -> bool:
+    while (node := builder.producer(var)) is not None and node.primitive in (BROADCAST, RESHAPE):
+        var = node.args[0]
+    value = builder.value_of(var)
+    return value is not None and not np.any(value)
+
+
+def _added(builder: GraphBuilder, total: Var, term: Var) -> Var | None:
+    """Adding what was scattered among zeros is scattering it into the total."""
+    root, updates = _updates(builder, term)
+    if not updates or not _is_zero(builder, root) or not all(x.params.adds for x in updates):
+        return None
+    for node in updates:
+        (total,) = builder.emit(UPDATE, (total, *node.args[1:]), node.params, [total.fresh()])
+    return total
+
+
+def _selected(builder: GraphBuilder, condition: Var, a: Var, b: Var) -> Var | None:
+    """A choice between two versions of one array is a choice of what to write into it."""
+    (root, first), (other, second) = _updates(builder, a), _updates(builder, b)
+    if root is not other or builder.intervals:
+        return None
+    while first and second and first[0] is second[0]:
+        root, first, second = first[0].result, first[1:], second[1:]
+    for updates, side in ((first, 1), (second, -1)):
+        for node in updates:
+            _, places, values = node.args
+            if node.params.adds:
+                idle = builder.constant(values.dtype.type(0))
+            else:
+                move = Move(node.params.old, node.params.new)
+                (idle,) = builder.emit(GATHER, (root, places), move, [values.fresh()])
+            choice = condition, *(values, idle)[::side]
+            (values,) = builder.emit(WHERE, choice, None, [values.fresh()])
+            (root,) = builder.emit(UPDATE, (root, places, values), node.params, [root.fresh()])
+    return root

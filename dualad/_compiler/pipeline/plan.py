@@ -1,0 +1,205 @@
+"""The plan: which engine runs a call, and why. Every choice of an engine for many rows is here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from dualad._compiler.capture.paths import TooManyPaths, too_many_paths
+from dualad._compiler.ir.printer import graph_text
+from dualad._compiler.lowering.printer import program_text
+from dualad._compiler.opencl.devices import HOW_TO_GET_ONE, NUMPY, Device, choose, resolve
+from dualad._compiler.pipeline.executable import Lowered
+from dualad._compiler.pipeline.traces import Trace
+from dualad._core.values import FLOAT64, Number, Value, is_tracer
+from dualad._domains.interval.interval import Interval
+from dualad._rules.structure import unstretched
+from dualad.errors import DeviceError, DualadError, LostDerivativeError, explain, user_line, warn
+
+Engine = Literal["kernel", "interpreter", "numpy", "python"]
+
+#: A kernel that takes tens of seconds to compile pays only for this many operations in all.
+SLOW_TO_COMPILE, _WORTH_THE_WAIT = 25_000, 10**10
+_MOST_LINES = 200
+_SLOWER = {
+    "kernel": "computes in float32",
+    "numpy": "is using its NumPy engine, which is much slower than kernels",
+    "python": "is calling the function point by point, which is slow",
+}
+#: The lack of a device concerns the whole process, so it is told once and not for each function.
+_no_device_told: set[str] = set()
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What `explain` returns. Printed, it also shows the graph and the scalar program.
+
+    `engine` is "kernel", "interpreter", "numpy" or "python". `reason` says why, with the user's
+    line and with what would be faster.
+    """
+
+    engine: Engine
+    reason: str
+    _trace: Trace | None = None
+    _lowered: Lowered | None = None
+    _device: Device = NUMPY
+    #: Whether the user, who did not ask for this, must be told
+    _is_fallback: bool = False
+    #: Whether a Python loop of the function may never end
+    _may_not_end: bool = False
+
+    def _lines(self) -> Iterator[str]:
+        yield f"engine: {self.engine}"
+        yield f"reason: {self.reason}"
+        texts = [graph_text(self._trace.graph)] if self._trace else []
+        if self._lowered and self._lowered.prelude.nodes:
+            texts.append(f"once for all points: {graph_text(self._lowered.prelude)}")
+        for text in (*texts, *([program_text(self._lowered.program)] if self._lowered else ())):
+            lines = text.splitlines()
+            yield from ("", *lines[:_MOST_LINES])
+            if len(lines) > _MOST_LINES:
+                yield f"  ... and {len(lines) - _MOST_LINES:,} more lines"
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines())
+
+
+class Warner:
+    """Tells of each fallback of one function once."""
+
+    def __init__(self, transform: str) -> None:
+        self._transform, self._told = transform, set[str]()
+
+    def tell(self, plan: Plan, topic: str | None = None) -> None:
+        """Plans with the same `topic` count as one. By default that is the reason."""
+        if plan._is_fallback and (topic or plan.reason) not in self._told:
+            self._told.add(topic or plan.reason)
+            is_jit = self._transform == "jit"
+            slower = (
+                "is calling the function itself, which is no faster"
+                if is_jit
+                else _SLOWER[plan.engine]
+            )
+            warn(f"{self._transform} {slower}. {plan.reason}")
+
+
+class Request:
+    """The `device` argument of a batch."""
+
+    def __init__(self, device: str | Device) -> None:
+        self.given = device
+
+    @property
+    def names_a_device(self) -> bool:
+        """Whether the caller asked for an OpenCL device, which must then not be replaced."""
+        return self.given != "auto" and self.chosen()[0] is not NUMPY
+
+    def chosen(self) -> tuple[Device, str]:
+        """The device, and if that is NumPy's engine the reason."""
+        try:
+            return choose(resolve(self.given)), "The NumPy engine was asked for."
+        except DeviceError as error:
+            if resolve(self.given) != "auto":
+                raise
+            reason = f"No device can be used: {error}. {HOW_TO_GET_ONE}"
+        if reason not in _no_device_told:
+            _no_device_told.add(reason)
+            warn(f"batch {_SLOWER['numpy']}. {reason} DUALAD_DEVICE=numpy silences this warning.")
+        return NUMPY, reason
+
+
+def without_trace(error: Exception) -> Plan:
+    """The plan for a function whose capture raised `error`."""
+    if isinstance(error, DualadError):
+        reason = str(error)
+    else:
+        line = user_line(error.__traceback__)
+        reason = f"Tracing it raised {error!r}.{line}\nWrite that line with NumPy's functions."
+    too_deep = isinstance(error, TooManyPaths) and error.too_deep
+    return Plan("python", reason, _is_fallback=True, _may_not_end=too_deep)
+
+
+def beyond_paths(trace: Trace) -> Plan:
+    """The plan for the rows whose paths did not fit into `trace`."""
+    reason = too_many_paths(trace.overflow or "")
+    return Plan("python", reason, trace, _is_fallback=True, _may_not_end=trace.too_deep)
+
+
+def failed_checks(trace: Trace, is_costly: bool) -> Plan:
+    """The plan for the rows that fail an assertion of `trace`."""
+    reason = (
+        "The function raises an error for many points and catches it, or its Python integers leave "
+        "64 bits.\nTest for the case with `if` or np.where before the operation that raises."
+    )
+    return Plan("python", reason, trace, _is_fallback=is_costly)
+
+
+def on_numpy(trace: Trace, error: DeviceError, request: Request) -> Plan:
+    """The plan in place of a kernel that could not be made or run."""
+    if request.given != "auto":
+        raise error
+    return Plan("numpy", _with_notes(str(error), trace), trace, _is_fallback=True)
+
+
+def for_rows(trace: Trace, operands: Sequence[Number], rows: int, request: Request) -> Plan:
+    """The plan for the rows that stay on the paths of `trace`."""
+    if any(map(is_tracer, operands)):
+        return Plan("python", "It is a part of another trace, and is unrolled into that.")
+    if any(isinstance(x, Value) and not isinstance(x, Interval) for x in operands):
+        problem = "mpf numbers, or traced values of another transform. They cannot enter a kernel."
+        way_out = "Put batch outermost, as in batch(grad(f))"
+        if request.names_a_device:
+            problem = f"A batch on {request.chosen()[0].name} was given {problem}"
+            raise LostDerivativeError(explain(problem, f"{way_out}, or leave out `device`."))
+        return Plan("numpy", f"It was given {problem}\n{way_out}.", trace)
+    device, reason = request.chosen()
+    if device is NUMPY or not rows:
+        return Plan("numpy", _with_notes(reason if rows else "There are no rows.", trace), trace)
+    if trace.graph.intervals and _compares_undefined(trace, operands):
+        reason = "It compares intervals that are partly undefined, which a kernel cannot be told."
+        return Plan("numpy", reason, trace)
+    try:
+        return _in_kernel(trace, operands, rows, device, request)
+    except DeviceError as error:
+        return on_numpy(trace, error, request)
+
+
+def _compares_undefined(trace: Trace, operands: Sequence[Number]) -> bool:
+    ends = (x._ends for x in operands if isinstance(x, Interval))
+    partly = (
+        unstretched(np.asarray(x.decoration)).any() and np.any(x.undefined & ~x.empty) for x in ends
+    )
+    return any(partly) and any(x.dtype.kind == "b" for n in trace.graph.walk() for x in n.results)
+
+
+def _in_kernel(
+    trace: Trace, operands: Sequence[Number], rows: int, device: Device, request: Request
+) -> Plan:
+    lowered = trace.executable.lowered()
+    is_narrowed = lowered.program.real == FLOAT64 and not device.float64
+    if is_narrowed:
+        pairs = zip(operands, trace.batched, strict=True)
+        if trace.graph.intervals or any(has_rows and x.dtype == FLOAT64 for x, has_rows in pairs):
+            way_out = "" if trace.graph.intervals else "pass float32, or "
+            raise DeviceError(f"{device.name} lacks float64: {way_out}choose another device.")
+        lowered = trace.executable.lowered(is_single=True)
+    program = lowered.program
+    is_slow = program.compile_cost > SLOW_TO_COMPILE and rows * program.work < _WORTH_THE_WAIT
+    if is_slow and request.given == "auto":
+        raise DeviceError(
+            f"This function would take longer to compile than to run.{trace.state.long_at}\nPython "
+            "loops are unrolled: use dualad.fori_loop, or name a device to compile it all the same."
+        )
+    if is_narrowed and FLOAT64 in trace.executable.lowered().program.float_types:
+        reason = f"NumPy would go on in float64, which {device.name} lacks."
+        return Plan("kernel", reason, trace, lowered, device, _is_fallback=True)
+    reason = f"It compiles to {program.length:,} operations for {device.name}."
+    return Plan("kernel", _with_notes(reason, trace), trace, lowered, device)
+
+
+def _with_notes(reason: str, trace: Trace) -> str:
+    notes = (f"\nA loop is unrolled: {note}" for note in trace.state.unrolled)
+    return reason + "".join(notes)
