@@ -14,8 +14,8 @@ import numpy as np
 from dualad._core.values import Number, is_complex
 from dualad._rules.chain import ELEMENTWISE, ExtraElementwise, Maths, Trait
 from dualad._rules.chain import Elementwise as rule
+from dualad._rules.homogeneous import Power, Quotient
 from dualad._rules.plain import columnwise
-from dualad._rules.quotients import Quotient
 
 __all__ = ["ELEMENTWISE", "JUMPS", "SPECIAL", "TO_SINGLE", "by_scipy", "m"]
 
@@ -122,14 +122,14 @@ TO_SINGLE = ExtraElementwise("astype(float32)", 1, evaluate=np.float32, traits=T
 rule("square", lambda m, x, y: 2 * x, traits=Trait.ARITHMETIC)
 rule("sqrt", lambda m, x, y: 0.5 / m.positive_zero(y), traits=Trait.KEEPS_NAN)
 real_rule("cbrt", lambda m, x, y: 1 / (3 * m.square(y)))
-rule(
+Power(
     "pown",
     lambda m, x, k, y: m.strong_multiply(k, m.pown(x, k - 1)),
     None,
     evaluate=np.power,
     verbatim=(1,),
 )
-rule(
+Power(
     "power",
     lambda m, a, b, y: m.strong_multiply(b, m.closed_power(a, b - 1)),
     lambda m, a, b, y: m.strong_multiply(y, m.log(a)),

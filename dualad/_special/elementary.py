@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import inf
 
+import numpy as np
+
 from dualad._core.values import Number, is_tracer
 from dualad._numpy.composing import constant
 from dualad._rules.chain import Maths
 from dualad._rules.elementwise import m
 from dualad._rules.sinc import quotient
-from dualad._special.declaring import composed, s, special
+from dualad._special.declaring import composed, s, special, stands_for_floats
 
 
 def _relative_entropy(m: Maths, x: Number, y: Number) -> Number:
@@ -27,6 +29,9 @@ def _x_log_y(m: Maths, x: Number, y: Number) -> Number:
 def _boxcox(x: Number, logarithm: Callable[[Number], Number], shift: int, power: Number) -> Number:
     """((x + shift) ** power - 1) / power: by `exprel`, except where the logarithm is infinite."""
     edge, positive = constant(x) == -shift, constant(power) > 0
+    if stands_for_floats(x) and stands_for_floats(power):  # there the slope would cancel, too
+        with np.errstate(all="ignore"):
+            edge = edge | (positive & (constant(power) * logarithm(constant(x)) < -5))
     log = logarithm(m.where(edge, 1.0, x))
     base, exponent = m.where(edge, x + shift, 1.0), m.where(positive, power, 1.0)
     limit = m.where(positive, (m.power(base, exponent) - 1) / exponent, -inf)

@@ -16,7 +16,15 @@ from dualad._core.values import Number, unwrap
 from dualad._numpy.composing import constant
 from dualad._rules.chain import Maths
 from dualad._rules.elementwise import m
-from dualad._special.declaring import Orders, Shapes, composed, differentiated, s, special
+from dualad._special.declaring import (
+    Orders,
+    Shapes,
+    composed,
+    differentiated,
+    s,
+    special,
+    stands_for_floats,
+)
 
 _DEEPEST = 1 << 20
 
@@ -222,15 +230,19 @@ def _count(k: Number) -> Number:
     return _unless(k < 0, m.floor(k) + 1)
 
 
-def _fisher(a: Number, b: Number, x: Number) -> tuple[Number, Number]:
-    """The argument of the incomplete beta function, and 1 minus it."""
+def _fisher(upper: bool, a: Number, b: Number, x: Number) -> Number:
+    """A tail of the F distribution. Floats take the form whose argument is not near 1."""
     scaled = a * _unless((a <= 0) | (b <= 0) | (x < 0), x)
-    return scaled / (scaled + b), b / (scaled + b)
+    low, high = (a / 2, b / 2, scaled / (scaled + b)), (b / 2, a / 2, b / (scaled + b))
+    own, mirrored = (high, low) if upper else (low, high)
+    if not stands_for_floats(scaled):
+        return s.betainc(*own)
+    return m.where(constant(own[-1]) > 0.99, s.betaincc(*mirrored), s.betainc(*own))
 
 
 composed("gdtr", lambda rate, a, x: s.gammainc(a, _gamma_scaled(rate, x)))
 composed("gdtrc", lambda rate, a, x: s.gammaincc(a, _gamma_scaled(rate, x)))
 composed("pdtr", lambda k, mean: s.gammaincc(_count(k), mean))
 composed("pdtrc", lambda k, mean: s.gammainc(_count(k), mean))
-composed("fdtr", lambda a, b, x: s.betainc(a / 2, b / 2, _fisher(a, b, x)[0]))
-composed("fdtrc", lambda a, b, x: s.betainc(b / 2, a / 2, _fisher(a, b, x)[1]))
+composed("fdtr", functools.partial(_fisher, False))
+composed("fdtrc", functools.partial(_fisher, True))

@@ -9,12 +9,14 @@ from typing import Any
 
 from dualad._array.array import wrap_writable
 from dualad._array.convert import holds_values
-from dualad._array.registry import require_form
+from dualad._array.registry import require_form, untraced
 from dualad._core.pytrees import flatten_all
+from dualad.errors import no_rule
+from dualad.scipy._probes import Probe
 
 #: By the id of SciPy's object
 TWINS: dict[int, Any] = {}
-#: Likewise: routines without a twin, made to refuse a callback that returns traced values
+#: Likewise: routines without a twin, made to refuse a callback that reads traced values
 GUARDED: dict[int, Any] = {}
 
 
@@ -41,6 +43,43 @@ def twin(theirs: Any, always: bool = False) -> Callable[[Callable[..., Any]], Ca
         return either
 
     return register
+
+
+def guard(module: Any, exempt: list[str]) -> None:
+    """Enter in `GUARDED` the routines of `module` that take a function first.
+
+    Those that only compare its values, or that get plain ones from a comparison, would drop the
+    derivatives without a word.
+    """
+    for name in set(module.__all__) - set(exempt):
+        if inspect.isfunction(routine := vars(module).get(name)):
+            first = next(iter(inspect.signature(routine).parameters), "")
+            if first.lower() in ("f", "fun", "func"):
+                where = f"{module.__name__}.{name}"
+                GUARDED[id(routine)] = functools.partial(_guarded, routine, first, where)
+
+
+def _guarded(routine: Any, first: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def checking(function: Any) -> Any:
+        @functools.wraps(function)
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            results = []
+
+            def call(*_: None) -> float:
+                results.append(function(*args, **kwargs))
+                return 0.0
+
+            if Probe(call, None, None).counted(closely=False) or untraced(results) is None:
+                raise no_rule(name)
+            return results[0]
+
+        return checked
+
+    if args and callable(args[0]):
+        args = checking(args[0]), *args[1:]
+    elif callable(kwargs.get(first)):
+        kwargs[first] = checking(kwargs[first])
+    return routine(*args, **kwargs)
 
 
 def otherwise_from(

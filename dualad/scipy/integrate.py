@@ -23,10 +23,11 @@ from dualad.scipy._sensitivities import Problem
 from dualad.scipy._solving import advanced, given, with_derivatives
 from dualad.scipy._stepping import Switching
 from dualad.scipy._tolerances import Tolerances
-from dualad.scipy._twins import otherwise_from, twin
+from dualad.scipy._twins import guard, otherwise_from, twin
 
-__all__ = ["cumulative_trapezoid", "odeint", "quad", "solve_ivp", "trapezoid"]
+__all__ = ["cumulative_trapezoid", "dblquad", "odeint", "quad", "solve_ivp", "tplquad", "trapezoid"]
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
+guard(theirs, [*__all__, "fixed_quad"])  # that is a plain sum, through which derivatives pass
 
 _QUAD, _ODEINT = inspect.signature(theirs.quad), inspect.signature(theirs.odeint)
 _METHODS = {name: getattr(theirs, name) for name in "RK23 RK45 DOP853 Radau BDF LSODA".split()}
@@ -71,6 +72,51 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), *more: Any, **options: Any) 
     if report[1:]:
         warnings.warn(report[1], theirs.IntegrationWarning, stacklevel=3)
     return total, error
+
+
+def _iterated(func: Any, limits: list[Any], args: Any, *tolerances: float) -> tuple[Any, float]:
+    """`limits` has a pair for each variable, outermost first. `func` takes the innermost first."""
+    errors = [0.0]
+
+    def over(*outer: Any) -> Any:
+        if len(outer) == len(limits):
+            return func(*reversed(outer), *args)
+        a, b = (x(*outer) if callable(x) else x for x in limits[len(outer)])
+        total, error = quad(lambda x: over(*outer, x), a, b, (), 0, *tolerances)
+        errors[0] = max(errors[0], error)
+        return total
+
+    return over(), errors[0]
+
+
+@twin(theirs.dblquad, always=True)
+def dblquad(
+    func: Any,
+    a: Any,
+    b: Any,
+    gfun: Any,
+    hfun: Any,
+    args: Any = (),
+    epsabs: float = 1.49e-8,
+    epsrel: float = 1.49e-8,
+) -> Any:
+    return _iterated(func, [(a, b), (gfun, hfun)], args, epsabs, epsrel)
+
+
+@twin(theirs.tplquad, always=True)
+def tplquad(
+    func: Any,
+    a: Any,
+    b: Any,
+    gfun: Any,
+    hfun: Any,
+    qfun: Any,
+    rfun: Any,
+    args: Any = (),
+    epsabs: float = 1.49e-8,
+    epsrel: float = 1.49e-8,
+) -> Any:
+    return _iterated(func, [(a, b), (gfun, hfun), (qfun, rfun)], args, epsabs, epsrel)
 
 
 class _MaySwitch(Exception):

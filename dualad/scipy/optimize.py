@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -12,15 +11,13 @@ import scipy.optimize as theirs
 
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_inexact, holds_values
-from dualad._array.registry import untraced
 from dualad._autodiff.transforms.sensitivity import floats_of
 from dualad._autodiff.transforms.taylor import derivative
 from dualad._core.watching import unwatched
 from dualad._numpy.composing import constant
-from dualad.errors import no_rule
 from dualad.scipy._probes import Probe
 from dualad.scipy._solving import is_traced, on_floats, with_derivatives
-from dualad.scipy._twins import GUARDED, otherwise_from, twin
+from dualad.scipy._twins import guard, otherwise_from, twin
 
 __all__ = [
     *("bisect", "brent", "brenth", "brentq", "fixed_point", "fminbound", "fsolve", "golden"),
@@ -237,30 +234,4 @@ def _searching(solver: Any) -> Any:
 brent, golden, fminbound = map(_searching, (theirs.brent, theirs.golden, theirs.fminbound))
 
 
-def _refusing(solver: Any) -> Any:
-    """For `adapt`: a routine without a twin. Comparisons alone would lose the derivatives."""
-
-    def guarded(function: Any) -> Any:
-        @functools.wraps(function)
-        def checked(*args: Any, **kwargs: Any) -> Any:
-            if untraced(result := function(*args, **kwargs)) is None:
-                raise no_rule(f"scipy.optimize.{solver.__name__}")
-            return result
-
-        return checked
-
-    first = next(iter(inspect.signature(solver).parameters), "")
-
-    def solve(*args: Any, **kwargs: Any) -> Any:
-        if args and callable(args[0]):
-            args = guarded(args[0]), *args[1:]
-        elif callable(kwargs.get(first)):
-            kwargs[first] = guarded(kwargs[first])
-        return solver(*args, **kwargs)
-
-    return solve if first.lower() in ("f", "fun", "func") else solver
-
-
-for _name in set(theirs.__all__) - set(__all__):
-    if inspect.isfunction(_solver := vars(theirs).get(_name)):
-        GUARDED[id(_solver)] = _refusing(_solver)
+guard(theirs, __all__)

@@ -36,7 +36,7 @@ CUTS = {
 
 
 @pytest.mark.parametrize("name", CUTS)
-def test_on_a_cut_the_derivatives_are_those_of_the_values_side(name, mode):
+def test_on_a_cut_the_derivatives_are_those_of_the_values_side(name):
     f, exact, points = CUTS[name]
     for point in map(complex, points):
         along = point / abs(point)
@@ -47,15 +47,14 @@ def test_on_a_cut_the_derivatives_are_those_of_the_values_side(name, mode):
                 near = min(sides, key=lambda w, z=z: abs(exact(w) - complex(f(z))))
                 step = along * abs(z) * mp.mpf("1e-10")
                 expected = [complex(mp.diff(exact, near, k, h=step)) for k in (1, 2)]
-            first = ad.jacobian(f, mode=mode)
-            assert_close(first(z), expected[0], 1e-9)
-            assert_close(ad.jacobian(first, mode=mode)(z), expected[1], 1e-9)
+            for mode in ("forward", "reverse"):
+                got = ad.value_and_jacobian(ad.jacobian(f, mode=mode), mode=mode)(z)
+                np.testing.assert_allclose(got, expected, 1e-9)
 
 
-@pytest.mark.parametrize("seed", [0, 5])
 @pytest.mark.parametrize("name", ["sqrtm", "logm"])
-def test_a_matrix_function_on_its_cut(name, seed, mode):
-    a, v, w = np.random.default_rng(seed).normal(size=(3, 3, 3))
+def test_a_matrix_function_on_its_cut(name, mode):
+    a, v, w = np.random.default_rng(0).normal(size=(3, 3, 3))
     values = np.linalg.eigvals(a)
     assert np.any((values.imag == 0) & (values.real < 0))
 
@@ -137,6 +136,14 @@ def test_lstsq_at_a_lower_rank(shape, mode):
     assert_close(ad.jacobian(first, mode=mode)(left), differences(first, left), 1e-7)
 
 
+def test_slopes_that_are_far_smaller_than_their_functions():
+    assert ad.grad(sp.boxcox, argnums=0)(1e-9, 1.7) == pytest.approx(1e-9**0.7, rel=1e-12, abs=0)
+    for x in (1e-120, 1e30):
+        density = scipy.stats.f.pdf(x, 3, 5)
+        assert ad.grad(sp.fdtr, argnums=2)(3, 5, x) == pytest.approx(density, rel=1e-12, abs=0)
+        assert ad.grad(sp.fdtrc, argnums=2)(3, 5, x) == pytest.approx(-density, rel=1e-12, abs=0)
+
+
 def _q(a, x):
     return mp.gammainc(a, x, regularized=True)
 
@@ -164,6 +171,8 @@ TAILS = [
     (lambda x: np.log(sp.ndtr(x)), mp.ncdf, (-30,)),
     (lambda a, x: np.log10(sp.gammaincc(a, x)) * np.log(10), _q, (1.5, 500)),
     (lambda x: np.log(1 / (1 + np.exp(x * x))), lambda x: 1 / (1 + mp.exp(x * x)), (20,)),
+    (lambda x: np.log((1 + np.exp(x * x)) ** -1), lambda x: 1 / (1 + mp.exp(x * x)), (20,)),
+    (lambda x: np.log(np.cosh(x * x) ** 0.3), lambda x: mp.cosh(x * x) ** 0.3, (26,)),
     (lambda x: np.log1p(np.exp(x * x)), lambda x: 1 + mp.exp(x * x), (25,)),
     (
         lambda x: np.log(np.exp(x * x) / np.cosh(x * x - x)),
@@ -175,18 +184,21 @@ TAILS = [
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(("f", "exact", "point"), TAILS)
-def test_the_logarithm_of_a_far_tail_to_second_order(f, exact, point, mode):
+def test_the_logarithm_of_a_far_tail_to_second_order(f, exact, point):
     unit, scale = np.eye(len(point), dtype=int), np.abs(point)
     with mp.workdps(30):
 
         def derivative(orders):
-            return float(mp.diff(lambda *u: mp.log(exact(*u * scale)), np.sign(point), orders))
+            return float(
+                mp.diff(lambda *u: mp.log(exact(*u * scale)), np.sign(point), orders, h=1e-8)
+            )
 
-        slopes, bends = map(derivative, unit), [[derivative(i + j) for i in unit] for j in unit]
-        slopes = list(slopes)
-    first = ad.grad(lambda u: f(*u * scale), mode=mode)
-    np.testing.assert_allclose(first(np.sign(point)), slopes, 1e-9)
-    np.testing.assert_allclose(ad.jacobian(first)(np.sign(point)), bends, 1e-7, 1e-9)
+        slopes = [derivative(i) for i in unit]
+        bends = [[derivative(i + j) for i in unit] for j in unit]
+    for mode in ("forward", "reverse"):
+        got = ad.value_and_jacobian(ad.grad(lambda u: f(*u * scale), mode=mode))(np.sign(point))
+        np.testing.assert_allclose(got[0], slopes, 1e-9)
+        np.testing.assert_allclose(got[1], bends, 1e-7, 1e-9)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

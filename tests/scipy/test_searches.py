@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.integrate as si
 import scipy.optimize as so
 
 import dualad as ad
@@ -78,15 +79,17 @@ def test_a_minimum_at_a_kink_or_a_jump_is_refused(objective):
     "f",
     [
         lambda p: so.bracket(bowl, args=(p,))[1],
+        lambda p: so.fmin(lambda z: z[0] ** 2 + 9.0 * (z[0] < p), [2.0])[0],
+        lambda p: si.nquad(lambda x: 1.0 * (x < p), [(0, 2)])[0],
         lambda p: so.brute(lambda z: bowl(z[0], p), [(0, 1)], finish=None),
         lambda p: so.minimize(fun=lambda z: bowl(z[0], p), x0=[0], method="Powell").x[0],
         lambda p: so.differential_evolution(lambda z: bowl(z[0], p), [(0, 1)]).x[0],
     ],
 )
-def test_a_search_without_a_twin_is_refused(f):
+def test_a_routine_without_a_twin_is_refused(f):
     with pytest.raises((ad.LostDerivativeError, RuntimeError)) as caught:
         ad.grad(ad.adapt(f))(1.3)
-    assert "scipy.optimize" in str(caught.value.__cause__ or caught.value)
+    assert "no rule for scipy" in str(caught.value.__cause__ or caught.value)
 
 
 def test_a_search_that_reads_nothing_traced_is_scipys():

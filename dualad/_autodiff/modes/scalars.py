@@ -18,7 +18,7 @@ from dualad._core.watching import WATCHING_ALL, WATCHING_BRANCHES
 from dualad._rules.chain import Elementwise, Trait
 from dualad._rules.elementwise import ELEMENTWISE
 from dualad._rules.floats import FLOATS, IDENTICAL, TROUBLE
-from dualad._rules.quotients import Quotient, ordinary_range
+from dualad._rules.homogeneous import Homogeneous, ordinary_range
 
 _CONSTANTS = frozenset({float, int, np.float64})
 
@@ -26,12 +26,12 @@ _CONSTANTS = frozenset({float, int, np.float64})
 def _value_of(rule: Elementwise) -> Callable[..., float]:
     # NumPy's own value, so that differentiating never changes the branch taken.
     value = IDENTICAL.get(rule.name) or (lambda *args: float(rule.evaluate(*args)))
-    if not isinstance(rule, Quotient):
+    if not isinstance(rule, Homogeneous):
         return value
-    low, high = ordinary_range(np.dtype(float))
+    (low, high), place = ordinary_range(np.dtype(float)), rule.place
 
     def if_ordinary(*args: float) -> float:
-        if low < abs(args[-1]) < high:
+        if low < abs(args[place]) < high or not args[place]:
             return value(*args)
         raise OverflowError  # the general path scales it
 
