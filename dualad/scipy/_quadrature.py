@@ -176,12 +176,11 @@ class Integral:
         least = options["epsabs"] / max(options["epsrel"], 1e-8) / (self._width or 1)
         unit = max(sizes[0], least) or 1.0
         self._tolerances = options["epsabs"] * np.where(sizes > 0, sizes / unit, 1.0)
+        first = list(rows)
         for i in np.flatnonzero((sizes > 0) & (sizes < 1e-9 * unit)):
-            x, middle = (
-                list(rows)[np.argmax([abs(row[i]) for row in rows.values()])],
-                np.mean([*rows]),
-            )
-            nearby = [part(i, x + k * 1e-6 * (middle - x)) for k in range(1, 6)]
+            x = first[np.argmax([abs(rows[x][i]) for x in first])]
+            step = min((other - x for other in first if other != x), key=abs, default=0.0) / 1000
+            nearby = [part(i, x + step * k**0.5) for k in range(1, 9)]
             if np.ptp([rows[x][i], *nearby]) > 0.1 * sizes[i]:  # it is all rounding
                 self._tolerances[i] = options["epsabs"]
         results += [integrated(i, epsabs=self._tolerances[i]) for i in range(1, len(sizes))]

@@ -53,7 +53,7 @@ class Switching(OdeSolver):  # type: ignore[misc]
         self._stops, self._span, self._options = stops, abs(t_bound - t0), options
         self._calls: list[tuple[Any, Probe]] = []
         self._pending: Switch | None = None
-        self._clinging, self._factorised = 0, np.zeros(2, int)
+        self._clinging, self._has_stopped_short, self._next_step = 0, False, 0.0
         self._start_afresh()
         options.pop("first_step", None)
 
@@ -68,7 +68,10 @@ class Switching(OdeSolver):  # type: ignore[misc]
         ahead = [t for t in self._stops if self.direction * (t - self.t) > 0]
         bound = min([self.t_bound, *ahead], key=lambda t: self.direction * t)
         self._factorised = np.array([self.njev, self.nlu])
-        self._inner = self._kind(self.fun, self.t, self.y, bound, vectorized=False, **self._options)
+        options = dict(self._options)
+        if self._next_step:
+            options["first_step"], self._next_step = min(self._next_step, abs(bound - self.t)), 0.0
+        self._inner = self._kind(self.fun, self.t, self.y, bound, vectorized=False, **options)
         self._left = self._probe(self.t, self.y)
 
     def _probe(self, t: float, row: Any) -> Probe:
@@ -82,7 +85,7 @@ class Switching(OdeSolver):  # type: ignore[misc]
             with np.errstate(all="ignore"):
                 self.y, self._pending = unwatched(self._across, self._pending), None
             self._start_afresh()
-        elif self._inner.status == "finished":
+        elif self._next_step or self._inner.status == "finished":
             self._start_afresh()
         inner = self._inner
         self._calls.clear()
@@ -120,14 +123,20 @@ class Switching(OdeSolver):  # type: ignore[misc]
         beyond = [p for _, p in self._calls if low < p.t <= high and left.differs(p, False)]
         times = sorted({p.t for p in beyond if low < p.t < high}, reverse=bool(t < left.t))
         switch = next(problem.switches.along(path, [left, *map(path, times), right]), None)
+        if switch is not None and switch.before.t != left.t and not switch.is_singular:
+            later = problem.switches.probe(switch.after.t, switch.before.y)
+            if switch.before.differs(later, closely=True):
+                switch = self._retraced(switch)
+            elif (end := self._short_of(switch)) is not None:
+                return end
         self._clinging = self._clinging + 1 if beyond else 0
         if switch is None and self._clinging >= _CLINGING:
             switch = self._clung_to(t)
         if switch is None:
             self._left = right
             return t, row
-        self._pending = switch = self._retraced(switch)
-        self._left, self._clinging = switch.before, 0
+        self._pending, self._left = switch, switch.before
+        self._clinging, self._has_stopped_short = 0, False
         problem.met.append(switch)
         return float(switch.after.t), problem.lengthened(switch.after.y)
 
@@ -148,17 +157,30 @@ class Switching(OdeSolver):  # type: ignore[misc]
         self._curve = functools.cache(lambda: line)
         return switch
 
-    def _retraced(self, switch: Switch) -> Switch:
-        """A step across a jump is inaccurate. If time alone decides it, solve up to it again."""
-        problem, before, after = self._problem, switch.before, switch.after
-        if before.t == self.t or switch.is_singular:
-            return switch
-        if not before.differs(problem.switches.probe(after.t, before.y), closely=True):
-            return switch
+    def _solved_again(self, end: float) -> Any:
+        """The last step up to `end`. As it was taken across a jump, it was inaccurate."""
         self._curve()  # the solver that follows may overwrite what this is made from
-        again = scipy.integrate.solve_ivp(
-            self.fun, (self.t, before.t), self.y, self._kind, dense_output=True, **self._options
+        return scipy.integrate.solve_ivp(
+            self.fun, (self.t, end), self.y, self._kind, dense_output=True, **self._options
         )
+
+    def _short_of(self, switch: Switch) -> tuple[float, Any] | None:
+        """Stop short of a switch that the state decides, so that only a tiny step crosses it."""
+        rest = (switch.place - self.t) / 50
+        if self._has_stopped_short or abs(rest) < 1e-9 * abs(switch.place):
+            return None
+        again = self._solved_again(switch.place - rest)
+        t, row = again.t[-1], again.y[:, -1]
+        if not again.success or self._left.differs(self._problem.probe(t, row), closely=False):
+            return None
+        self._has_stopped_short, self._next_step = True, 1.1 * abs(rest)
+        self._curve = functools.cache(lambda: again.sol)
+        return t, row
+
+    def _retraced(self, switch: Switch) -> Switch:
+        """A switch that time alone decides, with an accurate solution up to it."""
+        problem, before, after = self._problem, switch.before, switch.after
+        again = self._solved_again(before.t)
         first = problem.probe(before.t, again.y[:, -1])
         row = again.y[:, -1] + (after.t - before.t) * problem.lengthened(first.result)
         second = problem.probe(after.t, row)

@@ -60,26 +60,31 @@ def guard(module: Any, exempt: list[str]) -> None:
 
 
 def _guarded(routine: Any, first: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    def checking(function: Any) -> Any:
-        @functools.wraps(function)
-        def checked(*args: Any, **kwargs: Any) -> Any:
-            results = []
-
-            def call(*_: None) -> float:
-                results.append(function(*args, **kwargs))
-                return 0.0
-
-            if Probe(call, None, None).counted(closely=False) or untraced(results) is None:
-                raise no_rule(name)
-            return results[0]
-
-        return checked
-
     if args and callable(args[0]):
-        args = checking(args[0]), *args[1:]
+        args = refusing(args[0], name), *args[1:]
     elif callable(kwargs.get(first)):
-        kwargs[first] = checking(kwargs[first])
+        kwargs[first] = refusing(kwargs[first], name)
     return routine(*args, **kwargs)
+
+
+def refusing(function: Callable[..., Any], routine: str) -> Callable[..., Any]:
+    """`function`, but it raises if it returns or compares traced values."""
+
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        results = []
+
+        def call(*_: None) -> float:
+            results.append(function(*args, **kwargs))
+            return 0.0
+
+        probe, (result,) = Probe(call, None, None), results
+        is_plain = isinstance(result, float) or untraced(results) is not None
+        if not is_plain or (not probe.is_smooth and probe.counted(closely=False)):
+            raise no_rule(routine)
+        return result
+
+    return checked
 
 
 def otherwise_from(

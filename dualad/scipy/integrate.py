@@ -16,14 +16,14 @@ from dualad._array.convert import as_inexact
 from dualad._autodiff.transforms.sensitivity import floats_of
 from dualad._core.watching import unwatched
 from dualad._numpy import grids
-from dualad.errors import no_rule
+from dualad.errors import LostDerivativeError, no_rule
 from dualad.scipy._probes import Probe, recording, reveal
 from dualad.scipy._quadrature import integral
 from dualad.scipy._sensitivities import Problem
 from dualad.scipy._solving import advanced, given, with_derivatives
 from dualad.scipy._stepping import Switching
 from dualad.scipy._tolerances import Tolerances
-from dualad.scipy._twins import guard, otherwise_from, twin
+from dualad.scipy._twins import any_values, guard, otherwise_from, refusing, twin
 
 __all__ = ["cumulative_trapezoid", "dblquad", "odeint", "quad", "solve_ivp", "tplquad", "trapezoid"]
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
@@ -74,8 +74,15 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), *more: Any, **options: Any) 
     return total, error
 
 
-def _iterated(func: Any, limits: list[Any], args: Any, *tolerances: float) -> tuple[Any, float]:
+def _iterated(
+    routine: Any, func: Any, limits: list[Any], args: Any, *tolerances: float
+) -> tuple[Any, float]:
     """`limits` has a pair for each variable, outermost first. `func` takes the innermost first."""
+    with contextlib.suppress(LostDerivativeError):  # SciPy alone is far quicker, if it will do
+        given = func, *(end for pair in limits for end in pair)
+        checked = (refusing(x, routine.__name__) if callable(x) else x for x in given)
+        if not any_values(limits):
+            return tuple(routine(*checked, args, *tolerances))
     errors = [0.0]
 
     def over(*outer: Any) -> Any:
@@ -100,7 +107,7 @@ def dblquad(
     epsabs: float = 1.49e-8,
     epsrel: float = 1.49e-8,
 ) -> Any:
-    return _iterated(func, [(a, b), (gfun, hfun)], args, epsabs, epsrel)
+    return _iterated(theirs.dblquad, func, [(a, b), (gfun, hfun)], args, epsabs, epsrel)
 
 
 @twin(theirs.tplquad, always=True)
@@ -116,7 +123,9 @@ def tplquad(
     epsabs: float = 1.49e-8,
     epsrel: float = 1.49e-8,
 ) -> Any:
-    return _iterated(func, [(a, b), (gfun, hfun), (qfun, rfun)], args, epsabs, epsrel)
+    return _iterated(
+        theirs.tplquad, func, [(a, b), (gfun, hfun), (qfun, rfun)], args, epsabs, epsrel
+    )
 
 
 class _MaySwitch(Exception):

@@ -153,7 +153,7 @@ def _p(a, x):
 
 
 def _i(a, b, x):
-    return mp.betainc(a, b, 0, x, regularized=True)
+    return x**a * (1 - x) ** b * mp.hyp2f1(a + b, 1, a + 1, x) / (a * mp.beta(a, b))
 
 
 #: A logarithm, the function whose logarithm it is, and a point
@@ -162,8 +162,8 @@ TAILS = [
     (stats.gamma.logsf, lambda x, a: _q(a, x), (1e6, 2.5)),
     (stats.gamma.logcdf, lambda x, a: _p(a, x), (0.5, 400)),
     (stats.chi2.logsf, lambda x, k: _q(k / 2, x / 2), (800, 3)),
-    (stats.beta.logcdf, lambda x, a, b: _i(a, b, x), (0.01, 300, 2.5)),
-    (stats.beta.logsf, lambda x, a, b: _i(b, a, 1 - x), (0.9, 2.5, 400)),
+    (stats.beta.logcdf, lambda x, a, b: _i(a, b, x), (0.01, 300.5, 2.3)),
+    (stats.beta.logsf, lambda x, a, b: _i(b, a, 1 - x), (0.9, 2.3, 400.5)),
     (stats.t.logsf, lambda t, k: _i(k / 2, 0.5, k / (k + t * t)), (90, 900)),
     (stats.t.logcdf, lambda t, k: _i(k / 2, 0.5, k / (k + t * t)), (-1e40, 5)),
     (lambda mu: stats.poisson.logsf(400, mu), lambda mu: _p(401, mu), (2,)),
