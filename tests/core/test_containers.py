@@ -103,6 +103,23 @@ def test_jit_notices_another_attribute():
     assert [f(Scaled(k, mass=2.0)) for k in (1.0, 3.0, 1.0)] == [2, 6, 2]
 
 
+@pytest.mark.parametrize("transform", [ad.jit, functools.partial(ad.batch, in_axes=(0, None))])
+def test_a_trace_notices_changes_to_a_subclass(transform, monkeypatch):
+    class Table(dict):
+        gain = 1.0
+
+        def __getitem__(self, key):
+            return self.gain * self.scale[0] * dict.__getitem__(self, key)
+
+    d, f = Table(mass=2.0), transform(lambda x, d: x * d["mass"])
+    d.scale = np.ones(1)
+    assert f(np.ones(1), d) == 2
+    d.scale[0] = 3
+    assert f(np.ones(1), d) == 6
+    monkeypatch.setattr(Table, "gain", 5.0)
+    assert f(np.ones(1), d) == 30
+
+
 def test_text_in_a_result():
     sign = ad.jit(lambda x: (x, "plus" if x > 0 else "minus"))
     assert [sign(1.0), sign(-1.0)] == [(1, "plus"), (-1, "minus")]
@@ -164,6 +181,42 @@ def test_a_dataclass_in_the_other_transforms():
     assert ad.check_grad(Spring.energy, SPRING).ok
     assert "self.rest[1]" in ad.graph(Spring.energy, SPRING).table()
     assert [g.k for g in ad.grad(lambda s: s[0].k * s[1].k ** 2)([SPRING, SPRING])] == [4, 8]
+
+
+@dataclass
+class Wave:
+    k: float
+    omega: float = field(init=False)
+
+    def __post_init__(self):
+        self.omega = np.sqrt(self.k)
+
+
+def test_a_batch_of_dataclasses(batch):
+    springs = Spring(np.array([2.0, 4.0]), np.array([[1.0, 3.0], [1.0, 0.0]]))
+    slopes = batch(ad.grad(Spring.energy))(springs)
+    assert (list(slopes.k), slopes.rest.tolist(), slopes.name) == (
+        [10, 1],
+        [[4, 12], [8, 0]],
+        "coil",
+    )
+    stiffnesses = dataclasses.replace(SPRING, k=springs.k)
+    assert list(batch(Spring.energy, in_axes=(Spring(0, None),))(stiffnesses)) == [20, 40]
+    slopes = batch(ad.grad(lambda s: s.omega))(Wave(springs.k**2))
+    assert list(slopes.k) == [0.25, 0.125]
+
+
+def test_a_dataclass_as_the_state_of_a_loop(batch):
+    def stiffened(x, suffix):
+        def body(i, s):
+            return dataclasses.replace(s, k=s.k * x, name=s.name + suffix)
+
+        final = ad.fori_loop(0, 3, body, SPRING)
+        return final.k * len(final.name)
+
+    assert list(batch(stiffened, in_axes=(0, None))(np.array([1.0, 2.0]), "")) == [8, 64]
+    with pytest.warns(ad.DualadWarning, match="no number"):
+        assert ad.jit(stiffened)(2.0, "s") == 16 * 7
 
 
 def test_a_dataclass_as_a_result(mode):

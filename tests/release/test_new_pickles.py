@@ -21,7 +21,7 @@ SAMPLES = (Path(__file__).parent / "5133712" / "pickles.jsonl").read_text().spli
 
 class PublicOnly(pickle.Unpickler):
     def find_class(self, module, name):
-        if module.partition(".")[0] == "dualad" and name not in ("Batched", "Jitted"):
+        if module.partition(".")[0] == "dualad":
             assert module in ("dualad", "dualad.errors", "dualad.verified") or (
                 module.startswith("dualad.scipy.") and "._" not in module
             )

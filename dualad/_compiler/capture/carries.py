@@ -16,7 +16,7 @@ from dualad._compiler.ir.graph import Var
 from dualad._compiler.ir.promotion import Kind, common_dtype, supported
 from dualad._compiler.ir.tracer import kind_of, tracer
 from dualad._compiler.passes.rewriting import current
-from dualad._core.pytrees import flatten_all
+from dualad._core.pytrees import Static, TreeDef, flatten_numbers
 from dualad._core.values import Number, Traced, Value, dtype_of, shape_of
 from dualad._rules.complexes import IMAG, REAL
 from dualad._rules.integers import cast_to
@@ -43,11 +43,15 @@ def _joined(a: Kind, b: Kind) -> Kind:
     return common_dtype([a, b])
 
 
+def _statics(tree: TreeDef) -> list[Static]:
+    return [Static(x) for x in tree.constants() if not isinstance(x, type)]
+
+
 class Carries:
     """The type of a leaf is the narrowest that holds both its first value and the body's."""
 
     def __init__(self, init: Any) -> None:
-        leaves, self._tree = flatten_all(init)
+        leaves, self._tree = flatten_numbers(init, lambda items: False)
         self._first = list(map(as_number, leaves))
         self._kinds = list(map(kind_of, self._first))
         #: For each leaf, whether the body can return an array that something else holds too
@@ -97,9 +101,11 @@ class Carries:
     ) -> list[Number]:
         """The next carries. `is_older` tells the arrays that were made outside the body."""
         given = self.leaves(parts)
-        leaves = self._tree.leaves_of(
-            body(self._tree.unflatten(given)), "the result of a loop's body"
-        )
+        result = body(self._tree.unflatten(given))
+        leaves = self._tree.leaves_of(result, "the result of a loop's body")
+        if _statics(flatten_numbers(result, lambda items: False)[1]) != _statics(self._tree):
+            problem = "A loop's body changes a part of its state that is no number."
+            raise TraceError(explain(problem, "Keep it out of the state, or make it a number."))
         numbers = list(map(as_number, leaves))
         require_shapes(self._first, numbers)
         self._is_written |= any(isinstance(x, Array) and x._cell.version for x in given)

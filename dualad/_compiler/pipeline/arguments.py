@@ -15,7 +15,8 @@ from dualad._array.convert import as_array, as_inexact
 from dualad._compiler.ir.float_errors import raising_errors
 from dualad._compiler.ir.graph import Var
 from dualad._compiler.ir.promotion import supported
-from dualad._core.pytrees import LEAF, TreeDef, flatten, flatten_all
+from dualad._core.instances import is_dataclass
+from dualad._core.pytrees import LEAF, TreeDef, flatten, flatten_all, flatten_numbers
 from dualad._core.values import (
     FLOAT64,
     Handle,
@@ -47,6 +48,11 @@ class Arguments(NamedTuple):
 
     def having(self, role: Role) -> list[Any]:
         return [leaf for leaf, own in zip(self.leaves, self.roles, strict=True) if own is role]
+
+    @property
+    def static(self) -> list[Any]:
+        """All that the function can read of its arguments, but for the operands."""
+        return self.having(Role.STATIC) + self.tree.constants()
 
     @property
     def operands(self) -> list[Number]:
@@ -137,7 +143,9 @@ def one_point(leaves: Sequence[Any], is_point: Sequence[bool], tree: TreeDef) ->
 
 def check_axes(in_axes: Any) -> None:
     for axis in flatten_all(in_axes)[0]:
-        if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+        if is_dataclass(axis):  # Its text and its functions stand for themselves.
+            check_axes(tuple(flatten_numbers((0, axis))[0]))
+        elif isinstance(axis, bool) or not isinstance(axis, int | np.integer):
             raise TypeError(f"in_axes must be made of ints and None, not {axis!r}")
 
 
@@ -151,8 +159,9 @@ def sort_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) 
     weak: set[int] = set()
 
     def walk(pytree: Any, axes: Any) -> TreeDef:
-        if isinstance(axes, dict | tuple | list):
-            outline = flatten(pytree, lambda items: items is not pytree)[1]
+        if isinstance(axes, dict | tuple | list) or is_dataclass(axes):
+            take_apart = flatten_numbers if is_dataclass(pytree) else flatten
+            outline = take_apart(pytree, lambda items: items is not pytree)[1]
             outline = outline._replace(children=(LEAF,) * len(outline.children))
             what = "this part of in_axes"
             pairs = zip(outline.leaves_of(pytree, what), outline.leaves_of(axes, what), strict=True)
@@ -160,7 +169,8 @@ def sort_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) 
                 raise ValueError(f"in_axes has {axes!r} for an argument that is one array")
             return outline._replace(children=tuple(walk(*pair) for pair in pairs))
         # A batched list is a list of points, even if they are arrays.
-        own, tree = flatten(pytree) if axes is None else flatten(pytree, lambda _: True)
+        axes = axes if isinstance(axes, int | np.integer) else None
+        own, tree = flatten(pytree) if axes is None else flatten_numbers(pytree, lambda _: True)
         for leaf in own:
             weak.update([len(leaves)] if type(leaf) is float else ())
             leaf, role = _shared(leaf) if axes is None else (_point(leaf, axes), Role.BATCHED)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dualad._compiler.capture.paths import Branch
-from dualad._compiler.pipeline.arguments import Arguments, Role
+from dualad._compiler.pipeline.arguments import Arguments
 from dualad._compiler.pipeline.traces import Function, Trace, trace
 from dualad._compiler.purity.examination import Examination, Verdict, examine
 from dualad.errors import TraceError, explain
@@ -77,7 +77,7 @@ class TraceCache:
         static = arguments.without_shared()
         has_shared = static.roles != arguments.roles
         for form in (arguments, static) if has_shared else (arguments,):
-            if entry := self.find((form.signature, context), form.having(Role.STATIC)):
+            if entry := self.find((form.signature, context), form.static):
                 return entry.items[0], form
         try:
             return self.widened(None, arguments, context), arguments
@@ -90,7 +90,7 @@ class TraceCache:
 
     def widened(self, old: Trace | None, arguments: Arguments, context: Hashable) -> Trace:
         """A trace with the paths of `old` and of these rows, or `old` itself if they add none."""
-        found = self.examined(arguments, arguments.having(Role.STATIC), old and old.root)
+        found = self.examined(arguments, arguments.static, old and old.root)
         new = found.result
         if old is not None and new.count <= old.count:
             old.overflow, old.too_deep = new.overflow, new.too_deep

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dualad._compiler.pipeline.arguments import Arguments, Role, is_lazy, sort_arguments
-from dualad._core.pytrees import TreeDef, flatten_all
+from dualad._core.pytrees import TreeDef, flatten_numbers
 
 #: On a worker: the batched functions that it has met, so that each is traced once
 _resident: dict[str, Callable[..., Any]] = {}
@@ -22,7 +22,7 @@ def _run_block(key: str, batched: Any, tree: TreeDef, *leaves: Any) -> list[Any]
     for old in list(_resident)[:-_MOST_RESIDENT]:
         _resident.pop(old, None)
     args, kwargs = tree.unflatten(leaves)
-    return flatten_all(batched(*args, **kwargs))[0]
+    return flatten_numbers(batched(*args, **kwargs))[0]
 
 
 def _first_block(x: Any, role: Role) -> Any:
@@ -47,7 +47,7 @@ def _outline(on_numpy: Callable[..., Any], arguments: Arguments) -> tuple[list[A
 
     def result(take: Callable[[Any, Role], Any]) -> Any:
         args, kwargs = arguments.tree.unflatten(map(take, arguments.leaves, arguments.roles))
-        return flatten_all(on_numpy(*args, **kwargs))
+        return flatten_numbers(on_numpy(*args, **kwargs))
 
     def ones(x: Any, role: Role) -> Any:
         if role is Role.BATCHED:

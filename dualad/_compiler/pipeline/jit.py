@@ -53,7 +53,7 @@ def _sorted(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
     if kwargs or not all([type(x) is np.ndarray or type(x) is float for x in args]):  # noqa: C419
         leaves, tree = flatten((args, kwargs))
         leaves = [as_array(x) if _is_real_list(x) else x for x in leaves]
-    points, static = [], []
+    points, static = [], [] if tree is None else tree.constants()
     key: list[Any] = [tree, raising_errors()]
     for x in leaves:
         if _is_point(x):
