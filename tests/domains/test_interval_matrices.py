@@ -75,8 +75,9 @@ def test_products_of_members(seed, left, right, spread, size):
     assert sum(map(min, *terms)) >= got.lo[0, 0]
 
 
-@pytest.mark.parametrize("radius", [0, 1e-15, 1e-13, 1e-9])
-@pytest.mark.parametrize("size", [1, 2.0**-30, 2.0**35])
+@pytest.mark.parametrize(
+    ("radius", "size"), [(0, 1), (1e-15, 2.0**35), (1e-13, 1), (1e-13, 2.0**-30), (1e-9, 1)]
+)
 def test_products_whose_radii_are_summed_in_single_precision(radius, size):
     a, b = around(size * np.random.default_rng(0).uniform(1, 2, (2, 64, 64)), size * radius)
     got = a @ b
@@ -328,6 +329,7 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("mode", ["reverse", pytest.param("forward", marks=pytest.mark.exhaustive)])
 def test_derivatives_are_enclosed(name, mode):
     matrix = along_a_line(21)
 

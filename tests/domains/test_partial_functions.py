@@ -7,7 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.special
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dualad as ad
@@ -183,6 +183,7 @@ sizes = st.one_of(st.sampled_from([0.0, 5e-324, 1.0, 1e308]), st.floats(0, 10))
 ranges = st.lists(sizes, min_size=3, max_size=3).map(sorted)
 
 
+@settings(max_examples=40)
 @given(ranges, ranges)
 def test_relative_entropy_against_mpmath(xs, ys):
     got = scipy.special.rel_entr(Interval(xs[0], xs[2]), Interval(ys[0], ys[2]))

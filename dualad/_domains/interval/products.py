@@ -63,7 +63,8 @@ class Balls(NamedTuple):
     @property
     def is_narrow(self) -> bool:
         """Whether the products of its radii with other radii hardly count."""
-        return bool(self.rad.sum() <= 2.0**-20 * self.size.sum())
+        total = self.rad.sum()
+        return bool(not total or total <= 2.0**-20 * self.size.sum())
 
 
 def thin(x: Floats) -> Balls:
@@ -124,7 +125,8 @@ def _radius(a: Balls, b: Balls, a_rad: Floats, b_rad: Floats, spare: list[Floats
             x[-1].ravel().view(np.float32).reshape(2, *x.shape[1:]) for x in spare
         )
         left[0], left[1], right[0], right[1] = a_rad, a.size, b.size, b_rad
-        right[0] += b.rad.astype(np.float32)
+        if np.any(b.rad):
+            right[0] += b.rad.astype(np.float32)
         rad = np.matmul(left[0], right[0], out=terms[0])
         rad += np.matmul(left[1], right[1], out=terms[1])
         if rad.min(initial=np.inf) > 2.0**-85 * largest:
@@ -239,8 +241,9 @@ def product(a: Ends, b: Ends, zero_wins: bool) -> Ends | None:
             return None
     lo, hi = bounded_product(left, right)
     signs = _signs(a, -1) * _signs(b, -2)  # which the rounding of a radius would lose
-    np.maximum(lo, 0.0, out=lo, where=signs > 0)
-    np.minimum(hi, 0.0, out=hi, where=signs < 0)
+    if np.any(signs):
+        np.maximum(lo, 0.0, out=lo, where=signs > 0)
+        np.minimum(hi, 0.0, out=hi, where=signs < 0)
     decoration = np.zeros(lo.shape, np.uint8)
     if not (unbounded or np.any(a.decoration) or np.any(b.decoration)):
         return Ends(lo, hi, decoration)
