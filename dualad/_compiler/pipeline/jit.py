@@ -139,6 +139,8 @@ class Jitted(Transformed):
             raise StateMoves(found.reason)
         if found.result.captured or found.result.graph.intervals:
             return Plan("python", "It reads intervals, or traced values of another transform.")
+        if entry.examination is not None and not entry.examination.holds():
+            entry.items = []  # this path has changed what the others read
         replay = Replay(found.result, is_one_of_many=bool(entry.items))
         entry.examination, entry.items = found, [replay, *entry.items]
         self._cache.keep(entry)

@@ -13,6 +13,7 @@ import operator
 import random
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,13 +21,12 @@ import numpy as np
 from dualad._array.boundary import after_each_run
 from dualad._compiler.purity.entropy import Entropy, watched
 from dualad._compiler.purity.namespaces import Location
-from dualad._compiler.purity.state import Draws, Generator
+from dualad._compiler.purity.state import Draws, Generator, State
 from dualad._compiler.purity.survey import Survey, survey
+from dualad._core.values import Handle, Value, is_tracer
 
 Result = TypeVar("Result")
 
-#: What the function that is being examined writes to and never reads
-_logs: ContextVar[frozenset[Location]] = ContextVar("dualad_logs", default=frozenset())
 _UNSEEDED = "it takes fresh randomness from the system, as a generator without a seed does"
 
 
@@ -37,6 +37,21 @@ class Verdict(enum.Enum):
     FOR_THIS_CALL = enum.auto()
     #: Each run moves state that the function reads, so only the function itself is right.
     MOVING = enum.auto()
+
+
+@dataclass
+class _Ongoing:
+    """What the loops of a function need to know of its examination."""
+
+    #: What the function writes to and never reads
+    logs: frozenset[Location] = frozenset()
+    #: The number of loops that this run has met
+    loops: int = 0
+    #: Why a loop was refused, by its number. A second run must refuse it too, to be the same.
+    refused: dict[int, str] = field(default_factory=dict)
+
+
+_ongoing: ContextVar[_Ongoing | None] = ContextVar("dualad_examination", default=None)
 
 
 def _global_generators() -> list[tuple[Generator, str]]:
@@ -155,6 +170,9 @@ def _run(run: Callable[[], Result], before: _Snapshot, watch: bool = True) -> _R
     flips, may be back where it was by the end, so it is also looked at after the first call.
     """
     midway: list[Survey] = []
+    totals = State()
+    for place in before.found.names.accumulators:
+        place.note(totals)
 
     def look() -> None:
         if not midway:
@@ -169,9 +187,14 @@ def _run(run: Callable[[], Result], before: _Snapshot, watch: bool = True) -> _R
         raise
     finally:
         after_each_run.reset(token)
+        totals.restore_if(_is_traced)  # or the next call would add to a dead tracer
     after = before.later()
     changes = (before.change(found) for found in (after.found, *midway))
     return _Run(result, entropy, after, next(filter(None, changes), None))
+
+
+def _is_traced(item: Any) -> bool:
+    return isinstance(item, Handle) or (isinstance(item, Value) and is_tracer(item))
 
 
 def _uses_iterator(found: Survey) -> str | None:
@@ -193,14 +216,15 @@ def examine(
     before = _Snapshot(root, None)
     if reason := _uses_iterator(before.found):
         return Examination(run, Verdict.MOVING, reason)
-    token = _logs.set(before.found.logs)
+    token = _ongoing.set(ongoing := _Ongoing(before.found.logs))
     try:
         first = _run(run, before, watch=not before.found.unknown)  # the second is watched anyway
         after, seeded = first.after, before.moved()
         if first.entropy or first.change or before.found.unknown or after.found.unknown:
+            ongoing.loops = 0
             reason = _uses_iterator(after.found) or _moves_on(run, same, first)
     finally:
-        _logs.reset(token)
+        _ongoing.reset(token)
     if reason:
         after.restore()
         before.restore()
@@ -235,12 +259,17 @@ def without_side_effects(root: Any, run: Callable[[], Result]) -> tuple[Result |
     and what the trace changed has been undone as far as that is possible. A log that the whole
     function under examination never reads does not count.
     """
-    before = _Snapshot(root, _logs.get())
+    ongoing = _ongoing.get() or _Ongoing()
+    number = ongoing.loops = ongoing.loops + 1
+    before = _Snapshot(root, ongoing.logs)
     if reason := _uses_iterator(before.found) or _uses_unknown(before.found):
         return None, reason
     body = _run(run, before)
-    reason = _UNSEEDED if body.entropy is Entropy.FRESH else body.change
+    reason = (
+        _UNSEEDED if body.entropy is Entropy.FRESH else body.change or ongoing.refused.get(number)
+    )
     if reason is None:
         return body.result, None
+    ongoing.refused[number] = reason
     before.restore()
     return None, reason

@@ -41,8 +41,8 @@ _BOOKKEEPING = ("_abc_impl", "__annotat", "__dict__", "__weakref__")
 class Place(NamedTuple):
     location: Location
     value: Any
-    #: Notes the place in the state
-    note: Callable[[], Any]
+    #: Notes the place in a state
+    note: Callable[[State], Any]
 
 
 class Exposure(enum.Enum):
@@ -108,6 +108,8 @@ class Names:
         self.reflects = self.constructs = False
         self._noted: set[Location] = set()
         self._logs: list[Place] = []
+        #: The logs that are added to, as by `total += x`
+        self.accumulators: list[Place] = []
 
     def mention(self, attribute: str, use: Use = READ) -> None:
         self.attributes.setdefault(attribute, {})[use] = None
@@ -115,19 +117,21 @@ class Names:
         self.constructs |= attribute == "__class__"
 
     def entry(self, mapping: dict[Any, Any], key: Hashable, is_ours: bool = True) -> Place:
-        note = functools.partial(self._state.entry, mapping, key, is_ours)
-        return Place((id(mapping), key), mapping.get(key, ABSENT), note)
+        value = mapping.get(key, ABSENT)
+        return Place((id(mapping), key), value, lambda state: state.entry(mapping, key, is_ours))
 
     def note(self, place: Place) -> Any:
         if place.location not in self._noted:
             self._noted.add(place.location)
-            place.note()
+            place.note(self._state)
         return place.value
 
     def follow(self, start: Place, use: Use, label: str) -> None:
         log = self._log_at(start, use)
         if log is not None and (self._ignored is None or log.location in self._ignored):
             self._logs.append(log)
+            if use.effect is Effect.UPDATE:
+                self.accumulators.append(log)
             return
         value = self.note(start)
         for step in use.steps:
@@ -146,14 +150,14 @@ class Names:
             is_library = libraries.is_library(value.__name__)
             if is_library and key not in vars(value):
                 found = getattr(value, key, ABSENT)  # libraries load their parts when asked
-                return Place((id(vars(value)), key), found, lambda: None)
+                return Place((id(vars(value)), key), found, lambda _: None)
             return self.entry(vars(value), key, not is_library) if key in vars(value) else None
         if type(value) in dicts:
             return self.entry(value, key)
         if type(value) is list and type(key) is int and -len(value) <= key < len(value):
             undo = functools.partial(operator.setitem, value, key)
-            note = functools.partial(self._state.place, undo, operator.getitem, value, key)
-            return Place((id(value), key), value[key], note)
+            read = operator.getitem, value, key
+            return Place((id(value), key), value[key], lambda state: state.place(undo, *read))
         return None
 
     def _log_at(self, place: Place, use: Use) -> Place | None:

@@ -119,26 +119,30 @@ def _holds_links(item: Any) -> bool:
 class _StoredTracer:
     """Once their traces have ended, tracers are of no use, so they are all alike."""
 
-    tracer: Value
+    #: None for an array that can no longer be read
+    tracer: Value | None
+
+    @property
+    def _is_alive(self) -> bool:
+        return self.tracer is not None and self.tracer._level.alive
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _StoredTracer) and (
-            self.tracer is other.tracer
-            or not (self.tracer._level.alive or other.tracer._level.alive)
-        )
+        if not isinstance(other, _StoredTracer):
+            return False
+        return self.tracer is other.tracer or not (self._is_alive or other._is_alive)
 
 
 def _number(survey: Survey, item: Value | Array) -> None:
+    """A loop's body is refused when it writes to one of our arrays, so none is put back."""
     if isinstance(item, Array):
-        cell = item._cell
+        survey.state.place(None, getattr, item._cell, "version")
         try:
-            value = cell.read()
+            value = item._cell.read()
         except DualadError:  # tracers of a trace that has ended were written into it
-            return survey.token(Array)
-        survey.state.place(lambda _: cell.write(None, value), getattr, cell, "version")
-        survey.token(item.shape)
-        if item._origin is not None:
-            survey.identity(item)
+            return survey.token(_StoredTracer(None))
+        if isinstance(value, Value) and is_tracer(value):
+            return survey.token(_StoredTracer(value))
+        survey.identity(item)
         survey.reach(value)
     elif is_tracer(item):
         survey.token(_StoredTracer(item))
@@ -266,8 +270,8 @@ def _attributes(survey: Survey, item: Any, kind: type, is_library: bool) -> None
         def undo(old: Any) -> None:
             slot.__delete__(item) if old is ABSENT else slot.__set__(item, old)
 
-        note = functools.partial(survey.state.place, undo, _in_slot, slot, item)
-        return Place((id(slot), id(item)), _in_slot(slot, item), note)
+        read = _in_slot, slot, item
+        return Place((id(slot), id(item)), _in_slot(slot, item), lambda x: x.place(undo, *read))
 
     if slots:
         survey.names.namespaces.append(Namespace(survey.label, slots, place, exposure))

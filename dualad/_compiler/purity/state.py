@@ -186,19 +186,23 @@ class State:
                 return False
         return self.is_complete
 
+    def restore_if(self, is_unwanted: Callable[[Any], bool]) -> None:
+        """Put back each place that now holds something unwanted."""
+        for read, old, undo in zip(self._reads, self._held, self._undos, strict=True):
+            try:
+                now = operator.call(*read)
+            except ValueError:  # a cell that has been emptied
+                now = ABSENT
+            except LookupError:  # a list that has shrunk
+                continue
+            if undo and now is not old and is_unwanted(now):
+                undo(old)
+
     def restore(self) -> None:
         """Put back all that has changed and can be put back."""
         for restore in self._restorers:
             restore()
-        for read, old, undo in zip(self._reads, self._held, self._undos, strict=True):
-            try:
-                is_same = operator.call(*read) is old
-            except ValueError:  # a cell that has been emptied
-                is_same = False
-            except LookupError:  # a list that has shrunk
-                continue
-            if undo and not is_same:
-                undo(old)
+        self.restore_if(lambda _: True)
 
 
 class _Plainly:

@@ -33,6 +33,7 @@ from dualad._compiler.purity.state import ABSENT, Generator, State, contents_of
 from dualad._compiler.purity.usage import READ, Effect, Import, Step, Use, usage_of
 
 _MOST_TOKENS = 150_000
+_ROOT = "the function or one of its arguments"
 _ATOMS = frozenset({type(None), bool, int, str, bytes, range, type(...), type(NotImplemented)})
 _BUILT_IN = (types.BuiltinFunctionType, types.MethodWrapperType)
 #: Attributes that lead to the variables of other code
@@ -83,7 +84,7 @@ class Survey:
         #: The random generators that were met, each with its label
         self.generators: list[tuple[Generator, str]] = []
         #: The name of the object that is being visited
-        self.label = "the function"
+        self.label = _ROOT
         self._labels: list[str] = []
         self._pending = collections.deque([(root, self.label)])
         # By id, the place of each object in the walk, and the object, lest its id be used again
@@ -197,6 +198,8 @@ class Survey:
         elif kind in _BUILT_IN or objects.is_compiled_function(item):
             self.judge(item)
         else:
+            if self.label is _ROOT and kind not in (tuple, list) and not libraries.is_member(kind):
+                self.label = kind.__name__
             objects.visit(self, item)
 
     def judge(self, item: Any, is_called: bool = True) -> bool:
@@ -276,7 +279,7 @@ class Survey:
         for name, use in usage.cells:
             if name != "__class__":  # `super()` reads it, and the instance leads there already
                 cell = cells[name]
-                note = functools.partial(state.cell, cell)
+                note = functools.partial(State.cell, cell=cell)
                 names.follow(Place((id(cell), None), contents_of(cell), note), use, name)
         for name, use in usage.globals:
             place = names.entry(variables, name)
@@ -341,7 +344,7 @@ class Survey:
 
     def _class_namespace(self, kind: type) -> Namespace:
         def place(name: str) -> Place:
-            note = functools.partial(self.state.class_entry, kind, name)
+            note = functools.partial(State.class_entry, kind=kind, name=name)
             return Place((id(vars), (id(kind), name)), vars(kind)[name], note)
 
         self.state.place(None, getattr, kind, "__bases__")
