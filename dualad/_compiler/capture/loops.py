@@ -1,4 +1,4 @@
-"""`fori_loop` and `while_loop`: Python loops when they are run, and regions when they are traced."""
+"""`fori_loop` and `while_loop`: Python loops when they are run, and regions in a trace."""
 
 from __future__ import annotations
 
@@ -111,7 +111,10 @@ def _capture_fori(
 
 
 def _bounds(x: Any) -> tuple[int, int]:
-    return unwrap(x)._bounds() if is_traced_index(x) else (operator.index(x),) * 2
+    number = unwrap(x)
+    if isinstance(number, Traced) and is_traced_index(number):
+        return number._bounds()
+    return (operator.index(x),) * 2
 
 
 def _scalar(test: Any) -> Any:

@@ -237,9 +237,12 @@ class Paths(Control):
             if here.observed is None:
                 here.observed = self._guide and self._guide.observed
             if here.observed is None:
-                value = np.broadcast_to(self._sample.of(var), (self._sample.rows, *var.shape))
+                value: Any = self._sample.of(var)
+                value = np.broadcast_to(value, (self._sample.rows, *var.shape))
                 here.observed = np.array(value[np.argmax(self._rows)], var.dtype)
-            observed, test = here.observed, unwrap(np.all(m.equal(x, here.observed)))
+            observed = here.observed
+            matches: Any = m.equal(x, observed)
+            test = unwrap(np.all(matches))
             assert isinstance(test, Traced)
             # Each value that is tried has its own place in the tree.
             self._decided.pop(variable(self._builder, test), None)

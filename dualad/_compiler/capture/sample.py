@@ -1,4 +1,4 @@
-"""The values of a growing graph's variables at a few rows, which show the branches that rows take."""
+"""The values of a growing graph's variables at a few rows, which show the branches taken."""
 
 from __future__ import annotations
 
