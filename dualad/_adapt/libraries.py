@@ -144,9 +144,10 @@ def _log(x: Any, base: Any = None) -> Any:
 def _to_float(x: Any) -> Any:
     if is_complex(x):
         raise TypeError("float() takes a real number, not a complex one")
-    if isinstance(_scalar(x), Traced):
-        return np.astype(_scalar(x), float)._as_python()
-    return np.astype(_scalar(x), float) if x.dtype.kind != "f" else _scalar(x)
+    number = _scalar(x)
+    if isinstance(number, Traced):
+        return _cast(float, number)._as_python()
+    return _cast(float, number) if x.dtype.kind != "f" else number
 
 
 def _is_instance(x: Any, kind: Any) -> bool:

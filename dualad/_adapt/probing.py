@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 class _Probing:
     def __init__(self) -> None:
         self.root = sys._getframe(1)
-        #: For each call, whether its error is caught. A call is known by the stack that leads to it.
+        #: For each call, whether its error is caught. A call is known by its stack.
         self.is_caught: dict[Hashable, bool | None] = {}
         self.site: Hashable = None
         self.probe: Exception | None = None

@@ -51,12 +51,13 @@ from dualad._core.values import (
 from dualad._rules.chain import WHERE
 from dualad._rules.indexing import GATHER, UPDATE
 from dualad._rules.integers import cast_to
-from dualad._rules.structure import broadcast, is_boolean, reshape, take
+from dualad._rules.structure import broadcast, reshape, take
 from dualad.errors import no_rule
 
 _new = object.__new__
 #: A version that no cell has
 _NEVER = -1
+_NO_ROW = np.empty(0)
 
 
 class Array(Handle, ArrayLike):
@@ -68,7 +69,8 @@ class Array(Handle, ArrayLike):
     _origin: tuple[Array, Rearrangement] | None
     #: Where it lies in the cell; `_located` works that out when it is first needed.
     _place: tuple[Shadow, Layout] | None
-    #: For a view, the value last read and the cell's version at that time
+    #: For a view, the value last read and the cell's version at that time. It is unset while
+    #: that version is `_NEVER`.
     _seen: Number
     _seen_at: int
     #: For each `self[i]` that was made, its index, `_seen` and `_seen_at`: loops ask for it again.
@@ -77,7 +79,7 @@ class Array(Handle, ArrayLike):
     def __init__(self, value: Number, cell: Cell | None = None) -> None:
         self._cell = cell or Cell(value)
         self._shape: Shape = value.shape
-        self._origin = self._place = self._rows = self._seen = None
+        self._origin = self._place = self._rows = None
         self._seen_at = _NEVER
 
     @property
@@ -150,7 +152,7 @@ class Array(Handle, ArrayLike):
     def _alias(self, call: Rearrangement, shape: Shape) -> Array:
         view = _new(Array)
         view._cell, view._shape, view._origin = self._cell, shape, (self, call)
-        view._place = view._rows = view._seen = None
+        view._place = view._rows = None
         view._seen_at = _NEVER
         return view
 
@@ -183,7 +185,7 @@ class Array(Handle, ArrayLike):
     def _row(self, i: int) -> Array:
         if self._rows is None:
             self._rows = {}
-        index, seen, seen_at = self._rows.get(i) or (BasicIndex((i,), self._shape), None, _NEVER)
+        index, seen, seen_at = self._rows.get(i) or (BasicIndex((i,), self._shape), _NO_ROW, _NEVER)
         view, cell = self._alias(index, index.shape), self._cell
         if seen_at == cell.version:
             view._seen, view._seen_at = seen, seen_at
@@ -314,7 +316,8 @@ class Array(Handle, ArrayLike):
     def __index__(self) -> int:
         if self._shape:
             raise TypeError("only a scalar can be an index")
-        return operator.index(self._read())
+        value: Any = self._read()  # not every number can be an index
+        return operator.index(value)
 
     def __len__(self) -> int:
         if not self._shape:
@@ -453,7 +456,7 @@ def _fit(value: Number, shape: Shape) -> Number:
 
 
 def _is_mask(key: Any, shape: Shape) -> bool:
-    return isinstance(key, ArrayLike | np.ndarray) and key.shape == shape and is_boolean(key)
+    return isinstance(key, ArrayLike | np.ndarray) and key.shape == shape and key.dtype.kind == "b"
 
 
 def wrap(x: Number) -> Any:

@@ -30,7 +30,7 @@ _first_writable: ContextVar[int] = ContextVar("dualad_first_writable", default=0
 
 @contextmanager
 def older_cells_frozen() -> Iterator[Callable[[Cell], bool]]:
-    """For a loop's body, which is traced only once. It gives the test of whether a cell is older."""
+    """For a loop's body, which is traced only once. It gives a test for the older cells."""
     first = _next_serial()
     token = _first_writable.set(first)
     try:

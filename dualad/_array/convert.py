@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from dualad._core.values import Handle, Number, Traced, Value, common_domain, dtype_of, shape_of
+from dualad._core.values import (
+    Handle,
+    Number,
+    Traced,
+    Value,
+    common_domain,
+    dtype_of,
+    lift,
+    shape_of,
+)
 from dualad._rules.chain import WHERE
 from dualad._rules.structure import reshape, stack
 
@@ -60,9 +69,9 @@ def as_operands(inputs: Sequence[Any]) -> list[Number]:
     """As `as_number`, but a `Fraction` or `Decimal` is taken in the domain of its companions."""
     if _RATIONAL_TYPES.isdisjoint(map(type, inputs)):
         return list(map(as_number, inputs))
-    numbers = [x if isinstance(x, _RATIONALS) else as_number(x) for x in inputs]
+    numbers: list[Any] = [x if isinstance(x, _RATIONALS) else as_number(x) for x in inputs]
     domain = common_domain(numbers)
-    convert = float if domain is None else domain._constant
+    convert: Callable[[Any], Any] = float if domain is None else domain._constant
     numbers = [int(x) if isinstance(x, _RATIONALS) and _is_whole(x) else x for x in numbers]
     return [convert(x) if isinstance(x, _RATIONALS) else x for x in numbers]
 
@@ -96,5 +105,5 @@ def as_inexact(x: Any) -> Number:
         if isinstance(number, Traced):
             return number._as_numpy() if number.dtype.kind == "f" else number._constant(number)
         kind = number.dtype.kind
-        return number if kind in "fc" else WHERE(True, number, number._constant(0.0))
+        return number if kind in "fc" else WHERE(True, number, lift(0.0, number))
     return np.asarray(number, None if dtype_of(number).kind in "fc" else float)[()]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
@@ -184,8 +184,12 @@ class ArrayLike:
             )
         )
 
+    def _operand(self) -> Value | Handle:
+        """This object, as what every subclass also is."""
+        return cast("Value | Handle", self)
+
     def _convertible(self) -> Any:
-        value = unwrap(self)
+        value = unwrap(self._operand())
         return value._refuse_conversion() if isinstance(value, ArrayLike) else value
 
     def __float__(self) -> float:
@@ -206,8 +210,8 @@ class ArrayLike:
         array: Any = self
         return array[index] if len(index) > 1 else array.flat[index[0] if index else 0]
 
-    def _whole(self, name: str) -> Number:
-        result = ELEMENTWISE["stop_gradient"](ELEMENTWISE[name](self))
+    def _whole(self, name: str) -> Number | int:
+        result = ELEMENTWISE["stop_gradient"](ELEMENTWISE[name](self._operand()))
         if isinstance(result, Traced):
             whole = ELEMENTWISE["whole"](result)
             if result._encloses:
@@ -217,20 +221,21 @@ class ArrayLike:
         result = result._outside() if isinstance(result, Value) else result
         return result if isinstance(result, Value) else int(result)
 
-    def __floor__(self) -> Number:
+    def __floor__(self) -> Number | int:
         return self._whole("floor")
 
-    def __ceil__(self) -> Number:
+    def __ceil__(self) -> Number | int:
         return self._whole("ceil")
 
-    def __trunc__(self) -> Number:
+    def __trunc__(self) -> Number | int:
         return self._whole("trunc")
 
-    def __round__(self, ndigits: int | None = None) -> Number:
+    def __round__(self, ndigits: int | None = None) -> Number | int:
         return self._whole("rint") if ndigits is None else call(np.round, (self, ndigits), {})
 
     def __format__(self, spec: str) -> str:
-        value = ELEMENTWISE["stop_gradient"](self) if spec else unwrap(self)
+        value = unwrap(self._operand())
+        value = ELEMENTWISE["stop_gradient"](value) if spec else value
         formats_itself = not isinstance(value, Value) or "__format__" in vars(type(value))
         return format(value, spec) if spec and formats_itself else str(value)
 

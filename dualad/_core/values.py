@@ -17,9 +17,12 @@ import numpy as np
 
 from dualad._core.levels import Level
 
+#: One of NumPy's own scalars or arrays, on which a primitive's `evaluate` works
+Plain: TypeAlias = "np.ndarray[Any, Any] | np.number[Any] | np.bool_"
 #: An immutable scalar or array with a shape and a dtype. A `Handle` is no number, nor is a `float`.
-Number: TypeAlias = "Value | np.ndarray[Any, Any] | np.number[Any] | np.bool_"
+Number: TypeAlias = "Value | Plain"
 #: What a primitive takes. It reads a handle, and a Python scalar is weak in NumPy's promotion.
+#: To stay weak, such a scalar passes for a number in `bind` and in the functions below it.
 Operand: TypeAlias = "Number | Handle | complex"
 Shape: TypeAlias = tuple[int, ...]
 
@@ -64,6 +67,8 @@ class Value:
         def __rmatmul__(self, other: Any) -> Any: ...
         def __and__(self, other: Any) -> Any: ...
         def __or__(self, other: Any) -> Any: ...
+        def __eq__(self, other: Any) -> Any: ...
+        def __ne__(self, other: Any) -> Any: ...
         def __lt__(self, other: Any) -> Any: ...
         def __le__(self, other: Any) -> Any: ...
         def __gt__(self, other: Any) -> Any: ...
@@ -71,6 +76,9 @@ class Value:
         def __neg__(self) -> Any: ...
         def __abs__(self) -> Any: ...
         def __invert__(self) -> Any: ...
+        def __float__(self) -> float: ...
+        def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray[Any, Any]: ...
+        def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **kwargs: Any) -> Any: ...
 
     def _apply(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
         """Carry out `primitive`. No operand has a higher level than this value's."""
@@ -217,7 +225,7 @@ class Primitive:
             return self.evaluate(*args) if params is None else self.evaluate(*args, params)
         if not top._level.alive:
             top._level.require_alive()
-        return top._apply(self, args, params)
+        return top._apply(self, args, params)  # type: ignore[arg-type]
 
     def result_shape(self, shapes: Sequence[Shape], params: Any) -> Shape:
         raise NotImplementedError
@@ -241,7 +249,7 @@ class Primitive:
 
 def unwrap(x: Operand) -> Number:
     """The value behind `x` if it is a handle, else `x`."""
-    return x._read() if isinstance(x, Handle) else x
+    return x._read() if isinstance(x, Handle) else x  # type: ignore[return-value]
 
 
 def shape_of(x: Operand) -> Shape:
@@ -263,7 +271,7 @@ def is_complex(x: Operand) -> bool:
 
 def primal(x: Operand) -> Number:
     """`x` without any derivative: a plain number, or a value of a domain."""
-    return x._primal() if isinstance(x, Value) else x
+    return x._primal() if isinstance(x, Value) else x  # type: ignore[return-value]
 
 
 def is_tracer(x: Operand) -> bool:
@@ -287,7 +295,7 @@ def lift(plain: Operand, like: Operand) -> Number:
     the domain sees every rounding.
     """
     if isinstance(like, Value):
-        return like._constant(plain)
+        return like._constant(plain)  # type: ignore[arg-type]
     dtype = dtype_of(like)
     dtype = dtype if dtype.kind in "fc" else FLOAT64
     return np.asarray(plain, np.result_type(dtype, 1j) if is_complex(plain) else dtype)[()]
@@ -297,19 +305,19 @@ def common_domain(numbers: Iterable[Operand]) -> Value | None:
     """A value of the highest domain at the bottom of any of `numbers`; None if all are plain."""
     top = None
     for x in numbers:
-        x = x._primal() if isinstance(x, Value) else None
-        if isinstance(x, Value) and (top is None or x._level.rank > top._level.rank):
-            top = x
+        under = x._primal() if isinstance(x, Value) else None
+        if isinstance(under, Value) and (top is None or under._level.rank > top._level.rank):
+            top = under
     return top
 
 
 def promote(x: Operand, domain: Value | None) -> Number:
     """`x` in `domain`, so that nothing is computed from it in a poorer arithmetic."""
     if domain is None:
-        return x
+        return x  # type: ignore[return-value]
     if isinstance(x, Value) and x._level.rank >= domain._level.rank:
         return x._promoted(domain)
-    return domain._admitted(x)
+    return domain._admitted(x)  # type: ignore[arg-type]
 
 
 def defensive_copy(x: Number) -> Number:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from dualad._array.array import wrap
 from dualad._array.convert import as_array, as_inexact, as_operands
-from dualad._core.values import Number, Primitive, Value, common_domain, primal, promote
+from dualad._core.values import Number, Operand, Primitive, Value, common_domain, primal, promote
 from dualad._core.watching import unwatched
 from dualad._rules.elementwise import m
 from dualad._rules.structure import permute
@@ -21,11 +21,13 @@ def together(*operands: Any) -> list[Any]:
 
     If one is an interval, all are, so that what is computed from the others is enclosed too.
     """
-    numbers = as_operands([x for x in operands if x is not None])
+    numbers: Sequence[Operand] = as_operands([x for x in operands if x is not None])
     domain = common_domain(numbers)
     weak = any(getattr(x, "dtype", None) == np.float32 for x in numbers) and domain is None
     ready = (
-        np.float32(x) if weak and type(x) in (float, int) else promote(as_inexact(x), domain)
+        np.float32(x)
+        if weak and (type(x) is float or type(x) is int)
+        else promote(as_inexact(x), domain)
         for x in numbers
     )
     return [None if x is None else wrap(next(ready)) for x in operands]

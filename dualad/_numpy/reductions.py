@@ -37,7 +37,7 @@ from dualad._rules.structure import (
 )
 
 
-def axes_of(x: Number, axis: Any) -> tuple[int, ...]:
+def axes_of(x: Number | Array, axis: Any) -> tuple[int, ...]:
     ndim = len(x.shape)
     if type(axis) is int and -ndim <= axis < ndim:
         return (axis % ndim,)
@@ -173,7 +173,7 @@ def mean(
 ) -> Any:
     x = as_inexact(a if dtype is None else np.astype(a, dtype))
     axes = axes_of(x, axis)
-    count = _count(x, axes)
+    count: Number | int = _count(x, axes)
     if where is not None:
         count = total(as_array(_masked(full(1, x.shape, x), where, 0)), axes)
     return finish(m.divide(total(_masked(x, where, 0), axes), count), axes, axis, keepdims)

@@ -13,7 +13,7 @@ from dualad._array.indices import constant_index
 from dualad._array.lookups import can_bisect, is_traced_index, search
 from dualad._array.registering import implements
 from dualad._array.registry import plain_write_error
-from dualad._core.values import Value, is_complex, is_tracer, primal
+from dualad._core.values import Value, common_domain, is_complex, is_tracer, primal, promote
 from dualad._numpy.composing import (
     SEARCH,
     SEARCH_KNOTS,
@@ -102,7 +102,9 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     table, x = (primal(as_array(y)) for y in (a, v))
     if sorter is not None or not any(is_tracer(y) for y in (table, x)):
         return np.searchsorted(numbers_of(a), numbers_of(v), side, sorter)
-    return search(table, x if isinstance(x, Value) else table._admitted(x), side == "right")
+    return search(
+        table, x if isinstance(x, Value) else promote(x, common_domain([table])), side == "right"
+    )
 
 
 @implements(np.digitize)

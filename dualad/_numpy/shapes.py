@@ -93,9 +93,10 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
     x = as_array(a)
     if not is_traced_index(indices) or mode != "raise":
         return by_positions(x, _on_array(np.take, (indices, axis), {"mode": mode}))
+    array: Any = Array(x)
     if axis is None:
-        return as_array(np.ravel(Array(x))[indices])
-    taken, count = np.moveaxis(Array(x), axis, 0)[indices], np.ndim(indices)
+        return as_array(np.ravel(array)[indices])
+    taken, count = np.moveaxis(array, axis, 0)[indices], np.ndim(indices)
     return as_array(np.moveaxis(taken, range(count), np.arange(count) + axis % x.ndim))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -35,6 +35,7 @@ _LOGICAL = {
     "bitwise_xor": "logical_xor",
     "invert": "logical_not",
 }
+_Result = TypeVar("_Result")
 
 
 def _are_integers(*operands: Number) -> bool:
@@ -70,7 +71,7 @@ def _power(base: Number, exponent: Number) -> Number:
     return INTEGER_POWER(base, exponent)
 
 
-def _real(function: Callable[..., Number]) -> Callable[..., Number]:
+def _real(function: Callable[..., _Result]) -> Callable[..., _Result]:
     """For a ufunc that has no loop for integers."""
     return lambda *xs: function(*(m.divide(x, 1) if _is_traced_integer(x) else x for x in xs))
 
@@ -194,7 +195,7 @@ def isclose(
 ) -> Number:
     x, y = (m.stop_gradient(as_inexact(v)) for v in (a, b))
     with np.errstate(invalid="ignore"):
-        close = (abs(x - y) <= atol + rtol * abs(y)) & np.isfinite(y) | (x == y)
+        close = (np.abs(x - y) <= atol + rtol * np.abs(y)) & np.isfinite(y) | (x == y)
     return unwrap(close | np.isnan(x) & np.isnan(y) if equal_nan else close)
 
 

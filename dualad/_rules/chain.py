@@ -74,7 +74,7 @@ class Maths:
 
     __slots__ = ("_like",)
 
-    def __init__(self, like: Number) -> None:
+    def __init__(self, like: Operand) -> None:
         self._like = like
 
     def __getattr__(self, name: str) -> Elementwise:
@@ -150,7 +150,7 @@ class Elementwise(Primitive):
             if domain is None:
                 return _cast(arg, dtype)
             is_constant = not isinstance(arg, Value) or isinstance(arg, Traced)
-            return like._constant(arg) if is_constant and is_tracer(like) else promote(arg, domain)
+            return lift(arg, like) if is_constant and is_tracer(like) else promote(arg, domain)
 
         return [arg if i in self.verbatim else lifted(arg) for i, arg in enumerate(args)]
 
@@ -300,8 +300,9 @@ class Scaled:
         held = (f.args[1:] if type(f) is functools.partial else f for f in self._factors)
         return [self._rule, *held]
 
-    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
-        total, ndim = None, len(self._shape)
+    def push(self, tangents: Sequence[Number], lead: Shape) -> Number | None:
+        total: Number | None = None
+        ndim = len(self._shape)
         for tangent, factor, shape in zip(tangents, self._factors, self._shapes, strict=True):
             if factor is not None:
                 if lead and len(shape) != ndim:
@@ -314,7 +315,7 @@ class Scaled:
         return None if total is None else broadcast(total, lead + self._shape)
 
     def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
-        parts: list[Number] = []
+        parts: list[Number | None] = []
         own = self._shape
         for factor, shape in zip(self._factors, self._shapes, strict=True):
             if factor is None:
@@ -328,7 +329,8 @@ class Scaled:
         return parts
 
 
-def scale(derivative: Operand, factor: Operand) -> Number:
+def scale(derivative: Any, factor: Any) -> Number:
+    """`factor` may also be the `int` 1 or -1, or a `functools.partial` that computes it."""
     if type(factor) is functools.partial:
         factor = factor()
     if type(factor) is int:

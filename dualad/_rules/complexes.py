@@ -11,7 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad._core.values import Linearization, Number, Primitive, Shape, is_complex, shape_of
+from dualad._core.values import (
+    Linearization,
+    Number,
+    Operand,
+    Plain,
+    Primitive,
+    Shape,
+    is_complex,
+    shape_of,
+)
 from dualad._rules.structure import align, broadcast, full, unbroadcast
 
 
@@ -46,7 +55,7 @@ class Complex(Primitive):
 
     is_piecewise_linear = True
 
-    def __call__(self, a: Number, b: Number) -> Number:
+    def __call__(self, a: Operand, b: Operand) -> Number:
         return self.bind((a, b))
 
     def linearize(
@@ -81,7 +90,7 @@ class RealOperands(NamedTuple):
     linear: Linearization
     is_real: Sequence[bool]
 
-    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
+    def push(self, tangents: Sequence[Number], lead: Shape) -> Number | None:
         return self.linear.push(tangents, lead)
 
     def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
@@ -89,7 +98,7 @@ class RealOperands(NamedTuple):
         return [REAL(part) if real and part is not None else part for part, real in pairs]
 
 
-def _complex(a: Number, b: Number) -> Number:
+def _complex(a: Plain, b: Plain) -> Number:
     z = np.empty(np.broadcast_shapes(np.shape(a), np.shape(b)), np.result_type(a, b, 1j))
     z.real, z.imag = a, b
     return z[()]

@@ -125,8 +125,8 @@ class Product(Primitive):
 class Multiplied(NamedTuple):
     """The derivative of a `Product`."""
 
-    a: Number  # None unless b is active, and the other way round
-    b: Number
+    a: Number | None  # None unless b is active, and the other way round
+    b: Number | None
     a_shape: Shape
     b_shape: Shape
     shape: Shape
@@ -156,7 +156,7 @@ def _matmul(a: Number, b: Number) -> Number:
     return np.matmul(a, np.ascontiguousarray(b) if b.ndim > 2 and 8 * b.size < a.size else b)
 
 
-def _strong_matmul(a: Number, b: Number) -> Number:
+def _strong_matmul(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> Number:
     product = _matmul(a, b)
     if not has_nan(product):
         return product

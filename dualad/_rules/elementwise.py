@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from dualad._core.values import Number, is_complex
+from dualad._core.values import Number, Plain, is_complex
 from dualad._rules.chain import ELEMENTWISE, ExtraElementwise, Maths, Trait
 from dualad._rules.chain import Elementwise as rule
 from dualad._rules.homogeneous import Power, Quotient
@@ -80,11 +80,11 @@ def by_scipy(name: str) -> Callable[..., Number]:
     return evaluate
 
 
-def _expit(x: Number) -> Number:
+def _expit(x: Plain) -> Number:
     try:
         return by_scipy("expit")(x)
     except ImportError:  # the rule of np.logaddexp needs it, with or without SciPy
-        return np.exp(-np.logaddexp(0, -x))
+        return np.exp(-np.logaddexp(0, np.negative(x)))
 
 
 # Arithmetic

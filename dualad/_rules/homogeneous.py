@@ -75,7 +75,7 @@ class Power(Homogeneous):
     def scaled(self, args: Sequence[Operand], scale: Number) -> Number:
         base, exponent = args
         with np.errstate(all="ignore"):
-            factor = np.power(1 / scale, exponent)
+            factor = np.power(1 / scale, unwrap(exponent))
         if not np.all(np.isfinite(factor) & (factor != 0)):
             return Elementwise.bind(self, args)
         power = Elementwise.bind(self, [STRONG_MULTIPLY(base, scale), exponent])

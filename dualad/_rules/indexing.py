@@ -142,7 +142,8 @@ class Update(_Indexing):
             sources = np.arange(x.size)
             sources[positions.ravel()] = x.size + np.arange(positions.size)
             return take(concatenate([flat(x), flat(values)], -1), sources.reshape(x.shape))
-        result = np.require(x, requirements="CW") if in_place else np.array(x, order="C")
+        is_reused = in_place and x.flags.writeable
+        result = np.array(x, order="C", copy=None if is_reused else True)
         if params.adds:
             np.add.at(result.reshape(-1), positions, values)
         else:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dualad._core.values import Number, Shape
+from dualad._core.values import Number, Plain, Shape
 
 #: Counted from the end
 Axes: TypeAlias = tuple[int, ...]
@@ -25,7 +25,7 @@ def add_at(target: np.ndarray[Any, Any], positions: Any, terms: Number) -> None:
         np.add.at(target, where, terms)
 
 
-def stretched(x: Number, shape: Shape) -> Number:
+def stretched(x: np.ndarray[Any, Any], shape: Shape) -> Plain:
     """`np.broadcast_to`, for as many axes as `x` has."""
     if not x.flags.c_contiguous or x.dtype.hasobject or not x.size:
         return np.broadcast_to(x, shape)
@@ -33,7 +33,7 @@ def stretched(x: Number, shape: Shape) -> Number:
     return np.ndarray(shape, x.dtype, x, 0, strides)  # several times as quick
 
 
-def total(x: Number, axes: Axes) -> Number:
+def total(x: np.ndarray[Any, Any], axes: Axes) -> np.ndarray[Any, Any]:
     """`np.sum` with `keepdims`, to the bit."""
     if axes == (-1,) and 1 < x.shape[-1] < 8 and x.size > LARGE and x.dtype == np.float64:
         # NumPy is slow over a short last axis. These are the additions that it would do.

@@ -100,6 +100,7 @@ def _fourier(x: Number, sign: int) -> Number:
     if q > 1:
         twiddles = _roots_of_unity(np.outer(np.arange(p), np.arange(q)), n, sign, like)
         parts = m.multiply(_fourier(parts, sign), twiddles)
+    matrix: Number
     if p == 2:
         matrix = np.array([[1.0, 1.0], [1.0, -1.0]], complex if q == 1 else float)
     else:
@@ -138,7 +139,7 @@ class Sort(Primitive):
     ) -> Linearization:
         x, y = primal(args[0]), primal(result)
         if not isinstance(x, Value):
-            return Reordered(x, y)
+            return Reordered(np.asarray(x), np.asarray(y))
         given, placed = RESHAPE(x, x.shape[-1:], (1, x.shape[-1])), reshape(y, (*y.shape, 1))
         hits = m.multiply(m.step(given, placed, 1.0), m.step(placed, given, 1.0))
         return _Mixed(m.tie_share(hits, SUM(hits, x.shape[-1:], (1,))))

@@ -20,6 +20,8 @@ import numpy as np
 from dualad._core.values import (
     Linearization,
     Number,
+    Operand,
+    Plain,
     Primitive,
     Shape,
     Value,
@@ -80,8 +82,8 @@ class Piece:
         """Add a plain cotangent in place; `total` is contiguous."""
         if type(self.where) is tuple:
             part = total[_slices(self.where)]
-            is_scalar = type(self.cotangent) is float
-            part += self.cotangent if is_scalar else self.cotangent.reshape(part.shape)
+            term = self.cotangent
+            part += term.reshape(part.shape) if isinstance(term, np.ndarray) else term
         elif type(self.where) is int and total.ndim == 1:
             total[self.where] += self.cotangent
         else:
@@ -171,7 +173,7 @@ def _reshape(x: Number, move: Move) -> Number:
     return x.reshape(move.lead(x.shape) + move.new)[()]
 
 
-def _reshaped(result: Number, move: Move, x: Number) -> Number:
+def _reshaped(result: np.ndarray[Any, Any], move: Move, x: Plain) -> Number:
     return result.reshape(x.shape[: x.ndim - len(move.old)] + move.new)[()]
 
 
@@ -182,7 +184,7 @@ def _spread(x: Number, move: Move) -> Number:
     return plain.stretched(x.reshape(lead + kept), lead + new)
 
 
-def _permute(x: Number, move: Move) -> Number:
+def _permute(x: Plain, move: Move) -> Number:
     skip = x.ndim - len(move.old)
     return x.transpose(*range(skip), *(skip + axis for axis in move.where))
 
@@ -210,7 +212,7 @@ def _scatter(x: Number, move: Move) -> Number:
     return result.reshape(lead + move.new)[()]
 
 
-def _sum(x: Number, move: Move) -> Number:
+def _sum(x: np.ndarray[Any, Any], move: Move) -> np.ndarray[Any, Any]:
     return plain.total(x, move.changed_axes)
 
 
@@ -432,5 +434,5 @@ def assemble(pieces: Sequence[Piece]) -> Number:
     return SCATTER(concatenate(parts, -1), where.flat.shape, shape, where)
 
 
-def is_boolean(x: Number) -> bool:
+def is_boolean(x: Operand) -> bool:
     return dtype_of(x).kind == "b"

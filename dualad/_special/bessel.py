@@ -38,7 +38,7 @@ def _scaled_slope(name: str, sign: int, v: Number, x: Number) -> Number:
         for k in range(14, 0, -1):
             total = (total + k + 0.5) * (sign * (4 * v * v - (2 * k - 1) ** 2) / (8 * k)) / size
         parity = m.where(x > 0, 1.0, m.pown(-1.0, m.stop_gradient(v)) if sign < 0 else np.nan)
-        return -parity * (total + 0.5) / x * m.sqrt((own.pi if sign > 0 else 1 / own.pi) / 2 / size)
+        return parity * (-0.5 - total) / x * m.sqrt((own.pi if sign > 0 else 1 / own.pi) / 2 / size)
 
     return in_tail(x, 100 + 10 * m.square(m.stop_gradient(v)), near, far)
 

@@ -14,7 +14,7 @@ import numpy as np
 from dualad._array.convert import as_inexact
 from dualad._array.registering import register_ufunc
 from dualad._autodiff.transforms.taylor import derivative
-from dualad._core.values import Number, Operand, dtype_of, is_tracer, primal, unwrap
+from dualad._core.values import Number, Operand, Traced, dtype_of, primal, unwrap
 from dualad._domains.interval.interval import Interval
 from dualad._rules.chain import ExtraElementwise, Maths, Partial, Trait
 from dualad._rules.elementwise import by_scipy
@@ -63,7 +63,7 @@ def missing(what: str) -> Partial:
 def stands_for_floats(x: Operand) -> bool:
     """Whether `x` holds floats or traces them, and not intervals or `mpf`s."""
     under = primal(unwrap(x))
-    encloses = isinstance(under, Interval) or (is_tracer(under) and under._encloses)
+    encloses = isinstance(under, Interval | Traced) and under._encloses
     return not encloses and not hasattr(under, "_context")
 
 

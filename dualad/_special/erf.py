@@ -6,7 +6,7 @@ from typing import Any
 
 from dualad._core.values import Number
 from dualad._rules.chain import Maths
-from dualad._rules.complexes import COMPLEX, REAL
+from dualad._rules.complexes import COMPLEX, IMAG, REAL
 from dualad._rules.elementwise import m
 from dualad._special.declaring import composed, in_tail, s, special
 
@@ -36,15 +36,15 @@ def _wofz_slope(m: Maths, z: Number, y: Number) -> Number:
     def far(z: Number) -> Number:
         return -2j / m.sqrt(m.pi) * _expansion(0.5 / z / z)
 
-    return m.where(z.imag < 0, near, in_tail(z, _FAR, lambda: near, far))
+    return m.where(IMAG(z) < 0, near, in_tail(z, _FAR, lambda: near, far))
 
 
 def _log_ndtr_slope(m: Maths, x: Number) -> Number:
     low, high = m.where(x < 0, x, 0.0), m.where(x < 0, 0.0, x)
     return m.where(
         x < 0,
-        m.sqrt(2 / m.pi) / s.erfcx(-low / m.sqrt(m.exact(2))),
-        m.exp(-m.square(high) / 2) / m.sqrt(2 * m.pi) / m.ndtr(high),
+        m.sqrt(2 / m.pi) / s.erfcx(m.negative(low) / m.sqrt(m.exact(2))),
+        m.exp(m.square(high) / -2) / m.sqrt(2 * m.pi) / m.ndtr(high),
     )
 
 
@@ -62,7 +62,9 @@ special("erfcx", _erfcx_slope, mp=lambda mp, x: mp.exp(x * x) * mp.erfc(x))
 special("erfi", lambda m, x, y: 2 / m.sqrt(m.pi) * m.exp(m.square(x)), mp="erfi", analytic=True)
 special(
     "dawsn",
-    lambda m, x, y: in_tail(x, _FAR, lambda: 1 - 2 * x * y, lambda x: -_expansion(0.5 / x / x)),
+    lambda m, x, y: in_tail(
+        x, _FAR, lambda: 1 - 2 * x * y, lambda x: m.negative(_expansion(0.5 / x / x))
+    ),
     mp=lambda mp, x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x),
 )
 special("wofz", _wofz_slope, analytic=True)

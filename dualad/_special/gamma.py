@@ -21,7 +21,7 @@ def polygamma(k: int, x: Number) -> Number:
 def _psi_step(k: int, a: Number, b: Number) -> Number:
     """By Taylor's series where `b` is small beside `a`, and the difference would cancel."""
     with np.errstate(all="ignore"):
-        small = np.abs(b) < 0.01 * np.asarray(a)
+        small = np.abs(b) < np.multiply(0.01, a)
         result = polygamma(k, a + b) - polygamma(k, a)
         if not np.any(small):
             return result
@@ -51,7 +51,7 @@ def _rgamma_slope(m: Maths, x: Number, y: Number) -> Number:
     turns = m.rint(x)
     angle, sign = m.pi * (x - turns), 1 - 2 * m.remainder(turns, 2.0)
     reflected = sign * s.gamma(mirrored) * (m.cos(angle) - m.sin(angle) / m.pi * s.psi(mirrored))
-    return m.where(left, reflected, -y * s.psi(m.where(left, 1.0, x)))
+    return m.where(left, reflected, m.negative(y) * s.psi(m.where(left, 1.0, x)))
 
 
 def _log_abs_gamma(mp: Any, x: Any) -> Any:
@@ -83,8 +83,8 @@ special(
 )
 special(
     "betaln",
-    lambda m, a, b, y: -psi_step(0)(a, b),
-    lambda m, a, b, y: -psi_step(0)(b, a),
+    lambda m, a, b, y: m.negative(psi_step(0)(a, b)),
+    lambda m, a, b, y: m.negative(psi_step(0)(b, a)),
     mp=lambda mp, a, b: mp.log(abs(mp.beta(a, b))),
 )
 special(

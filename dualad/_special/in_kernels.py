@@ -25,8 +25,8 @@ _PSI_TERMS = [-b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)]
 
 def _series(u: Number, coefficients: list[float]) -> Number:
     """c1 u + c2 u^2 + ..."""
-    total = 0.0
-    for coefficient in reversed(coefficients):
+    total = coefficients[-1] * u
+    for coefficient in reversed(coefficients[:-1]):
         total = (total + coefficient) * u
     return total
 
@@ -60,9 +60,8 @@ def _hurwitz(m: Maths, k: Number, q: Number) -> Number:
     for j, b in reversed(list(enumerate(_BERNOULLI, 1))):
         rising = (k + 2 * j - 3) * (k + 2 * j - 2) / far if j > 1 else k
         total = (total + b / math.factorial(2 * j)) * rising / far
-    return sum(m.power(q + n, -k) for n in range(_FAR)) + m.power(far, -k) * (
-        far / (k - 1) + 0.5 + total
-    )
+    near = functools.reduce(m.add, (m.power(q + n, m.negative(k)) for n in range(_FAR)))
+    return near + m.power(far, m.negative(k)) * (far / (k - 1) + 0.5 + total)
 
 
 def _zeta(m: Maths, k: Number, q: Number) -> Number:
@@ -104,8 +103,8 @@ def _erfcx(m: Maths, x: Number) -> Number:
 
 
 def _log_ndtr(m: Maths, x: Number) -> Number:
-    left = m.log(s.erfcx(-x * math.sqrt(0.5)) / 2) - x * x / 2
-    return m.where(x < -1, left, m.log1p(-m.ndtr(-x)))
+    left = m.log(s.erfcx(x * -math.sqrt(0.5)) / 2) - x * x / 2
+    return m.where(x < -1, left, m.log1p(m.negative(m.ndtr(m.negative(x)))))
 
 
 def _quantile(m: Maths, offset: Number, tail: Number) -> Number:

@@ -39,13 +39,13 @@ def power_times_exp(x: Number, power: Number, exponent: Number) -> Number:
 def gamma_density(a: Number, x: Number) -> Number:
     endless = m.isinf(x)
     x = m.where(endless, 1.0, x)
-    return m.where(endless, 0.0, power_times_exp(x, a - 1, -x - s.gammaln(a)))
+    return m.where(endless, 0.0, power_times_exp(x, a - 1, m.negative(x + s.gammaln(a))))
 
 
 def beta_density(a: Number, b: Number, x: Number) -> Number:
     low = constant(x) < 0.5  # put first the factor that can vanish
     near, p, q = m.where(low, x, 1 - x), m.where(low, a, b), m.where(low, b, a)
-    return power_times_exp(near, p - 1, (q - 1) * m.log1p(-near) - s.betaln(a, b))
+    return power_times_exp(near, p - 1, (q - 1) * m.log1p(m.negative(near)) - s.betaln(a, b))
 
 
 def student_log_density(df: Number, t: Number) -> Number:
@@ -127,7 +127,9 @@ def _converged(
             found = differentiated(functools.partial(expansion, depth), orders)(
                 *(x[waiting] if waiting.size > 1 else x[waiting[0]] for x in args)
             )
-            settled = (abs(found - result[waiting]) <= 1e-12 * abs(found)) | ~np.isfinite(found)
+            settled = (np.abs(found - result[waiting]) <= 1e-12 * np.abs(found)) | ~np.isfinite(
+                found
+            )
             result[waiting], waiting, depth = found, waiting[~settled], 2 * depth
         result[waiting] = np.nan
     return result
@@ -188,7 +190,9 @@ def _inverted(partials: list[Any]) -> list[Any]:
         *shapes, probability, x = args
         point = *shapes, x, probability
         inverse = 1 / partials[-1](m, *point)
-        return inverse if i is None else -m.strong_multiply(partials[i](m, *point), inverse)
+        return (
+            inverse if i is None else m.negative(m.strong_multiply(partials[i](m, *point), inverse))
+        )
 
     return [functools.partial(of, i) for i in (*range(len(partials) - 1), None)]
 

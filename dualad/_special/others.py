@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from dualad._rules.chain import ExtraElementwise, Partial, Trait
 from dualad._rules.elementwise import by_scipy
 from dualad._rules.sinc import quotient
@@ -47,7 +49,7 @@ def _several(name: str, *parts: tuple[Partial, Any]) -> list[ExtraElementwise]:
         ExtraElementwise(
             f"scipy.special.{name}",
             partial,
-            evaluate=lambda x, i=i: by_scipy(name)(x)[i],
+            evaluate=lambda x, i=i: np.asarray(by_scipy(name)(x))[i],
             in_mpmath=in_mpmath,
             traits=Trait.SMOOTH,
         )

@@ -38,7 +38,7 @@ def _value_of(rule: Elementwise) -> Callable[..., float]:
     return if_ordinary
 
 
-def _partials_of(rule: Elementwise) -> list[Callable[..., float]]:
+def _partials_of(rule: Elementwise) -> list[Callable[..., Any]]:
     def constant(value: float) -> Callable[..., float]:
         return lambda *_: value
 

@@ -230,7 +230,7 @@ class _ByRule:
     def _transposed(self, linear: Any, like: Number, given: Number, lead: Shape) -> Number:
         """`linear` maps arrays like `like` to flat ones, such as `given`."""
         try:
-            return transpose(linear, [like], given, lead)[0]
+            return as_inexact(transpose(linear, [like], given, lead)[0])
         except (TypeError, ValueError):  # a black box too: find its matrix, column by column
             size = math.prod(shape_of(like))
             units = (lift(np.eye(1, size, k).reshape(shape_of(like)), like) for k in range(size))

@@ -88,7 +88,7 @@ class _Reverse:
         (n,) = x.shape
         reached = sweep([(x._record, np.eye(n))], (n,), horizon)
         self.found.update((key, record) for key, (record, _) in reached.items())
-        columns = [np.zeros((n, 0))]
+        columns: list[Number] = [np.zeros((n, 0))]
         for record in self._records:
             shape = n, math.prod(shape_recorded(record))
             known = reached.get(record[0])
@@ -202,7 +202,7 @@ class Layers:
 
     def traced(self, plain: Any) -> Number:
         """The inverse of `lengthened`, along the last axis."""
-        x = np.array(plain)
+        x: Number = np.array(plain)
         for layer in reversed(self._layers):
             rows, count = x.shape[:-1], 1 + layer.width
             parts = reshape(x, (*rows, count, x.shape[-1] // count))

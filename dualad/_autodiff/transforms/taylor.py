@@ -11,7 +11,7 @@ import numpy as np
 
 from dualad._array.boundary import require_callable, to_output
 from dualad._autodiff.transforms.passes import expanded, flatten_call, forward
-from dualad._core.values import Number, is_complex, is_tracer, lift, primal, shape_of
+from dualad._core.values import Number, Traced, is_complex, lift, primal, shape_of
 from dualad._domains.interval.interval import Interval
 from dualad._rules.chain import STRONG_MULTIPLY, WHERE
 from dualad._rules.complexes import COMPLEX, IMAG, REAL
@@ -34,7 +34,7 @@ def _as_remainders(terms: list[Number]) -> list[Number]:
     It would bound the derivative on each smooth piece, but Lagrange's remainder needs one piece.
     """
     under = primal(terms[0])
-    if not isinstance(under, Interval) and not (is_tracer(under) and under._encloses):
+    if not isinstance(under, Interval | Traced) or not under._encloses:
         return terms
     if is_complex(terms[0]):
         parts = (_as_remainders(list(map(part, terms))) for part in (REAL, IMAG))

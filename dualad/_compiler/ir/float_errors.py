@@ -54,4 +54,5 @@ def _is_safe_float(
         is_normal = m.greater_equal(m.absolute(result), np.finfo(result.dtype).tiny)
         zeros = (m.equal(x, 0) for x in operands if x.shape in ((), result.shape))
         tests.append(unwrap(functools.reduce(m.logical_or, zeros, is_normal)))
-    return functools.reduce(m.logical_and, tests, np.True_)
+    always: Number = np.True_
+    return functools.reduce(m.logical_and, tests, always)

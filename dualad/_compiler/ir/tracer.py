@@ -41,7 +41,7 @@ from dualad._rules.structure import SUM, Linear, broadcast, reshape, unstretched
 from dualad.errors import needs_numbers
 
 _PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float}
-_CASTS = {m.whole: cast_to(INT64), TO_SINGLE: cast_to(np.dtype(np.float32))}
+_CASTS: dict[Primitive, Cast] = {m.whole: cast_to(INT64), TO_SINGLE: cast_to(np.dtype(np.float32))}
 
 
 def kind_of(x: Any) -> Kind:
@@ -50,11 +50,11 @@ def kind_of(x: Any) -> Kind:
     return type(x) if type(x) in (bool, int, float, complex) else dtype_of(x)
 
 
-def variable(builder: GraphBuilder, x: Number, dtype: DType | None = None) -> Var:
+def variable(builder: GraphBuilder, x: Number | float, dtype: DType | None = None) -> Var:
     """`x` as a variable of this graph, cast to `dtype` if that is given."""
-    is_outer = isinstance(x, Tracer) and x._builder is not builder
-    if is_outer and (value := x._builder.value_of(x._var)) is not None:
-        x = value  # so that a region can fold it
+    if isinstance(x, Tracer) and x._builder is not builder:
+        value = x._builder.value_of(x._var)
+        x = x if value is None else value  # so that a region can fold it
     if not isinstance(x, Value):
         return _constant(builder, x, dtype)
     if isinstance(x, Tracer) and x._builder is builder:
@@ -78,7 +78,7 @@ def _constant(builder: GraphBuilder, x: Any, dtype: DType | None) -> Var:
         array = np.asarray(x, dtype) if type(x) is int else np.asarray(x)
         if 0 not in array.strides or array.size < 2:
             return builder.constant(array.astype(dtype, copy=False))
-    stored = Tracer(builder, builder.constant(unstretched(array).astype(dtype)))
+    stored = Tracer(builder, builder.constant(np.array(unstretched(array), dtype)))
     return variable(builder, broadcast(stored, array.shape))
 
 
@@ -90,7 +90,7 @@ def _require_fit(x: Tracer, dtype: DType) -> None:
         x._require(m.less_equal(x, limits.max))
 
 
-def tracer(builder: GraphBuilder, x: Number, dtype: DType | None = None) -> Tracer:
+def tracer(builder: GraphBuilder, x: Number | float, dtype: DType | None = None) -> Tracer:
     return Tracer(builder, variable(builder, x, dtype))
 
 
@@ -218,7 +218,7 @@ class Tracer(Traced, ArrayLike):
             return tracer(builder, primitive.evaluate(*values), result.dtype)
 
     def _call(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
-        """Trace what `primitive` is composed of, and fold that into one node, which has its rule."""
+        """Trace what `primitive` is composed of, and fold that into one node with its rule."""
         builder, like = self._builder, self._real(args)
         operands = [self._admitted(x) for x in args]
         if primitive.composite is None:
@@ -334,6 +334,9 @@ class PythonScalar(Tracer):
     def _bounds(self) -> tuple[int, int]:
         return self._range or super()._bounds()
 
+    def __divmod__(self: Any, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
     def __index__(self) -> int:
         return int(bool(self)) if self.dtype.kind == "b" else super().__index__()
 
@@ -355,5 +358,4 @@ for _symbol, _name in (ARITHMETIC | COMPARISONS | UNARY).items():
     for _prefix in ("", "r") if _symbol in ARITHMETIC else ("",):
         _special = f"__{_prefix}{_symbol}__"
         setattr(PythonScalar, _special, _python_operator(_special, _name, bool(_prefix)))
-PythonScalar.__divmod__ = lambda a, b: (a // b, a % b)  # type: ignore[attr-defined]
 numbers.Number.register(Tracer)  # for np.isscalar
