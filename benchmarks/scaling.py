@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 import dualad as ad
-from dualad._compiler.lowering.program import every_scalar
 from dualad._compiler.pipeline.arguments import sort_arguments
 from dualad._compiler.pipeline.traces import trace
 from timing import best_of, run_workloads
@@ -37,8 +36,8 @@ def _spare_megabytes(run: Callable[[Any], Any], points: Any) -> float:
 
 def _operations(function: Callable[..., Any], points: Any) -> float:
     """The arithmetic in a kernel, for one point. An elementary function counts as one."""
-    program = trace(function, sort_arguments((points,), {}, 0)).program
-    scalars = list(every_scalar(program.scalars))
+    program = trace(function, sort_arguments((points,), {}, 0)).executable.lowered().program
+    scalars = program.scalars
     return program.work * sum(scalar.name not in _MOVES for scalar in scalars) / len(scalars)
 
 

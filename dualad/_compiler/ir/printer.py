@@ -73,7 +73,8 @@ class _Printer:
             text = _array_text(node.params)
         else:
             params = _params_text(node.params)
-            text = f"{node.primitive.name}{params and f'[{params}]'}({self._used(node.args)})"
+            name = node.primitive.name.partition("(")[0]  # a cast's type is that of its result
+            text = f"{name}{params and f'[{params}]'}({self._used(node.args)})"
         yield f"{self._declared(node.results)} = {text}" if node.results else text
         outside = dict(self._names) if node.regions else {}  # a region may reuse its variables
         for region in node.regions:

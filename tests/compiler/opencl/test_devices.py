@@ -138,6 +138,13 @@ def test_a_device_without_float64(untested):
         assert ad.batch(np.exp).device.kind == "numpy"
 
 
+def test_a_device_without_float64_goes_on_in_float32(untested):
+    untested.float64 = False
+    run = ad.batch(np.multiply, in_axes=(0, None), device="twin")
+    with pytest.warns(ad.DualadWarning, match="computes in float32"):
+        assert run(np.ones(1, np.float32), np.float64(0.1)) == np.float32(0.1)
+
+
 def test_a_function_too_long_to_compile(untested, monkeypatch):
     monkeypatch.setattr(executable, "LARGEST_PROGRAM", 10)
 
