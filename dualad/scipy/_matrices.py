@@ -145,7 +145,7 @@ class _BySquareRoot(MatrixFunction):
 
     def _root_terms(self, terms: Sequence[Any], known: Sequence[Any]) -> list[Any]:
         """The series of the root, as long as `terms`, from its `known` first terms."""
-        roots = [x if x is None else wrap_writable(x) for x in known]
+        roots: list[Any] = [x if x is None else wrap_writable(x) for x in known]
         zero = np.zeros(roots[0].shape, roots[0].dtype)
         for k in range(len(roots), len(terms)):
             rest = zero if terms[k] is None else wrap_writable(terms[k]) + zero

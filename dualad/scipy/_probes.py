@@ -15,7 +15,7 @@ from dualad._array.convert import as_array, as_inexact
 from dualad._autodiff.modes.base import Mode
 from dualad._autodiff.transforms.sensitivity import depth
 from dualad._core.levels import Level
-from dualad._core.values import Number, defensive_copy, floats_under
+from dualad._core.values import Number, defensive_copy, floats_under, primal
 from dualad._core.watching import Step, watching
 from dualad._rules.structure import concatenate, flat
 from dualad.scipy._pieces import BY_RESULT, PIECES, Margins, Record, is_smooth
@@ -112,6 +112,11 @@ class Probe:
             self.result = defensive_copy(as_inexact(function(t, y)))
         self._steps = [x for x in steps if any(isinstance(_alive(v), Mode) for v in x.operands)]
         self._own = own
+
+    @property
+    def value(self) -> Any:
+        """The result without its derivatives."""
+        return primal(self.result)
 
     @property
     def is_smooth(self) -> bool:

@@ -118,8 +118,7 @@ class Integral:
             raise no_rule("the limits of quad with a weight")
 
         def values(share: float) -> Any:
-            result = as_inexact(self._function(place + inward * share))
-            return np.ravel(primal(result))
+            return np.ravel(floats_of(self._function(place + inward * share), "quad"))
 
         try:
             with np.errstate(all="ignore"):
@@ -147,8 +146,8 @@ class Integral:
 
         def value(x: float) -> Any:
             self._samples.add(x)
-            self._layers.notice(result := self._at(x).result)
-            return np.reshape(primal(result), ())
+            self._layers.notice(self._at(x).result)
+            return np.reshape(self._at(x).value, ())
 
         if self._options.get("weight") is not None:
             return None
@@ -177,7 +176,7 @@ class Integral:
         unit = max(sizes[0], least) or 1.0
         self._tolerances = options["epsabs"] * np.where(sizes > 0, sizes / unit, 1.0)
         first = list(rows)
-        for i in np.flatnonzero((sizes > 0) & (sizes < 1e-9 * unit)):
+        for i in np.flatnonzero((sizes > 0) & (sizes < 1e-9 * unit)).tolist():
             x = first[np.argmax([abs(rows[x][i]) for x in first])]
             step = min((other - x for other in first if other != x), key=abs, default=0.0) / 1000
             nearby = [part(i, x + step * k**0.5) for k in range(1, 9)]
@@ -219,7 +218,7 @@ class Integral:
         first, last = self._low + self._rim, self._high - self._rim
         ends: list[_End] = []
         for point in sorted(points, key=primal):
-            place = float(primal(point))
+            place = float(floats_of(point, "quad"))
             is_new = first < place < last and not (ends and ends[-1].place == place)
             if is_new and self._switches.is_singular(self._clipped, place, self._width):
                 ends += [_End(place, point - constant(point), True)] * 2
@@ -243,7 +242,7 @@ class Integral:
 
     def _significant(self, probes: list[Probe]) -> list[Probe]:
         """Without a tail to infinity, in which a staircase may go on for ever to no effect."""
-        sizes = np.array([np.max(abs(primal(probe.result))) for probe in probes])
+        sizes = np.array([np.max(abs(probe.value)) for probe in probes])
         self._negligible = self._negligible or 1e-14 * np.nanmax(sizes, initial=0)
         faint = np.flatnonzero((sizes > 0) & (sizes < self._negligible))
         if not faint.size or np.isfinite(self._high - self._low):

@@ -72,14 +72,14 @@ class Problem:
         self, solve: Callable[[Any, Tolerances], Result], end: float, rtol: Any, atol: Any
     ) -> Result:
         """`solve(y0, tolerances)` for the lengthened problem, until the tolerances were right."""
-        plain = [floats_of(x, self.solver) for x in (rtol, atol)]
+        rtol, atol = (floats_of(x, self.solver) for x in (rtol, atol))
 
         def rate(t: float, row: Any) -> Any:
             return self.lengthened(unwatched(self.probe, t, row).result)
 
         def run() -> Result:
             start = self.lengthened(self._y0)
-            tolerances = Tolerances(*plain, self.copies, start, abs(end - self._start))
+            tolerances = Tolerances(rtol, atol, self.copies, start, abs(end - self._start))
             while True:
                 self.met.clear()
                 with contextlib.suppress(Rescaled):

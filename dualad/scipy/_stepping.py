@@ -34,6 +34,10 @@ class Switching(OdeSolver):  # type: ignore[misc]
     stops: times that no step may pass.
     """
 
+    t: float
+    njev: int
+    nlu: int
+
     def __init__(
         self,
         _: Any,
@@ -78,7 +82,7 @@ class Switching(OdeSolver):  # type: ignore[misc]
         for known, probe in self._calls[-2:]:
             if probe.t == t and np.array_equal(known, row):
                 return probe
-        return unwatched(self._problem.probe, t, row)  # type: ignore[no-any-return]
+        return unwatched(self._problem.probe, t, row)
 
     def _step_impl(self) -> tuple[bool, str | None]:
         if self._pending is not None:  # only now, since an event may have ended the solve there

@@ -24,7 +24,7 @@ from dualad._autodiff.modes.base import Mode
 from dualad._autodiff.modes.dual import Dual, make_dual
 from dualad._autodiff.transforms.sensitivity import Layers, depth
 from dualad._core.levels import new_level
-from dualad._core.values import floats_under, primal
+from dualad._core.values import floats_under
 from dualad._numpy.composing import constant
 from dualad.errors import NonSmoothError, explain
 from dualad.scipy._pieces import BY_RESULT
@@ -88,7 +88,7 @@ class Switches:
     def _lower_orders(self, probe: Probe) -> Any:
         wanted = self._layers.below_highest
         if wanted.sum() == 1:
-            return np.ravel(primal(probe.result))
+            return np.ravel(probe.value)
         return self._layers.lengthened(probe.result).reshape(len(wanted), -1)[wanted].ravel()
 
     def along(self, path: Path, probes: Sequence[Probe]) -> Iterator[Switch]:
@@ -100,7 +100,8 @@ class Switches:
             return path(min(max(t, ends[0]), ends[1]))
 
         for right in probes[1:]:
-            width, waiting = abs(right.t - left.t), [(left, right)]
+            width = abs(right.t - left.t)
+            waiting: list[tuple[Probe, Probe] | Switch] = [(left, right)]
             while waiting:
                 item = waiting.pop()
                 if isinstance(item, Switch):
@@ -235,7 +236,7 @@ class Switches:
     def _crossed(self, switch: Switch, shift: Any, takes_time: bool) -> _Crossed:
         """The margins at `shift` from the switch. Only if it `takes_time` is `t` traced too."""
         before, after = sides = switch.before, switch.after
-        rates = np.array([np.ravel(primal(side.result)) for side in sides], float)
+        rates = np.array([np.ravel(side.value) for side in sides], float)
         with new_level((2,)) as level:
 
             def moving(t: Any, y: Any) -> Probe:
@@ -254,7 +255,7 @@ class Switches:
                 margins = first.traced_margins(second, closely)
                 slopes = np.zeros((2, here.size))
                 if isinstance(margins, Dual) and margins._level is level:
-                    margins, slopes = margins._value, floats_under(margins._tangent)
+                    slopes, margins = floats_under(margins._tangent), margins._value
                 if earlier:  # the slope in time, by differences
                     one, two = (_resized(first.margins(p, closely)[1], here.size) for p in earlier)
                     slopes = slopes + (3 * here - 4 * one + two) / (2 * step)

@@ -303,7 +303,8 @@ def solve_ivp(
         signal.terminal = getattr(event, "terminal", None)
         signal.direction = getattr(event, "direction", 0)
 
-    span, when = (x if x is None else floats_of(x, "solve_ivp") for x in ([start, end], t_eval))
+    span = floats_of([start, end], "solve_ivp")
+    when = t_eval if t_eval is None else floats_of(t_eval, "solve_ivp")
     kind = _METHODS.get(method, method)
     if not (inspect.isclass(kind) and issubclass(kind, theirs.OdeSolver)):
         raise ValueError(f"`method` must be one of {list(_METHODS)}, or an OdeSolver class")

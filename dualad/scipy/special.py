@@ -93,7 +93,7 @@ def multigammaln(a: Any, d: int) -> Any:
     if d != math.floor(d) or (has_numbers(a) and np.any(constant(a) <= (d - 1) / 2)):
         raise ValueError("multigammaln needs a whole dimension d, and a > (d - 1) / 2")
     terms = sum(theirs.gammaln(a - j / 2) for j in range(int(d)))
-    return terms + d * (d - 1) / 4 * np.log(Maths(as_array(a)).pi)
+    return terms + d * (d - 1) / 4 * np.log(wrap(Maths(as_array(a)).pi))
 
 
 @twin(theirs.lambertw)

@@ -72,6 +72,8 @@ INTEGRANDS = {
     ),
     "floor": (lambda t, p: np.floor(3 * t * p), lambda p: -10 / (3 * p)),
     "round": (lambda t, p: round(t * p), lambda p: -0.5 / p),
+    "fmod": (lambda t, p: np.fmod(t, p), lambda p: p * p + (2 - 2 * p) ** 2 / 2),
+    "tax": (lambda t, p: min(t, p) + 3 * max(0, t - p) + (t > 2 * p), lambda p: p * p - 6 * p),
     "remainder": (lambda t, p: t % p, lambda p: p * p + (2 - 2 * p) ** 2 / 2),
     "digitize": (lambda t, p: TABLE[np.digitize(t, np.stack([p, 2 * p]))], lambda p: -3 * p),
     "step in interp": (
@@ -200,6 +202,11 @@ SOLVES = {
     ),
     "backward": (end(lambda t, y, p: [t * (t < p)], span=(2, 0)), lambda p: -p * p / 2),
     "schedule": (end(_schedule), lambda p: p - 2 * p * p),
+    "days": (end(lambda t, y, p: [TABLE[int(t / p)]], max_step=0.5), lambda p: -3 * p),
+    "tariff": (
+        end(lambda t, y, p: -y * np.select([t < p, t < 2 * p], [1.0, 3.0], 0.5), 1.0),
+        lambda p: mp.exp(-3 * p - 1),
+    ),
     "period": (end(lambda t, y, p: [t % p < 0.2]), lambda p: 0 * p),
     "duty": (end(lambda t, y, p: [t * (t % 1 < p)]), lambda p: p * p + p),
     "threshold": (end(lambda t, y, p: y if y < 1 + p else 1.0, 1.0), lambda p: p - mp.log(1 + p)),
