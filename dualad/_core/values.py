@@ -147,6 +147,10 @@ class Traced(Value):
         """The least and the greatest value that this integer can have."""
         raise NotImplementedError
 
+    def _is_same_number(self, other: Number) -> bool:
+        """Whether `other` is known to equal it, also where they are enclosed by intervals."""
+        raise NotImplementedError
+
     def _as_numpy(self) -> Traced:
         """This value as NumPy's kind of scalar, if it stands for one of Python's."""
         return self

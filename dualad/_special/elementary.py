@@ -7,7 +7,7 @@ from math import inf
 
 import numpy as np
 
-from dualad._core.values import Number, is_tracer
+from dualad._core.values import Number, Traced
 from dualad._numpy.composing import constant
 from dualad._rules.chain import Maths
 from dualad._rules.elementwise import m
@@ -21,7 +21,7 @@ def _relative_entropy(m: Maths, x: Number, y: Number) -> Number:
 
 def _x_log_y(m: Maths, x: Number, y: Number) -> Number:
     """Only a trace knows one variable when it sees it: one interval may stand for two."""
-    if x is y and is_tracer(x):
+    if isinstance(x, Traced) and x._is_same_number(y):
         return m.x_log_ratio(x, 1.0)
     return m.strong_multiply(x, m.log(y))
 

@@ -171,6 +171,8 @@ def test_entropy_terms_are_tight_at_zero(batch):
 def test_one_interval_may_stand_for_two_variables():
     side = Interval(0, 1)
     assert scipy.special.xlogy(1.0, 1e-300) in scipy.special.xlogy(side, side)
+    traced = ad.batch(lambda x: scipy.special.xlogy(x + side, x + side), device="numpy")
+    assert scipy.special.xlogy(1.0, 1e-300) in traced(Interval([0.0]))
 
 
 def test_the_least_entropy_term_is_proved():

@@ -274,6 +274,15 @@ class Tracer(Traced, ArrayLike):
             return 0, 1
         return np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
 
+    def _is_same_number(self, other: Number) -> bool:
+        """Interval parameters with equal ends share a variable, though they need not be equal."""
+        if not isinstance(other, Tracer) or other._var is not self._var:
+            return False
+        sources = self._builder.extract([self._var])
+        constants = (node.params for node in sources.walk() if node.primitive is CONSTANT)
+        is_captured = any(var in self._builder.captured for var in sources.inputs)
+        return not (is_captured or any(isinstance(x, Value) for x in constants))
+
     def _require(self, condition: Number) -> None:
         with np.errstate(all="ignore"):
             _control().require(_all(condition))
