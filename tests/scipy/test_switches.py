@@ -202,7 +202,7 @@ SOLVES = {
     ),
     "backward": (end(lambda t, y, p: [t * (t < p)], span=(2, 0)), lambda p: -p * p / 2),
     "schedule": (end(_schedule), lambda p: p - 2 * p * p),
-    "days": (end(lambda t, y, p: [TABLE[int(t / p)]], max_step=0.5), lambda p: -3 * p),
+    "days": (end(ad.adapt(lambda t, y, p: [TABLE[int(t / p)]])), lambda p: -3 * p),
     "tariff": (
         end(lambda t, y, p: -y * np.select([t < p, t < 2 * p], [1.0, 3.0], 0.5), 1.0),
         lambda p: mp.exp(-3 * p - 1),
