@@ -39,6 +39,9 @@ class Boxes(NamedTuple):
         return ~np.all(self.lo <= self.hi, axis=1)
 
     def at(self, rows: Any) -> Boxes:
+        if isinstance(rows, np.ndarray):  # `take` is several times faster than an index
+            rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+            return Boxes(self.lo.take(rows, 0), self.hi.take(rows, 0))
         return Boxes(self.lo[rows], self.hi[rows])
 
     def meet(self, other: Any) -> Boxes:
