@@ -16,7 +16,7 @@ from dualad.verified._balls import total
 from dualad.verified._boxes import Boxes, Floats, Mask, points
 from dualad.verified._constraints import Problem
 from dualad.verified._model import is_defined
-from dualad.verified._programs import solve_program
+from dualad.verified._programs import solve_by_active_set, solve_program
 
 _DAMPINGS = np.append(0, 10.0 ** np.arange(-9, 5))
 _LENGTHS = np.append([1, 2], 2.0 ** -np.array([1, 2, 3, 4, 6, 8, 12, 18]))
@@ -149,7 +149,9 @@ def _program_step(problem: Problem, here: Found, reach: Floats) -> tuple[Floats,
     level = here.values[:, 1:] - np.einsum("kcn,kn->kc", rows, offset)
     gradient = slopes[:, 0] - np.einsum("kij,kj->ki", hessian, offset)
     bands = problem.lower - level, problem.upper - level
-    d, multipliers = solve_program(hessian, gradient, rows, *bands, 16, 1e-6)
+    sides = np.sign(np.hstack([offset * (abs(offset) > 0.999), here.multipliers * is_active]))
+    program = hessian, gradient, rows, *bands
+    d, multipliers = solve_by_active_set(*program, sides) or solve_program(*program, 16, 1e-6)
     misses = problem.violation(level + np.einsum("kcn,kn->kc", rows, d))
     return (d - offset) * radii, multipliers, np.all(misses <= 1e-3 * sizes[:, 1:], axis=1)
 

@@ -16,6 +16,7 @@ from dualad.verified._boxes import Floats
 _ELASTICITY = 1e-12
 #: A program keeps two constraints for each unknown, and this many more.
 _SPARE_ROWS = 16
+_MOST_GUESSES = 4
 _SIDES = np.array([1.0, -1.0])[:, None, None]
 
 
@@ -33,6 +34,36 @@ def solved(matrices: Floats, right: Floats) -> Floats:
         singular = (np.linalg.slogdet(matrices)[0] == 0)[:, None, None]
         regular = np.where(singular, np.eye(matrices.shape[-1]), matrices)
         return np.where(singular, np.nan, np.linalg.solve(regular, right))
+
+
+def solve_by_active_set(
+    hessian: Floats, gradient: Floats, rows: Floats, lower: Floats, upper: Floats, sides: Floats
+) -> Solution | None:
+    """The program of `solve_program`, exactly, if a guess of its active set is nearly right.
+
+    `sides` has 1 or -1 for each bound on `d`, and then each constraint, that holds at that side.
+    """
+    count, m, n = rows.shape
+    if m > 2 * n + _SPARE_ROWS:
+        return None
+    lengths, ones = total(abs(rows)) + 1e-300, np.ones((count, n))
+    scale = (total(abs(gradient)) + np.einsum("kii->k", hessian) + 1e-300)[:, None]
+    rows = np.concatenate([np.eye(n) * ones[:, None], rows / lengths[:, :, None]], axis=1)
+    lower, upper = np.hstack([-ones, lower / lengths]), np.hstack([ones, upper / lengths])
+    system = np.zeros((count, 2 * n + m, 2 * n + m))
+    system[:, :n, :n], system[:, :n, n:] = hessian / scale[:, :, None], rows.swapaxes(1, 2)
+    for _ in range(_MOST_GUESSES):
+        system[:, n:, :n] = rows * abs(sides)[:, :, None]
+        np.einsum("kii->ki", system)[:, n:] = np.where(sides == 0, 1.0, -_ELASTICITY)
+        targets = np.where(sides > 0, upper, np.where(sides < 0, lower, 0.0))
+        found = solved(system, np.hstack([-gradient / scale, targets])[:, :, None])
+        values, multipliers = (rows @ found[:, :n])[:, :, 0], found[:, n:, 0]
+        beyond = (values > upper + 1e-9) * 1.0 - (values < lower - 1e-9)
+        is_wrong = (sides * multipliers < 0) & (lower < upper)
+        if not beyond.any() and not is_wrong.any() and np.isfinite(found).all():
+            return Solution(found[:, :n, 0], multipliers[:, n:] * scale / lengths)
+        sides = np.where(sides == 0, beyond, sides * ~is_wrong)
+    return None
 
 
 def _newton_step(hessian: Floats | None, rows: Floats, diagonal: Floats, right: Floats) -> Floats:
