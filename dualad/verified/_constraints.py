@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualad._core.values import Shape
 from dualad._domains.interval.arithmetic import Ends
 from dualad.verified._boxes import Domain, Floats, Mask
-from dualad.verified._compiled import Contractor
 from dualad.verified._model import Flat, Model, is_defined
 from dualad.verified._running import Limits
 
@@ -67,12 +67,8 @@ def _numeric(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def checked(x: Any) -> Any:
         y = function(x)
         parts = y if isinstance(y, list | tuple) else [y]
-        if any(
-            np.dtype(bool) == getattr(part, "dtype", None) or type(part) is bool for part in parts
-        ):
-            raise TypeError(
-                "a constraint must return numbers, not a truth value: write a - b for a >= b"
-            )
+        if any(getattr(part, "dtype", type(part)) in (bool, np.bool_) for part in parts):
+            raise TypeError("a constraint returned a truth value: for a >= b, return a - b")
         return y
 
     return checked
@@ -90,11 +86,12 @@ def _read(constraint: Any, domain: Domain) -> tuple[Flat, Floats, Floats]:
         raise TypeError(f"a constraint must be {_FORMS}, not {constraint!r:.60}")
     if not callable(function):
         raise TypeError(f"a constraint's 'fun' must be a function, not {function!r:.60}")
-    flat, ends = (
-        Flat(_numeric(function), domain.is_scalar),
-        [np.asarray(x, float) for x in (lower, upper)],
-    )
-    shape = Contractor(flat, domain.outer.interval()).shape
+    flat = Flat(_numeric(function), domain.is_scalar)
+    return flat, np.array(lower, float), np.array(upper, float)
+
+
+def _bounds(shape: Shape, *ends: Floats) -> Floats:
+    """The lower and the upper bound on each element of a constraint."""
     try:
         lower, upper = (np.broadcast_to(x, shape or (1,)).ravel() for x in ends)
     except ValueError:
@@ -104,7 +101,7 @@ def _read(constraint: Any, domain: Domain) -> tuple[Flat, Floats, Floats]:
         ) from None
     if not np.all((lower <= upper) & (lower < math.inf) & (upper > -math.inf)):
         raise ValueError(f"no number lies between a constraint's bounds, {lower} and {upper}")
-    return flat, lower, upper
+    return np.array([lower, upper])
 
 
 def read_problem(
@@ -113,17 +110,10 @@ def read_problem(
     if isinstance(constraints, Mapping | str) or not isinstance(constraints, Iterable):
         constraints = () if constraints is None else [constraints]
     given = [_read(constraint, domain) for constraint in constraints]
-
-    def scalar(x: Any) -> Any:
-        if np.shape(y := objective(x)):
-            raise ValueError(
-                f"minimize needs a function that returns a scalar, not shape {y.shape}"
-            )
-        return y
-
-    def together(x: Any) -> Any:
-        return np.concatenate([np.ravel(scalar(x)), *(np.ravel(own[0](x)) for own in given)])
-
-    lower, upper = (np.concatenate([[], *(own[i] for own in given)]) for i in (1, 2))
-    model = Model(together if given else scalar, domain.outer, device, limits)
+    model = Model([objective, *(own[0] for own in given)], domain.outer, device, limits)
+    first, *shapes = model.shapes
+    if first:
+        raise ValueError(f"minimize needs a function that returns a scalar, not shape {first}")
+    bounds = (_bounds(shape, *own[1:]) for shape, own in zip(shapes, given, strict=True))
+    lower, upper = np.hstack([np.zeros((2, 0)), *bounds])
     return Problem(model, domain, lower, upper)

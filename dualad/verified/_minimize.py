@@ -98,7 +98,7 @@ def enclose(
     """
     require_callable(f, "enclose")
     limits, domain = Limits(float(tol), timeout, max_boxes, progress), read_box(box)
-    whole = Model(Flat(f, domain.is_scalar), domain.outer, device, limits)
+    whole = Model([Flat(f, domain.is_scalar)], domain.outer, device, limits)
     values = whole.values(domain.outer)
     if np.any(values.empty):
         raise ValueError(_NOWHERE)
@@ -123,4 +123,5 @@ def enclose(
                 reasons += [] if found.success else [found.message]
     if reasons := [limits.reason] if queue else reasons:
         warn(f"enclose holds the range, but not to the tolerance: {reasons[0]}")
-    return Interval(ends[:, 0].reshape(whole.shape), -ends[:, 1].reshape(whole.shape))
+    (shape,) = whole.shapes
+    return Interval(ends[:, 0].reshape(shape), -ends[:, 1].reshape(shape))

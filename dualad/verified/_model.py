@@ -1,26 +1,29 @@
 """The user's function over arrays of boxes: its values, its derivatives and its contractor.
 
-A `Model` serves one proof, and traces each of its kernels when that is first needed.
+A `Model` serves one proof, and makes each of its kernels when that is first needed.
 """
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_inexact
-from dualad._autodiff.transforms.jacobians import value_and_grad, value_and_jacobian
+from dualad._autodiff.transforms.jacobians import value_and_jacobian
 from dualad._core.levels import true_derivatives
 from dualad._domains.interval.arithmetic import Ends
 from dualad.verified._boxes import Boxes, Floats, Mask
-from dualad.verified._compiled import Contractor, Kernel
+from dualad.verified._compiled import Kernel, Traced
 from dualad.verified._running import Limits
+
+Rows = TypeVar("Rows", Ends, Boxes)
 
 #: Under a timeout, a kernel is given boxes for about this long at a time.
 _CALL_SECONDS = 0.1
@@ -61,79 +64,73 @@ def rows_of(y: Ends, rows: Any) -> Ends:
     return Ends(*(part[rows] for part in y))
 
 
-class _Timed:
-    """A kernel that looks at the clock between slices of its boxes."""
+class _Timed(Generic[Rows]):
+    """A batch that looks at the clock between slices of its boxes."""
 
-    def __init__(self, function: Callable[..., Any], device: Any, limits: Limits) -> None:
-        self._kernel, self._limits, self._rows = Kernel(function, device), limits, 16
+    def __init__(self, limits: Limits) -> None:
+        self._limits, self._rows = limits, 16
 
-    def __call__(self, *arguments: Boxes) -> list[Ends]:
+    def __call__(self, run: Callable[[Boxes], list[Rows]], boxes: Boxes) -> list[Rows]:
         if not self._limits.has_deadline:
-            return self._kernel(*arguments)
+            return run(boxes)
         parts, start = [], 0
-        while start < arguments[0].size:
+        while start < boxes.size:
             self._limits.check()
-            rows, began = slice(start, start + self._rows), time.monotonic()
-            parts.append(self._kernel(*(x.at(rows) for x in arguments)))
+            own, began = boxes.at(slice(start, start + self._rows)), time.monotonic()
+            parts.append(run(own))
+            start += own.size
             pace = _CALL_SECONDS / max(time.monotonic() - began, 1e-6)
-            done = len(parts[-1][0].lo)
-            start += done
-            if done == self._rows or pace < 1:
-                self._rows = max(int(done * np.clip(pace, 0.5, 16)), 1)
+            if own.size == self._rows or pace < 1:
+                self._rows = max(int(own.size * np.clip(pace, 0.5, 16)), 1)
         return [
-            Ends(*map(np.concatenate, zip(*slices, strict=True)))
+            type(slices[0])(*map(np.concatenate, zip(*slices, strict=True)))
             for slices in zip(*parts, strict=True)
         ]
 
 
 class Model:
-    """A function of n numbers. The methods take at least one box, and see k results in a row."""
+    """Functions of n numbers, with k results in all. The methods take at least one box."""
 
     def __init__(
-        self, function: Callable[[Any], Any], domain: Boxes, device: Any, limits: Limits
+        self, functions: Sequence[Flat], domain: Boxes, device: Any, limits: Limits
     ) -> None:
-        contractor = Contractor(function, domain.interval())
-        self.shape = shape = contractor.shape
-        self.inputs, self.outputs = domain.lo.shape[1], math.prod(shape)
-
-        def vector(x: Any) -> Any:
-            return np.ravel(function(x))
+        self._traced = traced = Traced(functions, domain)
+        #: The shape of each function's result
+        self.shapes = traced.shapes
+        self.inputs, self.outputs = domain.lo.size, sum(map(math.prod, self.shapes))
+        mode = "reverse" if self.outputs < self.inputs else "forward"
 
         def values(x: Any) -> Any:
-            return (vector(x),)
+            return (traced(x),)
 
         def slopes(x: Any) -> Any:
-            if shape:
-                return value_and_jacobian(vector)(x)
-            return tuple(np.expand_dims(y, 0) for y in value_and_grad(function)(x))
+            return value_and_jacobian(traced, mode=mode)(x)
 
         def curvature(x: Any) -> Any:
             return value_and_jacobian(lambda x: slopes(x)[1], mode="forward")(x)
 
-        def narrowed(x: Any, allowed: Any) -> Any:
-            return (contractor.narrowed(x, np.reshape(allowed, shape)),)
+        def timed(function: Any, record: Any, device: Any) -> Callable[[Boxes], list[Ends]]:
+            kernel = Kernel(function, record, device, limits.seconds_left == math.inf)
+            return partial(_Timed[Ends](limits), kernel)
 
-        self._values, self._slopes, self._curvature, self._narrowed = (
-            _Timed(kernel, device, limits) for kernel in (values, slopes, curvature, narrowed)
-        )
-        self._tight = _Timed(values, "numpy", limits)
+        self._values = timed(values, lambda: traced.schedule, device)
+        self._tight = timed(values, lambda: None, "numpy")
+        #: The values and the Jacobian
+        self.slopes = timed(slopes, partial(traced.schedule_of, slopes), device)
+        #: The Jacobian, and the Hessian of each result
+        self.curvature = timed(curvature, partial(traced.schedule_of, curvature), device)
+        self._narrowing = _Timed[Boxes](limits)
 
     def values(self, boxes: Boxes) -> Ends:
         return self._values(boxes)[0]
 
     def tight_values(self, boxes: Boxes) -> Ends:
         """Slowly, by arithmetic in which exact results stay exact."""
-        return self._tight(boxes)[0]
-
-    def slopes(self, boxes: Boxes) -> list[Ends]:
-        """The values and the Jacobian."""
-        return self._slopes(boxes)
-
-    def curvature(self, boxes: Boxes) -> list[Ends]:
-        """The Jacobian, and the Hessian of each result."""
-        return self._curvature(boxes)
+        schedule = self._traced.schedule
+        return (self._tight(boxes) if schedule is None else schedule(boxes, tight=True))[0]
 
     def narrowed(self, boxes: Boxes, lo: Floats, hi: Floats) -> Boxes:
         """Each box cut down to where the results can be defined and between `lo` and `hi`."""
-        allowed = Boxes(*(np.tile(end, (boxes.size, 1)) for end in (lo, hi)))
-        return boxes.meet(self._narrowed(boxes, allowed)[0])
+        if (schedule := self._traced.schedule) is None:
+            return boxes
+        return self._narrowing(lambda own: [schedule.narrowed(own, lo, hi)], boxes)[0]

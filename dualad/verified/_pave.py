@@ -164,7 +164,7 @@ def pave(
     require_callable(f, "pave")
     limits, domain = Limits(tol, timeout, max_boxes, progress), read_box(box)
     model, widths = (
-        Model(Flat(f, domain.is_scalar), domain.outer, device, limits),
+        Model([Flat(f, domain.is_scalar)], domain.outer, device, limits),
         np.array(tol, float),
     )
     if widths.shape not in ((), (model.inputs,)):
@@ -173,7 +173,7 @@ def pave(
         )
     if not model.outputs:
         raise ValueError("pave needs a function that returns at least one number")
-    inversion = _Inversion(model, domain, _read_target(target, model.shape), widths)
+    inversion = _Inversion(model, domain, _read_target(target, model.shapes[0]), widths)
     stopped = limits.run(inversion)
     with quiet_arithmetic():
         inside, boundary = inversion.results()

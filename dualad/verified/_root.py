@@ -88,13 +88,9 @@ def root(f: Callable[[Any], Any], x0: Any) -> Root:
     guess = _read_guess(x0)
     require_room(guess.size, guess.size)
     shaped = Flat(f if guess.ndim < 2 else lambda x: f(x.reshape(guess.shape)), not guess.ndim)
-
-    def vector(x: Any) -> Any:
-        return np.ravel(shaped(x))
-
     with quiet_arithmetic():
         # A few evaluations on one box are over before a kernel could be compiled.
-        model = Model(vector, points(guess.reshape(1, -1)), "numpy", Limits())
+        model = Model([shaped], points(guess.reshape(1, -1)), "numpy", Limits())
         if model.outputs != guess.size:
             raise ValueError(
                 f"root needs a square system, but {guess.size} unknowns gave {model.outputs} values"

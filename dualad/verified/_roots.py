@@ -198,11 +198,11 @@ def roots(
     """
     require_callable(f, "roots")
     limits, domain = Limits(float(tol), timeout, max_boxes, progress), read_box(box)
-    model = Model(Flat(f, domain.is_scalar), domain.outer, device, limits)
-    if len(model.shape) > 1 or model.outputs != model.inputs:
+    model = Model([Flat(f, domain.is_scalar)], domain.outer, device, limits)
+    if len(model.shapes[0]) > 1 or model.outputs != model.inputs:
         raise ValueError(
             f"roots needs a square system, but {model.inputs} unknowns gave a result of shape "
-            f"{model.shape}"
+            f"{model.shapes[0]}"
         )
     with quiet_arithmetic():
         hunt = _Hunt(model, domain.outer, tol)

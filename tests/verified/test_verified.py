@@ -270,12 +270,18 @@ def test_stop_gradient_hides_nothing_from_a_proof():
     assert ad.grad(_well)(0.0) == 1 / 8  # and afterwards it works as before
 
 
-@pytest.mark.parametrize("transform", [ad.grad, ad.batch])
-def test_a_proof_refuses_stop_gradient_inside_a_transform(transform):
-    inner = transform(lambda x: np.sum(x * _well(x)))
+def test_a_proof_refuses_stop_gradient_inside_a_transform():
+    inner = ad.grad(lambda x: np.sum(x * _well(x)))
     ad.batch(ad.grad(lambda x: inner(x).sum()))(Interval([[0.0]], [[1.0]]))  # it may be remembered
     with pytest.raises(ad.LostDerivativeError, match="stop_gradient"):
         verified.minimize(lambda x: inner(x).sum(), LINE)
+
+
+def test_a_batch_with_stop_gradient_is_unrolled_into_a_proof():
+    inner = ad.batch(_well)
+    ad.batch(ad.grad(lambda x: inner(x).sum()))(Interval([[0.0]], [[1.0]]))  # it may be remembered
+    with pytest.warns(ad.DualadWarning, match="stop_gradient"):
+        assert_minimum(verified.minimize(lambda x: inner(x).sum(), LINE), 23 / 256, [11 / 16])
 
 
 def test_a_system_that_is_defined_nowhere_says_so():
