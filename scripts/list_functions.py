@@ -24,8 +24,8 @@ INTRODUCTION = """\
 
 Each function here has one rule, which serves every mode: forward, reverse, Taylor, and any nesting
 of them. So do Python's operators, indexing, assignment, the array methods of the same names, and
-`@` with a constant `scipy.sparse` matrix. Any other function, and any keyword that we do not
-implement, raises `LostDerivativeError`.
+`@` with a constant `scipy.sparse` matrix. Another function of NumPy's raises `LostDerivativeError`
+for a traced array. A keyword that we do not implement raises that or a plain `TypeError`.
 
 | Mode | Floats | Complex | Intervals | `mpf` | `batch`, `jit` |
 |---|---|---|---|---|---|
@@ -82,7 +82,9 @@ def lines() -> Iterator[str]:
     yield from _section("Ufuncs that intervals take from Arb", by_arb)
     yield from _section("Ufuncs that intervals refuse", refused)
     lowered = (name for name, rule in vars(s).items() if getattr(rule, "in_kernels", None))
-    yield from _section("Of those two lists, in kernels at points", [name.strip("_") for name in lowered])
+    yield from _section(
+        "Of those two lists, in kernels at points", [name.strip("_") for name in lowered]
+    )
     for name in dualad.scipy.__all__:
         yield from _section(f"dualad.scipy.{name}", getattr(dualad.scipy, name).__all__)
 

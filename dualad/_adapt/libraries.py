@@ -5,6 +5,7 @@ from __future__ import annotations
 import cmath
 import functools
 import math
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -112,7 +113,7 @@ def _as_in_math(theirs: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
             scalars = [as_inexact(x) if isinstance(x, Traced) else x for x in scalars]
         result = ours(*scalars)
         if theirs not in _NEVER_RAISE:
-            _require_finite(primal(result), under)
+            _require_finite(primal(result), under, theirs in _OVERFLOW)
         return (
             result._as_python()
             if isinstance(result, Traced) and result.dtype == FLOAT64
@@ -122,14 +123,21 @@ def _as_in_math(theirs: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _require_finite(result: Any, operands: list[Any]) -> None:
+def _require_finite(result: Any, operands: list[Any], overflows: bool) -> None:
     if not isinstance(result, Value) or not (result._encloses or isinstance(result, Traced)):
         return
     is_fine = functools.reduce(m.logical_or, map(m.isnan, operands), m.isfinite(result))
-    error = ValueError("math domain error")
+    raise_unless(result, is_fine, ValueError("math domain error"))
+    if overflows and result._encloses:  # a real number is finite, however large
+        is_huge = m.greater_equal(m.absolute(result), sys.float_info.max)
+        raise_unless(result, m.logical_not(is_huge), OverflowError("math range error"))
+
+
+def raise_unless(result: Value, is_fine: Any, error: Exception) -> None:
+    """For a `result` that is a tracer or an interval, where floats raise `error` unless fine."""
     if isinstance(result, Traced):
         result._raise_unless(is_fine, error)
-    elif not np.all(is_fine._ends.lo) and is_caught(error) and not is_fine:  # type: ignore[union-attr]
+    elif not np.all(is_fine._ends.lo) and is_caught(error) and not np.all(is_fine):
         raise error
 
 
@@ -191,6 +199,9 @@ _NEVER_RAISE = frozenset(
     getattr(math, name)
     for name in """asinh atan atan2 cbrt copysign degrees erf erfc fabs frexp isfinite isinf isnan
         modf radians tanh""".split()
+)
+_OVERFLOW = frozenset(
+    getattr(math, name) for name in "cosh exp exp2 expm1 gamma ldexp lgamma pow sinh".split()
 )
 for _theirs in (*(getattr(math, name) for name in _RENAMED), math.log, math.remainder):
     _SCALAR_FUNCTIONS[_theirs] = _as_in_math(_theirs, _SCALAR_FUNCTIONS[_theirs])

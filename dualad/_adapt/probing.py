@@ -8,13 +8,13 @@ the call becomes a branch like any other.
 
 from __future__ import annotations
 
-import itertools
 import sys
-import traceback
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
+from types import FrameType
 from typing import TypeVar
 
+from dualad._array.catching import may_catch
 from dualad.errors import is_ours
 
 Result = TypeVar("Result")
@@ -27,6 +27,13 @@ class _Probing:
         self.is_caught: dict[Hashable, bool | None] = {}
         self.site: Hashable = None
         self.probe: Exception | None = None
+
+    def frames(self) -> Iterator[FrameType]:
+        """The frames of this run, innermost first."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame is not self.root:
+            yield frame
+            frame = frame.f_back
 
     def survives(self, run: Callable[[], object], site: Hashable) -> bool:
         self.site = site
@@ -67,10 +74,7 @@ def is_caught(error: Exception) -> bool:
     """Whether the function is known to catch `error` if it is raised here."""
     if (probing := _probing.get()) is None:
         return False
-    stack = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    frames = [
-        x for x in itertools.takewhile(lambda x: x is not probing.root, stack) if not is_ours(x)
-    ]
+    frames = [frame for frame in probing.frames() if not is_ours(frame)]
     if not any(frame.f_code.co_exceptiontable for frame in frames):
         return False
     site = type(error), *((frame.f_code, frame.f_lasti) for frame in frames)
@@ -78,6 +82,12 @@ def is_caught(error: Exception) -> bool:
         probing.probe = error
         raise error
     return bool(probing.is_caught.setdefault(site, None))
+
+
+def has_handler(error: type[Exception]) -> bool:
+    """Whether the function may catch such an error here, judged without running it again."""
+    probing = _probing.get()
+    return probing is not None and any(may_catch(x, error, broadly=True) for x in probing.frames())
 
 
 def is_probe(error: Exception) -> bool:

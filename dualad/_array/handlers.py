@@ -8,15 +8,13 @@ function with a handler that could catch them.
 
 from __future__ import annotations
 
-import dis
-import functools
-import itertools
 import re
 import sys
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, NoReturn
 
+from dualad._array.catching import has_broad_handler
 from dualad.errors import DualadError, LostDerivativeError, Note, is_users, lost, notes, swallowed
 
 # What NumPy and SciPy say when they meet our numbers inside an object array
@@ -26,12 +24,6 @@ _CAST_FAILURE = re.compile(
     r"|ObjectDType|unsupported data types|cannot create mpf from"
     r"|is not a proper array of floats|Could not convert (Dual|Adjoint|<traced).* to numeric"
     r"|'(float|int|numpy\.float64)' object has no attribute '(arctan2|hypot|fmod|logical_xor)'"
-)
-#: Exceptions that none of those is
-_NARROW = frozenset(
-    """ArithmeticError FloatingPointError ImportError IndexError KeyError KeyboardInterrupt
-    LinAlgError LookupError OSError OverflowError RuntimeWarning StopIteration UndecidedError
-    ZeroDivisionError""".split()
 )
 
 
@@ -125,25 +117,7 @@ def _watch_handlers(call: _Call, caller: FrameType | None) -> None:
 
 
 def _may_hide(frame: FrameType) -> bool:
-    return is_users(frame) and _has_broad_handler(frame.f_code)
-
-
-@functools.lru_cache(maxsize=1024)
-def _has_broad_handler(code: CodeType) -> bool:
-    """Whether any handler in `code` takes more than exceptions that are known to be `_NARROW`."""
-    loaded: list[str] = []
-    for before, step in itertools.pairwise(dis.get_instructions(code)):
-        if (before.opname, step.opname) == ("PUSH_EXC_INFO", "POP_TOP"):  # a bare `except:`
-            return True
-        if step.opname == "CHECK_EXC_MATCH" and not _NARROW.issuperset(loaded):
-            return True
-        if step.opname == "LOAD_ATTR":
-            loaded[-1:] = [step.argval]
-        elif step.opname.startswith("LOAD_"):
-            loaded.append(str(step.argval))
-        elif step.opname not in ("BUILD_TUPLE", "EXTENDED_ARG"):
-            loaded = []
-    return "suppress" in code.co_names
+    return is_users(frame) and has_broad_handler(frame.f_code)
 
 
 def _on_call(frame: FrameType, event: str, _: Any) -> Any:

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import scipy.linalg as theirs
 
+from dualad._adapt.libraries import raise_unless
 from dualad._array.convert import as_array
+from dualad._core.values import Traced, Value, primal, unwrap
 from dualad._linalg import functions
 from dualad._linalg.decompositions import hermitian
 from dualad._linalg.elimination import adjoint
 from dualad._linalg.functions import matrices, solved
 from dualad._linalg.systems import SOLVE, SOLVE_LOWER, SOLVE_UPPER
-from dualad._numpy.composing import constant, has_numbers, numbers_of, together
+from dualad._numpy.composing import has_numbers, numbers_of, together
 from dualad.errors import no_rule
 from dualad.scipy._matrices import EXPM, LOGM, SQRTM, SYLVESTER, MatrixFunction, banded
 from dualad.scipy._twins import otherwise_from, twin
@@ -29,9 +31,13 @@ __getattr__, __dir__ = otherwise_from(theirs, __all__)
 
 def _checked(check_finite: bool, *operands: Any) -> list[Any]:
     operands = tuple(together(*operands))
-    if check_finite and has_numbers(*operands):
-        for x in operands:
-            np.asarray_chkfinite(constant(x))
+    for x in operands if check_finite else ():
+        under = primal(as_array(x))
+        if not isinstance(under, Value):
+            np.asarray_chkfinite(under)
+        elif isinstance(under, Traced) or under._encloses:
+            error = ValueError("array must not contain infs or NaNs")
+            raise_unless(under, unwrap(np.isfinite(under)), error)
     return list(operands)
 
 

@@ -18,10 +18,11 @@ from dualad._array.array import wrap_writable
 from dualad._array.convert import as_inexact
 from dualad._autodiff.transforms.jacobians import value_and_jacobian
 from dualad._core.levels import true_derivatives
+from dualad._core.values import is_tracer, unwrap
 from dualad._domains.interval.arithmetic import Ends
 from dualad.verified._boxes import Boxes, Floats, Mask
 from dualad.verified._compiled import Kernel, Traced
-from dualad.verified._running import Limits
+from dualad.verified._running import Limits, callers_errstate
 
 Rows = TypeVar("Rows", Ends, Boxes)
 
@@ -39,7 +40,7 @@ class Flat:
     negated: bool = False
 
     def __call__(self, x: Any) -> Any:
-        with true_derivatives():
+        with true_derivatives(), callers_errstate() if is_tracer(unwrap(x)) else np.errstate():
             result = self.function(x[0] if self.of_scalar else x.copy())
         if result is None or isinstance(result, dict):
             raise TypeError(f"the function must return numbers, not {result!r:.60}")

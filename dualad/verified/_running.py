@@ -7,6 +7,7 @@ import operator
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,6 +21,8 @@ FEWEST_AT_ONCE, _MOST_AT_ONCE = 256, 1 << 16
 _ROUND_SECONDS = 0.25
 #: No array of a round should have many more numbers than this.
 _NUMBERS_AT_ONCE = 1 << 21
+
+_callers_modes: ContextVar[Any] = ContextVar("dualad_errstate", default=None)
 
 
 class OutOfTime(Exception):
@@ -44,8 +47,17 @@ class Search(Protocol):
 @contextmanager
 def quiet_arithmetic() -> Iterator[None]:
     """NumPy rounds to nearest and does not warn, as the proofs' own arithmetic requires."""
-    with default_environment(), np.errstate(all="ignore"):
-        yield
+    token = _callers_modes.set(_callers_modes.get() or np.geterr())
+    try:
+        with default_environment(), np.errstate(all="ignore"):
+            yield
+    finally:
+        _callers_modes.reset(token)
+
+
+def callers_errstate() -> np.errstate:
+    """The modes from outside the proof. They decide which handlers the user's function reaches."""
+    return np.errstate(**_callers_modes.get() or {})
 
 
 def rows_at_once(numbers: int) -> int:

@@ -230,7 +230,9 @@ def test_globals_are_read_and_written_live(monkeypatch):
     assert gradient([0.0]) == 1
     monkeypatch.setattr(module, "rate", 2.0)
     assert gradient([0.0]) == 2
-    assert calls == 2
+    monkeypatch.setattr(module, "calls", 0)
+    assert ad.grad(ad.adapt(counted))(0.0) == 2
+    assert calls == 1
 
 
 def test_a_trace_is_kept_while_nothing_changes():

@@ -2,6 +2,8 @@
 
 import math
 import pickle
+from decimal import Decimal
+from fractions import Fraction
 
 import mpmath
 import numpy as np
@@ -29,6 +31,11 @@ THROUGH_NAN = [
     lambda x: np.where(np.floor(np.where(x < 1, np.sqrt(x), 1.0)) < 5, 1.0, 2.0),
     lambda x: np.select([np.sqrt(x) < 5, x < 5], [1.0, 2.0]),
     lambda x: np.fmin(np.sqrt(x), 9.0),
+    lambda x: np.nan_to_num(np.sqrt(x), nan=-50.0),
+    lambda x: np.nansum(np.stack([np.sqrt(x) + 5, x])),
+    lambda x: np.where(np.isclose(np.sqrt(x), 1, atol=9), x, -50.0),
+    lambda x: np.where(np.clip(np.sqrt(x), 0, 1) < 2, x, -50.0),
+    lambda x: np.where(np.sign(np.log(x)) > -2, x, -50.0),
 ]
 
 
@@ -63,6 +70,29 @@ def test_a_branch_at_a_pole_proves_nothing():
 
     assert not f(Interval(0)).is_continuous
     assert 1 in f(Interval(0, 0.5))
+
+
+def test_a_test_for_infinity_holds_the_branch_at_a_pole(batch):
+    def f(x):
+        return np.where(np.isinf(1 / x), -50.0, x), np.where(np.isinf(np.sqrt(x)), -50.0, x)
+
+    box = Interval([-2], [4])
+    for at_pole, without_pole in (f(box), batch(f)(box)):
+        assert [-50, -2, 4] in at_pole
+        assert -50 not in without_pole
+
+
+def test_a_proved_minimum_with_a_computed_exponent():
+    found = verified.minimize(COMPUTED_EXPONENTS[0], Interval(-2, 1), device="numpy")
+    assert found.success
+    assert -8 in found.fun
+
+
+@pytest.mark.parametrize("tenth", ["0.1", "1/10", Fraction(1, 10), Decimal("0.1")])
+def test_a_box_with_decimal_ends_is_the_exact_box(tenth):
+    found = verified.minimize(lambda x: x[0], [(tenth, "1")], device="numpy")
+    assert Fraction(1, 10) in found.fun
+    assert Fraction(found.x[0]) >= Fraction(1, 10)
 
 
 #: These jump on [-2, 4], but have a value throughout.

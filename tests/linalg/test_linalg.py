@@ -167,9 +167,16 @@ def test_interval_solutions_hold_every_members(batch):
 @pytest.mark.parametrize("expression", ON_FLOATS)
 def test_lapack_runs_on_the_numpy_engine(expression):
     gradient, points = ad.grad(scalar(function(expression))), np.stack([X, X + 0.01, X * np.nan])
-    got = ad.batch(gradient, device="numpy")(points)
-    assert_close(got[:2], [gradient(x) for x in points[:2]], 1e-9)
-    assert np.isnan(got[2]).any()
+    many = ad.batch(gradient, device="numpy")
+    assert_close(many(points[:2]), [gradient(x) for x in points[:2]], 1e-9)
+    try:
+        with np.errstate(all="ignore"):
+            gradient(points[2])
+    except np.linalg.LinAlgError:
+        with pytest.raises(np.linalg.LinAlgError):
+            many(points)
+    else:
+        assert np.isnan(many(points)[2]).any()
     with pytest.raises(ad.LostDerivativeError, match="cannot enclose"):
         gradient(ad.Interval(X))
 

@@ -4,7 +4,7 @@ import functools
 
 SETUP = """
 import abc, argparse, collections, configparser, contextlib, copy, dataclasses, datetime, decimal, enum
-import fractions, functools, io, itertools, json, logging, math, operator, os, pathlib, queue
+import fractions, functools, io, itertools, json, logging, math, operator, optparse, os, pathlib, queue
 import random, secrets, sys, threading, time, types, typing, warnings, weakref
 import mpmath
 import numpy as np
@@ -186,6 +186,10 @@ def aliased(x, alias=history):
 def once(x):
     first, space.k = space.k == 2, 0.0
     return x * (2 if first else 1)
+options, latch = argparse.Namespace(k=2.0), threading.Lock()
+settings = collections.ChainMap({}, {"k": 2.0})
+volume = logging.Logger("model", logging.INFO)
+plain = Statistics()
 class Stepper:
     __slots__ = ("n",)
     def __init__(self): self.n = 0
@@ -257,6 +261,12 @@ CHANGES = [
     ("logs", "k = 3.0"),
     ("counts_calls", "space.k = 3.0"),
     ("fit.loss", "fit.time[0] = 3.0"),
+    ("lambda x: options.k * x", "options.k = 3.0"),
+    ("lambda x: settings['k'] * x", "settings.maps[0]['k'] = 3.0"),
+    ("lambda x: (2 + (volume.level < logging.INFO)) * x", "volume.setLevel(logging.DEBUG)"),
+    ("lambda x: (2 + latch.locked()) * x", "latch.acquire()"),
+    ("lambda x: float('{0.k}'.format(model)) * x", "model.k = 3.0"),
+    ("lambda x: (2 + (plain != Statistics())) * x", "plain.k = 5.0"),
     ("ad.checkpoint(closed)", "change(3.0)"),
     ("ad.jit(closed)", "change(3.0)"),
     ("ad.adapt(model)", "model.k = 3.0"),
@@ -278,6 +288,7 @@ STEADY = [
     ("lambda x: (datetime.date(2020, 1, 3) - datetime.date(2020, 1, 1)).days * x", "pass"),
     ("lambda x, run=Run(2.0, pathlib.Path('out')): run.k * x", "pass"),
     ("decorated", "decorated.calls = 0"),
+    ("lambda x: options.k * x", "pass"),
     ("imports", "pass"),
     ("guarded", "logger.info('done')"),
     ("lambda x: (2 + 0 * np.random.default_rng(7).normal()) * x", "np.random.rand()"),
@@ -291,6 +302,7 @@ STEADY = [
 UNKNOWN = [
     ("lambda x: eval('k') * x", "eval"),
     ("lambda x: globals()['k'] * x", "globals"),
+    ("lambda x: (1 + (sys.modules[__name__] is not None)) * x", "sys.modules"),
     ("lambda x: helper.__globals__['k'] * x", "__globals__"),
     ("lambda x: getattr(np, 'abs')(2 * x)", "numpy"),
     ("lambda x: (2 + nested['out'].exists()) * x", "exists"),
@@ -324,7 +336,7 @@ MOVING = [
     ("lambda x: next(batches) * x", "batches"),
     ("lambda x: next(numbers) * x", "numbers"),
     ("lambda x: waiting.get() * x", "waiting"),
-    ("lambda x, own=argparse.Namespace(rng=rng): (own.rng.random() < 0.99) * x", "draws"),
+    ("lambda x, own=optparse.Values({'rng': rng}): (own.rng.random() < 0.99) * x", "draws"),
     ("lambda x: rng.normal() * x", "rng"),
     ("lambda x: (rng.random() < 0.99) * x", "rng"),
     ("lambda x: legacy.normal() * x", "legacy"),

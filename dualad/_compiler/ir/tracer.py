@@ -194,8 +194,9 @@ class Tracer(Traced, ArrayLike):
         result = record(builder, primitive, operands, params, Var(shape, dtype))
         if isinstance(primitive, Elementwise | Product) or primitive is SUM:
             self._require_no_wrap(result)
-            if dtype.kind != "b" and float_errors.raising_errors():
-                float_errors.check_result(primitive, [Tracer(builder, x) for x in operands], result)
+            if dtype.kind != "b" and (errors := float_errors.watched_errors()):
+                given = [Tracer(builder, x) for x in operands]
+                float_errors.check_result(primitive, given, result, errors)
         self._check_success(primitive, result)
         return result
 

@@ -44,6 +44,7 @@ _PURE_NAMES = {
         "builtins": """__build_class__ abs all any ascii bin callable chr delattr dir divmod format
             getattr hasattr hash hex isinstance issubclass iter len max min next oct ord pow print
             repr round setattr sorted sum vars""",
+        "argparse": "Namespace _AttributeHolder",
         "datetime": "date datetime time timedelta timezone",
         "pathlib": _PATHS,
         "pathlib._local": _PATHS,
@@ -70,6 +71,8 @@ IMPURE_METHODS = {
     "pandas": ("now", "today", "utcnow", "eval", "query"),
     "pathlib": tuple(sorted({*dir(pathlib.Path)} - {*dir(pathlib.PurePath), *dir(object)})),
 }
+#: As text, these make a date's constructor read the clock.
+CLOCK_WORDS = frozenset({"now", "today"})
 #: The packages whose code may draw from a global generator
 MAY_SAMPLE = ("numpy.random", "scipy", "dualad.scipy", "pandas", "mpmath", "random", "statistics")
 #: The methods of their objects that may make a generator

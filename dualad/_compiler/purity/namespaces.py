@@ -78,6 +78,14 @@ def is_blind_method(owner: Any, name: str) -> bool:
     return name in _BLIND_METHODS and (type(owner) in _CONTAINERS or isinstance(owner, io.IOBase))
 
 
+def _loaded(library: types.ModuleType, name: str) -> Any:
+    """Libraries load their parts when asked. That may fail, or warn of an old name."""
+    try:
+        return getattr(library, name)
+    except Exception:
+        return ABSENT
+
+
 def _is_numeric(value: Any) -> bool:
     return type(value) is np.ndarray and not value.dtype.hasobject
 
@@ -86,7 +94,7 @@ def _is_dunder(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
 
-def _is_generated(function: Any) -> bool:
+def is_generated(function: Any) -> bool:
     """Whether `dataclass` wrote this method, which then reads nothing but the fields."""
     inner = getattr(function, "__wrapped__", function)
     return type(inner) is types.FunctionType and "__create_fn__" in inner.__code__.co_qualname
@@ -149,8 +157,7 @@ class Names:
                 return None
             is_library = libraries.is_library(value.__name__)
             if is_library and key not in vars(value):
-                found = getattr(value, key, ABSENT)  # libraries load their parts when asked
-                return Place((id(vars(value)), key), found, lambda _: None)
+                return Place((id(vars(value)), key), _loaded(value, key), lambda _: None)
             return self.entry(vars(value), key, not is_library) if key in vars(value) else None
         if type(value) in dicts:
             return self.entry(value, key)
@@ -217,7 +224,7 @@ class Names:
         else:
             value = namespace.place(name).value
             is_code = callable(value) or hasattr(type(value), "__get__")
-            is_read = is_code and name != "__post_init__" and not _is_generated(value)
+            is_read = is_code and name != "__post_init__" and not is_generated(value)
         if is_read:
             yield READ
 

@@ -39,8 +39,10 @@ _CACHED = type(functools.cache(len))
 _INERT = (
     *(types.CodeType, types.GetSetDescriptorType, types.MemberDescriptorType),
     *(types.GenericAlias, types.UnionType, re.Pattern, np.dtype, np.finfo, np.iinfo, np.errstate),
-    *(logging.Logger, type(threading.Lock()), type(threading.RLock())),
+    type(threading.RLock()),
 )
+#: Objects that show nothing but what one method returns
+_GAUGES: dict[type, str] = {logging.Logger: "getEffectiveLevel", type(threading.Lock()): "locked"}
 #: Wrappers that never change, and what they wrap
 _PARTS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
@@ -75,6 +77,9 @@ def visit(survey: Survey, item: Any) -> None:
     kind = type(item)
     if kind is object or issubclass(kind, _INERT) or item is sys.stdout or item is sys.stderr:
         survey.identity(item)
+    elif gauge := next((name for base, name in _GAUGES.items() if issubclass(kind, base)), None):
+        survey.identity(item)
+        survey.token(survey.state.place(None, getattr(item, gauge)))
     elif kind in (tuple, frozenset, *CONTAINERS):
         _container(survey, item, kind)
     elif issubclass(kind, Value | Array):
@@ -295,6 +300,8 @@ def _as_pickled(survey: Survey, item: Any) -> None:
     is_frozen = kind in (operator.attrgetter, operator.itemgetter, operator.methodcaller)
     is_frozen |= kind.__module__ == "datetime" or kind.__name__ == "_tuplegetter"
     survey.state.is_complete &= is_frozen
+    if hasattr(kind, "rvs"):  # a compiled sampler keeps its generator to itself
+        survey.meet_unknown(f"{survey.label}, a {libraries.full_name(kind)}")
     try:
         recipe = item.__reduce_ex__(4)
     except Exception:  # whatever cannot be pickled has state that we cannot see

@@ -11,6 +11,7 @@ from __future__ import annotations
 import collections
 import functools
 import importlib.util
+import re
 import sys
 import types
 from collections.abc import Iterable
@@ -28,6 +29,7 @@ from dualad._compiler.purity.namespaces import (
     Namespace,
     Place,
     is_blind_method,
+    is_generated,
 )
 from dualad._compiler.purity.state import ABSENT, Generator, State, contents_of
 from dualad._compiler.purity.usage import READ, Effect, Import, Step, Use, usage_of
@@ -35,6 +37,7 @@ from dualad._compiler.purity.usage import READ, Effect, Import, Step, Use, usage
 _MOST_TOKENS = 150_000
 _ROOT = "the function or one of its arguments"
 _ATOMS = frozenset({type(None), bool, int, str, bytes, range, type(...), type(NotImplemented)})
+_FIELD = re.compile(r"\{\w*\.([\w.]+)")
 _BUILT_IN = (types.BuiltinFunctionType, types.MethodWrapperType)
 #: Attributes that lead to the variables of other code
 _INTROSPECTIVE = ("__builtins__", "__closure__", "__globals__", "__subclasses__", "f_globals")
@@ -179,6 +182,7 @@ class Survey:
     def _visit(self, item: Any) -> None:
         kind = type(item)
         if kind in _ATOMS:
+            self._read_text(item)
             return self.token((kind, item))
         if kind is float or kind is complex:
             return self.token(repr(item))
@@ -191,6 +195,8 @@ class Survey:
             self.visit_class(item, is_called=True)
         elif issubclass(kind, types.ModuleType):
             self._module(item)
+        elif item is sys.modules:
+            self.meet_unknown("sys.modules")
         elif kind is types.MethodType:
             self._method(item, item.__func__)
         elif kind in _BUILT_IN and not isinstance(item.__self__, types.ModuleType | None):
@@ -201,6 +207,17 @@ class Survey:
             if self.label is _ROOT and kind not in (tuple, list) and not libraries.is_member(kind):
                 self.label = kind.__name__
             objects.visit(self, item)
+
+    def _read_text(self, item: Any) -> None:
+        """Text can name an attribute for `str.format`, or ask for the time."""
+        if type(item) is str and item in libraries.CLOCK_WORDS:
+            self.names.mention(item)
+        elif type(item) is str and "{" in item:
+            for name in ".".join(_FIELD.findall(item)).split("."):
+                self.names.mention(name)
+        elif type(item) is types.CodeType:
+            for constant in item.co_consts:
+                self._read_text(constant)
 
     def judge(self, item: Any, is_called: bool = True) -> bool:
         """Add a library's function or class, and say whether it is pure."""
@@ -274,7 +291,10 @@ class Survey:
         self.open(function, Exposure.FIELDS)
         usage = usage_of(code)
         for name, use in usage.attributes:
-            names.mention(name, use)
+            # The constructor of a dataclass does not make logs of the fields that it fills.
+            if use.effect is not Effect.STORE or not is_generated(function):
+                names.mention(name, use)
+        self._read_text(code)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for name, use in usage.cells:
             if name != "__class__":  # `super()` reads it, and the instance leads there already

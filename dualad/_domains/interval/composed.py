@@ -12,6 +12,7 @@ from math import inf
 from dualad._core.values import Number, Primitive
 from dualad._domains.interval import elementary, powers  # noqa: F401 (they fill OPERATIONS)
 from dualad._domains.interval.arithmetic import OPERATIONS
+from dualad._domains.interval.rounding import LARGEST
 from dualad._rules.chain import Elementwise, Maths
 from dualad._rules.contractions import Extremum, Product
 from dualad._rules.structure import Concatenate, Linear
@@ -80,7 +81,8 @@ COMPOSED: dict[str, Callable[..., Number]] = {
     "logical_and": lambda m, a, b: m.minimum(_truth(m, a), _truth(m, b)),
     "logical_or": lambda m, a, b: m.maximum(_truth(m, a), _truth(m, b)),
     "logical_xor": lambda m, a, b: m.not_equal(_truth(m, a), _truth(m, b)),
-    "isinf": lambda m, x: m.less(m.absolute(x), 0.0),  # the members are real numbers
+    # The members are real numbers, but an unbounded function without a value may have a pole.
+    "isinf": lambda m, x: m.logical_and(m.isnan(x), m.greater_equal(m.absolute(x), LARGEST)),
     "isfinite": lambda m, x: m.logical_not(m.isnan(x)),
 }
 

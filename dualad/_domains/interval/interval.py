@@ -31,6 +31,7 @@ from dualad._domains.interval.arithmetic import Ends, apply, given_ends, points
 from dualad._domains.interval.arrays import combine, only_moves
 from dualad._domains.interval.composed import ENCLOSURES, cannot_enclose, formula_for
 from dualad._domains.interval.elementary import PI
+from dualad._domains.interval.failures import refuse_if_caught
 from dualad._domains.mpf import MpfArray
 from dualad._rules.chain import Elementwise, Maths
 from dualad._rules.elementwise import m
@@ -166,6 +167,12 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
 
     @default_environment()
     def _apply(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
+        result = self._enclose(primitive, args, params)
+        if isinstance(result, Interval) and result._dtype != _BOOL:
+            refuse_if_caught(primitive, result._ends)
+        return result
+
+    def _enclose(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
         if primitive in ENCLOSURES and not any(map(is_complex, args)):
             with np.errstate(all="ignore"):
                 return unwrap(ENCLOSURES[primitive](primitive, *map(self._constant, args)))

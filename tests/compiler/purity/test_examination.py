@@ -147,6 +147,8 @@ def test_other_objects_with_the_same_contents_are_no_change():
         ("lambda x: x if k else scipy.sparse.load_npz('a.npz')", Verdict.FOR_THIS_CALL),
         ("lambda x: x if k else scipy.io.loadmat('a.mat')", Verdict.FOR_THIS_CALL),
         ("lambda x: frame.a.sum() * frame['b'].to_numpy()[0] * x", Verdict.REUSABLE),
+        ("lambda x: pandas.Timestamp('now').year * x", Verdict.FOR_THIS_CALL),
+        ("lambda x, urn=sampling.DiscreteAliasUrn(np.ones(99999)): urn.rvs() * x", Verdict.MOVING),
         ("lambda x: frame.sample(1).b.sum() * x", Verdict.MOVING),
         ("lambda x: frame.query('a < @k').a.sum() * x", Verdict.FOR_THIS_CALL),
         ("lambda x: x if k else pandas.read_csv('a.csv')", Verdict.FOR_THIS_CALL),
@@ -157,6 +159,7 @@ def test_libraries(function, verdict):
     _, namespace = fresh("None")
     frame = pandas.DataFrame({"a": [1.0, 2.0], "b": [1, 1], "c": ["x", "y"]})
     namespace |= {"scipy": __import__("scipy"), "stats": stats, "pandas": pandas, "frame": frame}
+    namespace["sampling"] = pytest.importorskip("scipy.stats.sampling")
     found, _ = examined(eval(function, namespace))
     assert found.verdict is verdict, found.reason
     np.random.rand()  # noqa: NPY002
