@@ -208,7 +208,8 @@ class ArrayLike:
         if not isinstance(self, Handle):
             return self._as_python() if isinstance(self, Traced) else self
         array: Any = self
-        return array[index] if len(index) > 1 else array.flat[index[0] if index else 0]
+        element = array[index] if len(index) > 1 else array.flat[index[0] if index else 0]
+        return element._as_python() if isinstance(element, Traced) else element
 
     def _whole(self, name: str) -> Number | int:
         result = ELEMENTWISE["stop_gradient"](ELEMENTWISE[name](self._operand()))

@@ -20,6 +20,7 @@ from dualad._linalg.enclosures import EIGVALSH
 from dualad._linalg.least_squares import least_squares
 from dualad._linalg.systems import DET, LOG_DET, SIGN_OF_DET, SOLVE, inverse
 from dualad._numpy.composing import constant, has_numbers, numbers_of, together
+from dualad._numpy.result_types import converted, in_double, is_traced_whole
 from dualad.errors import no_rule
 
 #: Singular values that a cut-off up to this drops are taken for exact zeros.
@@ -74,7 +75,8 @@ def tensorinv(a: Any, ind: int = 2) -> Any:
 
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Any, n: int) -> Any:
-    a, n = matrices(a), operator.index(n)
+    real, n = matrices(a), operator.index(n)
+    a = wrap_writable(as_array(a)) if n >= 0 and is_traced_whole(as_array(a)) else real
     if n < 0:
         return matrix_power(inverse(a), -n)
     if n < 2:
@@ -193,6 +195,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
 @implements(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = together(a, b)
+    a, b = (a, b) if np.finfo(a.dtype).bits == np.finfo(b.dtype).bits else in_double(a, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise np.linalg.LinAlgError(f"lstsq cannot take the shapes {a.shape} and {b.shape}")
     eps = np.finfo(a.dtype).eps
@@ -204,6 +207,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     else:
         x = pinv(a, rcond) @ b
     rank, misfit = np.count_nonzero(_kept(s, rcond)), (a @ x - b).reshape(len(b), -1)
+    rank = converted(rank, np.dtype(np.int32), rank)
     if len(a) <= a.shape[1] or (has_numbers(a) and rank < a.shape[1]):
         return x, np.empty(0), rank, s
     return x, np.sum(np.real(misfit * np.conj(misfit)), 0), rank, s

@@ -13,6 +13,7 @@ from dualad._core.values import lift
 from dualad._linalg.functions import inv, svdvals
 from dualad._numpy.composing import constant
 from dualad._numpy.reductions import axes_of, finish, kept_shape, length
+from dualad._numpy.result_types import converted
 from dualad.errors import no_rule
 
 
@@ -20,13 +21,15 @@ def _of_vectors(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
     if isinstance(ord, str):
         raise ValueError(f"vectors have no norm of order {ord!r}")
     if holds_values(ord):
-        return np.sum(abs(x) ** ord, axes, keepdims=True) ** (1 / ord)
+        power = np.sum(abs(x) ** ord, axes, keepdims=True) ** (1 / ord)
+        return converted(power, np.finfo(x.dtype).dtype, x)
     if ord is None or ord == 2:
         return length(as_array(x), axes)
     if abs(ord) == np.inf:
         return (np.max if ord > 0 else np.min)(abs(x), axes, keepdims=True)
     if ord == 0:
-        return as_inexact(np.count_nonzero(constant(x), axes, keepdims=True))
+        count = as_inexact(np.count_nonzero(constant(x), axes, keepdims=True))
+        return converted(count, np.finfo(x.dtype).dtype, x)
     total = np.sum(abs(x) ** ord, axes, keepdims=True)
     return total if ord == 1 else total ** (1 / lift(ord, as_array(total)))
 

@@ -10,10 +10,24 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from dualad._array.array import wrap
 from dualad._array.convert import as_array, as_inexact, as_operands
-from dualad._core.values import Number, Operand, Primitive, Value, common_domain, primal, promote
+from dualad._core.values import (
+    Number,
+    Operand,
+    Primitive,
+    Traced,
+    Value,
+    common_domain,
+    dtype_of,
+    is_complex,
+    primal,
+    promote,
+)
 from dualad._core.watching import unwatched
 from dualad._rules.elementwise import m
+from dualad._rules.integers import cast_to
 from dualad._rules.structure import permute
+
+_SINGLE = np.dtype(np.float32)
 
 
 def together(*operands: Any) -> list[Any]:
@@ -23,14 +37,23 @@ def together(*operands: Any) -> list[Any]:
     """
     numbers: Sequence[Operand] = as_operands([x for x in operands if x is not None])
     domain = common_domain(numbers)
-    weak = any(getattr(x, "dtype", None) == np.float32 for x in numbers) and domain is None
-    ready = (
-        np.float32(x)
-        if weak and (type(x) is float or type(x) is int)
-        else promote(as_inexact(x), domain)
-        for x in numbers
-    )
+    if domain is None or (isinstance(domain, Traced) and not domain._encloses):
+        numbers = _in_single(numbers)
+    ready = (promote(as_inexact(x), domain) for x in numbers)
     return [None if x is None else wrap(next(ready)) for x in operands]
+
+
+def _is_weak(x: Operand) -> bool:
+    """Whether `x` is or traces a Python scalar, which takes the precision of its companions."""
+    return x._as_numpy() is not x if isinstance(x, Traced) else not hasattr(x, "dtype")
+
+
+def _in_single(numbers: Sequence[Operand]) -> Sequence[Operand]:
+    """Python's real scalars become float32 if all their companions have that precision."""
+    dtypes = {dtype_of(x) for x in numbers if not _is_weak(x)}
+    if not dtypes or not dtypes <= {_SINGLE, np.dtype(np.complex64)}:
+        return numbers
+    return [cast_to(_SINGLE)(x) if _is_weak(x) and not is_complex(x) else x for x in numbers]
 
 
 def constant(x: Any, may_jump: bool = False) -> Any:

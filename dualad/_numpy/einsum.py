@@ -15,7 +15,7 @@ from dualad._array.convert import as_array
 from dualad._array.registering import implements
 from dualad._array.views import by_positions
 from dualad._core.values import Number
-from dualad._numpy.composing import together
+from dualad._numpy.result_types import as_arrays, converted, is_traced_whole
 from dualad._rules.contractions import MATMUL
 from dualad._rules.elementwise import m
 from dualad._rules.structure import SUM, permute, reshape
@@ -42,6 +42,8 @@ class _Term(NamedTuple):
         """Summed over all other labels."""
         kept = {label: n if label in wanted else 1 for label, n in self.lengths.items()}
         total = SUM(self.value, self.value.shape, tuple(kept.values()))
+        if is_traced_whole(total):  # Unlike `np.sum`, this does not widen them.
+            total = as_array(converted(total, self.value.dtype, total))
         labels = [label for label in self.labels if label in wanted]
         return _Term(reshape(total, tuple(kept[label] for label in labels)), labels)
 
@@ -89,7 +91,9 @@ def _product(a: _Term, b: _Term, wanted: set[str]) -> _Term:
 def einsum(*operands: Any, optimize: Any = False) -> Any:
     """`optimize` cannot change the result; the pair with the smallest product always goes first."""
     text, given = _as_text(operands)
-    values = [as_array(x) for x in together(*given)]
+    arrays = as_arrays(*given)
+    dtype = np.result_type(*(x.dtype for x in arrays))
+    values = [as_array(x if dtype.kind == "c" else converted(x, dtype, x)) for x in arrays]
     # NumPy checks the subscripts.
     np.einsum(text, *(np.empty([min(n, 1) for n in x.shape]) for x in values), optimize=optimize)
     if len(given) == 1 and isinstance(given[0], Array):

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dualad._array.convert import as_inexact
+from dualad._array.convert import as_array, as_inexact
 from dualad._array.registering import implements
 from dualad._core.values import Number, is_complex, lift
 from dualad._numpy.composing import along
+from dualad._numpy.result_types import converted
 from dualad._rules.complexes import CONJUGATE, REAL
 from dualad._rules.elementwise import m
 from dualad._rules.sequences import FOURIER
@@ -55,7 +56,12 @@ def _one_axis(kind: Callable[..., tuple[Number, int]], sign: int) -> Callable[..
                 return m.divide(y, m.sqrt(lift(length, REAL(x))))
             return m.divide(y, length) if (norm == "forward") == (sign < 0) else y
 
-        return along(axis, as_inexact(a), scaled)
+        x = as_inexact(a)
+        result = along(axis, x, scaled)
+        if x.dtype in (np.float32, np.complex64):  # A kernel's roots of unity are doubles.
+            dtype = np.dtype(np.complex64 if is_complex(result) else np.float32)
+            return as_array(converted(result, dtype, x))
+        return result
 
     return transform
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +10,19 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dualad._array.array import wrap_writable
-from dualad._array.convert import as_array
+from dualad._array.convert import as_array, as_inexact
 from dualad._array.registering import implements
 from dualad._numpy.composing import constant, part, together
+from dualad._numpy.result_types import (
+    as_arrays,
+    converted,
+    in_double,
+    is_traced_whole,
+    with_own_types,
+)
 from dualad._rules.chain import Maths
+from dualad._rules.complexes import CONJUGATE
+from dualad.errors import needs_numbers
 
 #: A longer convolution is summed tap by tap, in memory that does not grow with the taps.
 _MOST_TERMS = 1 << 22
@@ -35,6 +45,8 @@ def linspace(
     grid = counts.reshape(-1, *[1] * step.ndim).astype(np.real(step).dtype) * step + start
     if endpoint and num > 1:
         grid = np.concatenate([grid[:-1], np.expand_dims(stop, 0)])
+    if dtype is not None and np.issubdtype(dtype, np.integer):
+        grid = np.floor(grid)
     grid = np.moveaxis(grid if dtype is None else grid.astype(dtype), 0, axis)
     return (grid, step if parts > 0 else np.nan) if retstep else grid
 
@@ -49,7 +61,7 @@ def logspace(
 
 @implements(np.geomspace)
 def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, axis: int = 0) -> Any:
-    start, stop = together(start, stop)
+    start, stop = in_double(start, stop)
     sign = np.sign(start)
     exponents = linspace(np.log(start / sign), np.log(stop / sign), num, endpoint)
     return np.moveaxis(sign * np.exp(exponents), 0, axis)
@@ -76,7 +88,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     if prepend is not None or append is not None:
         edge = list(x.shape)
         edge[normalize_axis_index(axis, x.ndim)] = 1
-        parts = together(*(v for v in (prepend, x, append) if v is not None))
+        parts = as_arrays(*(v for v in (prepend, x, append) if v is not None))
         x = np.concatenate([v if v.ndim else np.broadcast_to(v, edge) for v in parts], axis)
     for _ in range(n):
         later, earlier = part(x, axis, slice(1, None)), part(x, axis, slice(-1))
@@ -86,9 +98,9 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 @implements(np.ediff1d)
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
-    ary, to_end, to_begin = together(ary, to_end, to_begin)
+    ary, to_end, to_begin = as_arrays(ary, to_end, to_begin)
     parts = to_begin, diff(np.ravel(ary)), to_end
-    return np.concatenate([v for v in parts if v is not None], axis=None)
+    return np.concatenate([converted(v, ary.dtype, ary) for v in parts if v is not None], None)
 
 
 def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
@@ -109,6 +121,7 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
 
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    dtype = as_inexact(f).dtype
     f, *spacings = together(f, *(varargs or [1.0]))
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
     if len(spacings) == 1 and not spacings[0].ndim:
@@ -118,7 +131,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     if edge_order not in (1, 2):
         raise ValueError("edge_order must be 1 or 2")
     results = tuple(
-        np.moveaxis(_slopes(np.moveaxis(f, i, 0), spacing, edge_order), 0, i)
+        np.moveaxis(converted(_slopes(np.moveaxis(f, i, 0), spacing, edge_order), dtype, f), 0, i)
         for i, spacing in zip(axes, spacings, strict=True)
     )
     return results[0] if len(results) == 1 else results
@@ -126,7 +139,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 def trapezoids(y: Any, x: Any, dx: Any, axis: int) -> Any:
     """The area under each step."""
-    y, x, widths = together(y, x, dx)
+    y, x, widths = with_own_types(y, x, dx)
     if x is not None and x.ndim == 1:
         widths = np.diff(x).reshape(-1, *[1] * (y.ndim - 1 - normalize_axis_index(axis, y.ndim)))
     elif x is not None:
@@ -141,6 +154,8 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 @implements(np.unwrap)
 def unwrap_phase(p: Any, discont: Any = None, axis: int = -1, *, period: Any = None) -> Any:
+    if is_traced_whole(as_array(p)):
+        raise needs_numbers("np.unwrap of whole numbers")
     p, period = together(p, period)
     period = 2 * Maths(as_array(p)).pi if period is None else period
     steps = np.diff(constant(p, may_jump=True), axis=axis)
@@ -154,7 +169,7 @@ def _sliding(flip: Callable[[Any], Any], default: str, late: bool) -> Callable[.
     """`late`: where `v` is the longer array, the mode "same" rounds its start up."""
 
     def slide(a: Any, v: Any, mode: str = default) -> Any:
-        a, v = map(np.atleast_1d, together(a, v))
+        a, v = map(np.atleast_1d, as_arrays(a, v))
         if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
             raise ValueError("np.convolve and np.correlate take flat arrays that are not empty")
         short, long = sorted((a, flip(v)), key=len)
@@ -168,10 +183,13 @@ def _sliding(flip: Callable[[Any], Any], default: str, late: bool) -> Callable[.
         padded = np.concatenate([zeros, long, zeros])[start : start + count + k - 1]
         if count * k <= _MOST_TERMS:
             return np.lib.stride_tricks.sliding_window_view(padded, k) @ short[::-1]
-        return sum(padded[i : i + count] * short[k - 1 - i] for i in range(k))
+        terms = (padded[i : i + count] * short[k - 1 - i] for i in range(k))
+        return functools.reduce(np.add, terms)
 
     return slide
 
 
 implements(np.convolve)(_sliding(lambda v: v, "full", late=False))
-implements(np.correlate)(_sliding(lambda v: np.conj(v[::-1]), "valid", late=True))
+implements(np.correlate)(
+    _sliding(lambda v: wrap_writable(CONJUGATE(as_array(v[::-1]))), "valid", late=True)
+)

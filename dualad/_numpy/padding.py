@@ -10,6 +10,7 @@ from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array
 from dualad._array.registering import implements
 from dualad._numpy.composing import together
+from dualad._numpy.result_types import converted, with_own_types
 from dualad._rules.structure import EMBED
 from dualad.errors import no_rule
 
@@ -36,11 +37,14 @@ def _per_side(setting: Any, ndim: int) -> Any:
 def _margin(x: Any, width: int, mode: str, setting: Any) -> Any:
     """What goes before the first axis of `x`."""
     if mode == "linear_ramp":
-        start, edge = together(setting, x[0])
-        return np.linspace(start, edge, width, endpoint=False)
+        ramp = np.linspace(*together(setting, x[0]), width, endpoint=False)
+        return converted(np.floor(ramp) if x.dtype.kind in "iu" else ramp, x.dtype, x)
     if mode in _STATISTICS:
         setting = _STATISTICS[mode](x[:setting], axis=0)
-    return np.broadcast_to(np.astype(together(setting, x)[0], x.dtype), (width, *x.shape[1:]))
+        setting = np.round(setting) if x.dtype.kind in "iu" else setting
+    return np.broadcast_to(
+        converted(with_own_types(setting, x)[0], x.dtype, x), (width, *x.shape[1:])
+    )
 
 
 def _mirrored_oddly(x: Any, widths: Any, mode: str) -> Any:
@@ -49,6 +53,7 @@ def _mirrored_oddly(x: Any, widths: Any, mode: str) -> Any:
     period = max(2 * n - 2 * (mode == "reflect"), 1)
     turns, place = np.divmod(np.arange(-widths[0], n + widths[1]), period)
     turns, flipped = (v.reshape(-1, *[1] * (x.ndim - 1)) for v in (turns, place >= n))
+    turns = turns.astype(x.dtype)
     picked = x[np.pad(np.arange(n), widths, mode)]  # type: ignore[call-overload]
     return np.where(flipped, 2 * x[-1] - picked, picked) + turns * (2 * (x[-1] - x[0]))
 

@@ -6,32 +6,34 @@ from typing import Any
 
 import numpy as np
 
+from dualad._array.convert import as_array
 from dualad._array.registering import implements
+from dualad._core.values import Traced
 from dualad._numpy.composing import together
+from dualad._numpy.result_types import as_arrays, has_numpys_type
 
 
 def _flat(*polynomials: Any) -> list[Any]:
-    return [np.atleast_1d(p) for p in together(*polynomials)]
+    return [np.atleast_1d(p) for p in as_arrays(*polynomials)]
 
 
 @implements(np.polyval)
 def polyval(p: Any, x: Any) -> Any:
-    p, x = together(p, x)
+    p, x = as_arrays(p, x)
     total = np.zeros(x.shape, x.dtype)
     for coefficient in p:
         total = total * x + coefficient
     return total
 
 
-@implements(np.polyadd)
-def polyadd(a1: Any, a2: Any) -> Any:
-    a, b = sorted(_flat(a1, a2), key=len)
-    return np.concatenate([np.zeros(len(b) - len(a), a.dtype), a]) + b
+def _of_one_degree(a1: Any, a2: Any) -> list[Any]:
+    both = _flat(a1, a2)
+    length = max(map(len, both))
+    return [np.concatenate([np.zeros(length - len(p), p.dtype), p]) for p in both]
 
 
-@implements(np.polysub)
-def polysub(a1: Any, a2: Any) -> Any:
-    return polyadd(a1, -together(a2)[0])
+implements(np.polyadd)(lambda a1, a2: np.add(*_of_one_degree(a1, a2)))
+implements(np.polysub)(lambda a1, a2: np.subtract(*_of_one_degree(a1, a2)))
 
 
 @implements(np.polyder)
@@ -56,7 +58,7 @@ def polyint(p: Any, m: int = 1, k: Any = 0.0) -> Any:
 
 @implements(np.vander)
 def vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
-    (x,) = together(x)
+    (x,) = as_arrays(x)
     if x.ndim != 1:
         raise ValueError("np.vander takes a flat array")
     powers = np.arange(len(x) if N is None else N)
@@ -77,7 +79,7 @@ def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> An
 @implements(np.roots)
 def roots(p: Any) -> Any:
     """A leading coefficient must not be zero: a root would come in from infinity."""
-    (p,) = _flat(p)
+    p = np.atleast_1d(*together(p))
     if len(p) < 2:
         return np.empty(0)
     return np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1)]))
@@ -86,4 +88,7 @@ def roots(p: Any) -> Any:
 @implements(np.polymul)
 def polymul(a1: Any, a2: Any) -> Any:
     """Leading zeros stay, since they may have derivatives."""
+    for p in (as_array(p[0]) for p in _flat(a1, a2) if len(p) > 1):
+        if isinstance(p, Traced) and all(has_numpys_type(as_array(a)) for a in (a1, a2)):
+            p._require(np.not_equal(p, 0))  # NumPy would drop it
     return np.convolve(a1, a2)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from dualad._array.convert import as_array, as_number
+from dualad._array.convert import as_array
 from dualad._array.registering import implements, register_ufunc
 from dualad._core.values import Number
-from dualad._numpy.composing import together
+from dualad._numpy.result_types import as_arrays
 from dualad._rules.complexes import CONJUGATE
 from dualad._rules.contractions import MATMUL
 from dualad._rules.elementwise import m
@@ -75,7 +75,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Number:
 def _contract(a: Any, b: Any, b_axis: int) -> Number:
     x, y = as_array(a), as_array(b)
     if not x.ndim or not y.ndim:
-        return m.multiply(as_number(a), as_number(b))
+        return m.multiply(x, y)
     return tensordot(x, y, (-1, max(b_axis, -y.ndim)))
 
 
@@ -111,14 +111,14 @@ def last_trace(x: Any, *, offset: int = 0) -> Any:
 
 @implements(np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
-    return np.vecdot(*(np.moveaxis(x, axis, -1) for x in together(x1, x2)))
+    return np.vecdot(*(np.moveaxis(x, axis, -1) for x in as_arrays(x1, x2)))
 
 
 @implements(np.linalg.multi_dot)
 def multi_dot(arrays: Any) -> Any:
     if len(arrays) < 2:
         raise ValueError("multi_dot needs at least two arrays")
-    return functools.reduce(np.dot, together(*arrays))
+    return functools.reduce(np.dot, as_arrays(*arrays))
 
 
 @implements(np.kron)
@@ -136,11 +136,11 @@ def cross(
 ) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
-    a, b = together(a, b)
+    a, b = as_arrays(a, b)
     a, b = np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1)
     if not {a.shape[-1], b.shape[-1]} <= {2, 3}:
         raise ValueError("a cross product needs vectors of 2 or 3 components")
-    u, v = ([*(x[..., i] for i in range(x.shape[-1])), 0.0] for x in (a, b))
+    u, v = ([*(x[..., i] for i in range(x.shape[-1])), 0] for x in (a, b))
     if a.shape[-1] == b.shape[-1] == 2:
         return u[0] * v[1] - u[1] * v[0]
     return np.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)

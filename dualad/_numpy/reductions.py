@@ -15,6 +15,7 @@ from dualad._array.convert import as_array, as_inexact, as_number
 from dualad._array.registering import implements
 from dualad._array.registry import FUNCTIONS
 from dualad._core.values import Number, Shape, Traced, Value, is_complex, unwrap
+from dualad._numpy.result_types import converted, is_traced_whole
 from dualad._numpy.ufuncs import as_condition, isclose
 from dualad._rules.chain import WHERE
 from dualad._rules.complexes import IMAG, REAL
@@ -95,7 +96,9 @@ def _reduction(
                 if where is not None and neutral is None:
                     raise ValueError(f"{ufunc.__name__} needs `initial` to use `where`")
                 return masked(a, axis, keepdims=keepdims, where=where)
-            x = as_array(_masked(a, where, initial if neutral is None else neutral))
+            x = widened(as_array(a)) if neutral is not None else as_array(a)
+            initial = converted(initial, x.dtype, x)
+            x = as_array(_masked(x, where, initial if neutral is None else neutral))
             axes = axes_of(x, axis)
             empty = not _count(x, axes)
             result = broadcast(as_array(initial), kept_shape(x, axes))
@@ -184,7 +187,8 @@ def _prod(x: Number, axes: tuple[int, ...]) -> Number:
     """A tree of products: it divides by nothing, so zeros are right to every order."""
     x = widened(x)
     if not _count(x, axes):
-        return full(1, kept_shape(x, axes), x)
+        ones = full(1, kept_shape(x, axes), x)
+        return cast_to(x.dtype)(ones) if is_traced_whole(x) else ones
     for axis in axes:
         while (n := x.shape[axis]) > 1:
             even = n - n % 2

@@ -8,20 +8,14 @@ from typing import Any
 import numpy as np
 
 from dualad._array.array import Array, wrap, wrap_writable
-from dualad._array.convert import as_array
+from dualad._array.convert import as_array, as_operands
 from dualad._array.indices import constant_index
 from dualad._array.lookups import can_bisect, is_traced_index, search
 from dualad._array.registering import implements
 from dualad._array.registry import plain_write_error
 from dualad._core.values import Value, common_domain, is_complex, is_tracer, primal, promote
-from dualad._numpy.composing import (
-    SEARCH,
-    SEARCH_KNOTS,
-    constant,
-    has_numbers,
-    numbers_of,
-    together,
-)
+from dualad._numpy.composing import SEARCH, SEARCH_KNOTS, constant, has_numbers, numbers_of
+from dualad._numpy.result_types import converted, in_double
 from dualad._rules.complexes import COMPLEX
 from dualad._rules.elementwise import m
 from dualad._rules.indexing import GATHER
@@ -31,6 +25,10 @@ from dualad._rules.indexing import GATHER
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("np.select needs as many choices as conditions, and at least one")
+    *choices, rest = as_operands([*choicelist, default])
+    dtype = np.result_type(*(getattr(x, "dtype", x) for x in (*choices, rest)))
+    if dtype.itemsize < 8:  # A choice between two of Python's scalars would widen the result.
+        default = converted(rest, dtype, rest)
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         default = np.where(condition, choice, default)
     return default
@@ -52,7 +50,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -
                 result[condition] = function(x[condition], *args, **kwargs)
         elif not known or condition.any():
             piece = function(x, *args, **kwargs) if callable(function) else function
-            result = np.where(condition, piece, result)
+            result = np.where(condition, converted(piece, x.dtype, x), result)
     return result
 
 
@@ -63,7 +61,7 @@ def choose(a: Any, choices: Any, *, mode: Any = "raise") -> Any:
         picked = Array(np.arange(len(options)))[a]
     else:
         picked = np.choose(constant_index(a), np.arange(len(options)), mode=mode)
-    return select([picked == i for i in range(len(options))], options)
+    return select([picked == i for i in range(len(options))], options, False)
 
 
 @implements(np.compress)
@@ -80,6 +78,8 @@ def extract(condition: Any, arr: Any) -> Any:
 def nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
+    if x.dtype.kind in "biu":
+        return np.copy(x) if copy else x
     largest = np.finfo(x.dtype).max
 
     def mended(y: Any) -> Any:
@@ -148,13 +148,13 @@ def interp(
         raise ValueError("np.interp needs xp and fp flat, of one length, and not empty")
     if period is not None:
         order = np.argsort(numbers_of(xp) % abs(numbers_of(period)))
-        x, xp, fp, period = together(x, xp, fp, abs(period))
+        x, xp, fp, period = in_double(x, xp, fp, abs(period))
         x, xp, fp = x % period, (xp % period)[order], fp[order]
         xp, fp = np.hstack([xp[-1] - period, xp, xp[0] + period]), np.hstack([fp[-1], fp, fp[0]])
     elif has_numbers(xp) and np.any(np.diff(constant(xp)) < 0):
         raise ValueError("np.interp needs xp to increase; NumPy's own result would be nonsense")
     may_end_twice = len(xp) > 1 and (not has_numbers(xp) or np.ptp(constant(xp)[-2:]) == 0)
-    x, xp, fp, left, right = together(x, xp, fp, left, right)
+    x, xp, fp, left, right = in_double(x, xp, fp, left, right)
     with np.errstate(all="ignore"):
         inside = _segments(x, xp, fp) if len(xp) > 1 else fp[0]
     if may_end_twice:  # a last segment without width has no line

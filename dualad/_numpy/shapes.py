@@ -17,6 +17,7 @@ from dualad._array.registering import implements
 from dualad._array.views import by_positions, rearrange
 from dualad._core.pytrees import flatten_all
 from dualad._core.values import Number, shape_of
+from dualad._numpy.result_types import converted
 from dualad._numpy.ufuncs import astype
 from dualad._rules import structure
 from dualad._rules.chain import WHERE
@@ -173,6 +174,7 @@ def block(arrays: Any) -> Number:
 @implements(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Number:
     where = obj if isinstance(obj, slice) else constant_index(obj)[()]
+    values = converted(values, as_array(arr).dtype, arr)
     return _rejoined([arr, values], lambda old, new: np.insert(old, where, new, axis))
 
 
@@ -211,7 +213,9 @@ def diag(v: Any, k: int = 0) -> Any:
 
 
 def _as_triangle(function: Any) -> Callable[..., Number]:
-    return lambda m, k=0: WHERE(function(np.ones(m.shape[-2:], bool), k), m, 0.0)
+    return lambda m, k=0: WHERE(
+        function(np.ones(m.shape[-2:], bool), k), m, 0.0 if m.dtype.kind in "fc" else False
+    )
 
 
 implements(np.tril)(_as_triangle(np.tril))

@@ -17,6 +17,7 @@ from dualad._core.values import Number, dtype_of, is_complex, lift
 from dualad._core.watching import WATCHING_BRANCHES
 from dualad._numpy.composing import along, has_numbers, numbers_of, together
 from dualad._numpy.reductions import axes_of, finish, kept_shape, length, lined_up
+from dualad._numpy.result_types import converted, in_double, is_traced_whole, require_room
 from dualad._rules.sequences import SORT
 from dualad._rules.structure import flat, reshape
 from dualad.errors import no_rule
@@ -58,10 +59,13 @@ implements(np.argpartition)(_ordering(np.argpartition))
 
 
 def _order_statistic(
-    a: Any, axis: Any, keepdims: bool, pick: Callable[[Any, int], Any], lead: tuple[int, ...] = ()
+    x: Number,
+    axis: Any,
+    keepdims: bool,
+    pick: Callable[[Any, int], Any],
+    lead: tuple[int, ...] = (),
 ) -> Any:
     """`pick(ordered, n)` gets the reduced axes as a sorted first axis of length `n`."""
-    x = as_inexact(a)
     axes = axes_of(x, axis)
     terms = lined_up(x, axes)
     if not (n := terms.shape[0]):
@@ -76,17 +80,23 @@ def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     def middle(ordered: Any, n: int) -> Any:
         return ordered[n // 2] if n % 2 else (ordered[n // 2 - 1] + ordered[n // 2]) / 2
 
-    return _order_statistic(a, axis, keepdims, middle)
+    return _order_statistic(as_inexact(a), axis, keepdims, middle)
 
 
-def _quantile(whole: int) -> Callable[..., Any]:
+def _quantile(numpys: Any, whole: int) -> Callable[..., Any]:
     def quantile(
         a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
     ) -> Any:
-        levels = numbers_of(q).astype(float) / whole
+        levels, x = numbers_of(q).astype(float) / whole, as_array(a)
+        level = q if type(q) in (int, float) else numbers_of(q)
+        dtype = numpys(
+            np.ones(2, x.dtype if is_traced_whole(x) else as_inexact(x).dtype), level, method=method
+        ).dtype
 
         def pick(ordered: Any, n: int) -> Any:
             place = np.quantile(np.arange(float(n)), levels, method=method)  # type: ignore[call-overload]
+            if dtype.kind in "biu":  # The method picks one of the integers.
+                return ordered[np.rint(place).astype(int)]
             below = np.clip(np.floor(place), 0, max(n - 2, 0)).astype(int)
             # We compute the weights, so that `q` may be traced and intervals see the rounding.
             if method == "linear":
@@ -97,13 +107,16 @@ def _quantile(whole: int) -> Callable[..., Any]:
             low, high = ordered[below], ordered[np.minimum(below + 1, n - 1)]
             return low + (high - low) * np.astype(share, dtype_of(low))
 
-        return _order_statistic(a, axis, keepdims, pick, levels.shape)
+        if dtype.kind not in "biu":
+            require_room(x)
+            x = as_array(converted(as_inexact(x), dtype, x))
+        return _order_statistic(x, axis, keepdims, pick, levels.shape)
 
     return quantile
 
 
-implements(np.quantile)(_quantile(1))
-implements(np.percentile)(_quantile(100))
+implements(np.quantile)(_quantile(np.quantile, 1))
+implements(np.percentile)(_quantile(np.percentile, 100))
 
 
 def _spread(root: bool) -> Callable[..., Any]:
@@ -168,7 +181,7 @@ def cov(
     fweights: Any = None,
     aweights: Any = None,
 ) -> Any:
-    m, y, frequencies, trust = together(m, y, fweights, aweights)
+    m, y, frequencies, trust = in_double(m, y, fweights, aweights)
     if m.ndim > 2 or (y is not None and y.ndim > 2):
         raise ValueError("np.cov takes arrays of one or two axes")
     rows = np.vstack([v if rowvar or v.ndim < 2 else v.T for v in (m, y) if v is not None])
@@ -187,7 +200,8 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     if not np.ndim(c):
         return c / c
     spread = np.sqrt(np.real(np.diag(c)))
-    return np.where(np.eye(len(c), dtype=bool), 1.0, c / spread[:, None] / spread)
+    ratios = c / spread[:, None] / spread
+    return np.where(np.eye(len(c), dtype=bool) & ~np.isnan(ratios), 1.0, ratios)
 
 
 def _skipping(function: Any) -> Callable[..., Any]:
@@ -198,12 +212,18 @@ def _skipping(function: Any) -> Callable[..., Any]:
 
 
 def _with_nan_as(fill: float, function: Any) -> Callable[..., Any]:
-    return lambda a, *args, **kwargs: function(np.where(np.isnan(a), fill, a), *args, **kwargs)
+    def filled(a: Any, *args: Any, **kwargs: Any) -> Any:
+        whole = is_traced_whole(as_array(a))
+        return function(a if whole else np.where(np.isnan(a), fill, a), *args, **kwargs)
+
+    return filled
 
 
 def _extremum_skipping(fill: float, function: Any) -> Callable[..., Any]:
     def skipping(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
         found = _with_nan_as(fill, function)(a, axis, keepdims=keepdims)
+        if is_traced_whole(as_array(a)):
+            return found
         return np.where(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, found)
 
     return skipping

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from dualad._array.array import Array, wrap_writable
 from dualad._array.convert import as_array, as_number
 from dualad._array.indices import constant_index, constant_key
+from dualad._array.lookups import traced_places
 from dualad._array.registering import implements
 from dualad._array.registry import (
     FUNCTIONS,
@@ -23,6 +24,10 @@ from dualad._array.registry import (
 from dualad._core.values import Number
 from dualad._numpy.composing import along, part
 from dualad._numpy.reductions import kept_shape, lined_up, widened
+from dualad._numpy.result_types import converted, in_double
+from dualad._numpy.ufuncs import as_condition
+from dualad._rules.elementwise import m
+from dualad._rules.indexing import GATHER, UPDATE, Write
 from dualad._rules.sequences import CUMSUM, scan
 from dualad._rules.structure import SCATTER, Positions, broadcast, flat, is_boolean, reshape, take
 from dualad.errors import no_rule
@@ -49,6 +54,14 @@ def _typed(array: Any, dtype: Any) -> Number:
     return as_array(array if dtype is None else np.astype(array, dtype))
 
 
+def _as_result(ufunc: np.ufunc, value: Any, x: Number) -> Number:
+    """`value` in the type that `ufunc` gives for two elements of `x`."""
+    if x.dtype.kind not in "biufc":
+        return as_array(value)
+    dtype = ufunc.resolve_dtypes((x.dtype, x.dtype, None))[-1]
+    return as_array(as_condition(value) if dtype.kind == "b" else converted(value, dtype, x))
+
+
 def _on_numbers(ufunc: np.ufunc) -> Callable[[Number, Number], Number]:
     ours = find_ufunc(ufunc)
     return lambda a, b: as_array(ours(a, b))
@@ -63,8 +76,10 @@ def outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
 @_method
 def accumulate(ufunc: Any, array: Any, axis: int = 0, dtype: Any = None) -> Any:
     x = _typed(array, dtype)
-    if ufunc in (np.add, np.multiply) and (dtype is None or is_boolean(x)):
-        x = widened(x)
+    if ufunc in (np.add, np.multiply):
+        x = widened(x) if dtype is None or is_boolean(x) else x
+    else:  # The first element, too, has the type of a result.
+        x = _as_result(ufunc, x, x)
     if ufunc is np.add:
         return along(axis, x, lambda x: CUMSUM(x, 1))
     if ufunc in _ASSOCIATIVE or not x.size:
@@ -81,7 +96,8 @@ def reduce(
 ) -> Any:
     x = _typed(array, dtype)
     if ufunc in _REDUCTIONS:
-        return FUNCTIONS[_REDUCTIONS[ufunc]](x, axis, keepdims=keepdims, **rest)
+        result = FUNCTIONS[_REDUCTIONS[ufunc]](x, axis, keepdims=keepdims, **rest)
+        return result if dtype is None else np.astype(result, dtype, copy=False)
     if unknown := rest.keys() - {"initial"}:
         raise no_rule(f"{ufunc_name(ufunc)}.reduce with the keyword {min(unknown)!r}")
     return _fold(ufunc, x, axis, keepdims, **rest)
@@ -95,6 +111,7 @@ def _fold(ufunc: Any, x: Number, axis: Any, keepdims: bool, *, initial: Any = No
     count, *shape = terms.shape
     initial = ufunc.identity if initial is None and not count else initial
     if initial is not None:
+        initial = wrap_writable(_as_result(ufunc, initial, x))
         terms = np.concatenate([np.broadcast_to(initial, (1, *shape)), terms])
     elif not count:
         raise ValueError(f"an empty array has no {ufunc.__name__}")
@@ -111,7 +128,7 @@ def reduceat(ufunc: Any, array: Any, indices: Any, axis: int = 0, dtype: Any = N
         raise IndexError(f"an index is out of bounds in {ufunc.__name__}.reduceat")
     ends = zip(starts, [*starts[1:], x.shape[axis]], strict=True)
     parts = (part(x, axis, slice(start, max(stop, start + 1))) for start, stop in ends)
-    return np.concatenate([ufunc.reduce(p, axis, keepdims=True) for p in parts], axis)
+    return np.concatenate([ufunc.reduce(p, axis, dtype, keepdims=True) for p in parts], axis)
 
 
 @_method
@@ -119,10 +136,20 @@ def at(ufunc: Any, a: Any, indices: Any, *b: Any) -> None:
     """Every occurrence of an index counts, in order."""
     if not isinstance(a, Array):
         raise plain_write_error()
+    # An array of integers takes each result, which is computed in the operand's type.
+    is_real = a.dtype.kind in "fc"
+    given = [as_array(a._admit(x) if is_real else x) for x in b]
+    adds = ufunc in (np.add, np.subtract) and (
+        is_real or {a.dtype.kind, given[0].dtype.kind} <= {"i"}
+    )
+    given = [as_array(a._admit(x)) for x in given] if adds else given
+    key = indices if type(indices) is tuple else (indices,)
+    if (places := traced_places(key, a.shape)) is not None:
+        return _at_traced(ufunc, a, a._in_cell(places), given, adds)
     positions = np.asarray(a._positions()[constant_key(indices)])
-    operands = [flat(broadcast(as_array(a._admit(x)), positions.shape)) for x in b]
+    operands = [flat(broadcast(x, positions.shape)) for x in given]
     positions, cell = positions.ravel(), a._cell
-    if ufunc in (np.add, np.subtract):  # The terms for one position are added at once.
+    if adds:  # The terms for one position are added at once.
         positions, slots = np.unique(positions, return_inverse=True)
         operands = [SCATTER(operands[0], slots.shape, positions.shape, Positions(slots))]
     waiting = np.arange(positions.size)
@@ -135,10 +162,25 @@ def at(ufunc: Any, a: Any, indices: Any, *b: Any) -> None:
         cell.write(positions[now], a._admit(result))
 
 
+def _at_traced(ufunc: Any, a: Array, positions: Number, given: list[Number], adds: bool) -> None:
+    cell, count = a._cell, positions.size
+    operands = [flat(broadcast(x, positions.shape)) for x in given]
+    positions = flat(positions)
+    if adds:
+        terms = operands[0] if ufunc is np.add else m.negative(operands[0])
+        old = cell.read()
+        cell.write(None, UPDATE.bind((old, positions, terms), Write(old.shape, (count,), True)))
+        return
+    for k in range(count):
+        place, *others = (take(x, np.array(k)) for x in (positions, *operands))
+        old = cell.read()
+        cell.write(None, UPDATE(old, place, a._admit(ufunc(GATHER(old, place), *others)), True))
+
+
 def _running(ufunc: np.ufunc) -> Callable[..., Any]:
     def running(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
         x = _typed(a, dtype)
-        return accumulate(ufunc, x if axis is not None and x.ndim else flat(x), axis or 0)
+        return accumulate(ufunc, x if axis is not None and x.ndim else flat(x), axis or 0, dtype)
 
     return running
 
@@ -150,7 +192,7 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
         if axis is None and np.ndim(x) > 1:
             raise ValueError("a cumulative sum or product over several axes needs `axis`")
         result = wrap_writable(as_number(_running(ufunc)(x, axis, dtype)))
-        start = ufunc.reduce(part(result, axis or 0, slice(0)), axis or 0, keepdims=True)
+        start = ufunc.reduce(part(result, axis or 0, slice(0)), axis or 0, dtype, keepdims=True)
         return np.concatenate([start, result], axis or 0) if include_initial else result
 
     return cumulative
@@ -164,7 +206,10 @@ implements(np.cumulative_prod)(_cumulative(np.multiply))
 
 @implements(np.bincount)
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Number:
-    bins, terms = constant_index(x), as_array(weights)
+    bins = constant_index(x)
+    if weights is None:
+        return np.bincount(bins, minlength=minlength)
+    terms = as_array(in_double(weights)[0])
     shape = np.bincount(bins, minlength=minlength).shape
     if terms.shape != bins.shape:
         raise ValueError("np.bincount needs one weight for each element")

@@ -27,7 +27,12 @@ from dualad._rules.sinc import sinc
 from dualad._rules.structure import is_boolean
 from dualad.errors import no_rule
 
-_ALIASES = {"fabs": "absolute", "radians": "deg2rad", "degrees": "rad2deg"}
+#: The ufuncs that take integers as floats, though their primitives do not
+_ALIASES = {
+    "fabs": "absolute",
+    **dict.fromkeys(["radians", "deg2rad"], "deg2rad"),
+    **dict.fromkeys(["degrees", "rad2deg"], "rad2deg"),
+}
 #: What the operations on bits are for truth values
 _LOGICAL = {
     "bitwise_and": "logical_and",
@@ -68,12 +73,28 @@ def _power(base: Number, exponent: Number) -> Number:
         return power(as_inexact(base), exponent)
     elif exponent._bounds()[0] < 0:
         traced._require(m.greater_equal(exponent, 0))
+    if is_boolean(base) and is_boolean(exponent):
+        base = cast_to(np.dtype(np.int8))(base)
     return INTEGER_POWER(base, exponent)
 
 
 def _real(function: Callable[..., _Result]) -> Callable[..., _Result]:
     """For a ufunc that has no loop for integers."""
-    return lambda *xs: function(*(m.divide(x, 1) if _is_traced_integer(x) else x for x in xs))
+
+    def real(x: Number) -> Number:
+        return cast_to(np.result_type(x.dtype, np.float16))(x) if _is_traced_integer(x) else x
+
+    return lambda *xs: function(*map(real, xs))
+
+
+def _float_power(*operands: Number) -> Number:
+    """It computes in double precision at least."""
+
+    def double(x: Number) -> Number:
+        is_narrow = _is_traced_integer(x) or dtype_of(x) in (np.float32, np.complex64)
+        return as_number(astype(x, np.result_type(x.dtype, np.float64))) if is_narrow else x
+
+    return power(*map(double, operands))
 
 
 def _is_traced_integer(x: Number) -> bool:
@@ -94,6 +115,14 @@ def _absolute(x: Number) -> Number:
     return m.hypot(REAL(x), IMAG(x)) if is_complex(x) else m.absolute(x)
 
 
+def _is_traced_condition(x: Number) -> bool:
+    return isinstance(x, Traced) and x.dtype.kind == "b" and not x._encloses
+
+
+def _conjugate(x: Number) -> Number:
+    return cast_to(np.dtype(np.int8))(x) if _is_traced_condition(x) else CONJUGATE(x)
+
+
 def _sign(x: Number) -> Number:
     if not is_complex(x):
         return m.sign(x)
@@ -108,20 +137,22 @@ for _name, _target in _ALIASES.items():
 for _name in BITWISE:
     register_ufunc(_name, _bitwise(_name))
 register_ufunc("power", _power)
-register_ufunc("float_power", _real(power))
+register_ufunc("float_power", _float_power)
 register_ufunc("divmod", lambda a, b: (m.floor_divide(a, b), m.remainder(a, b)))
 register_ufunc("modf", _real(_modf))
 register_ufunc("frexp", _real(_frexp))
 register_ufunc("absolute", _absolute)
 register_ufunc("sign", _sign)
-register_ufunc("conjugate", CONJUGATE)
+register_ufunc("conjugate", _conjugate)
 
 
 def _part(part: Callable[[Number], Number]) -> Callable[[Any], Any]:
     def take(val: Any) -> Any:
         if part is REAL and not is_complex(val):
             return val
-        result = wrap_writable(part(as_number(val)))
+        number = as_number(val)
+        own = part(number)
+        result = wrap_writable(cast_to(number.dtype)(own) if _is_traced_integer(number) else own)
         if isinstance(result, Array):  # NumPy's would be a view, which a write could go through
             return np.broadcast_to(result, result.shape)
         return result
@@ -139,7 +170,8 @@ implements(np.sinc)(lambda x: sinc(as_number(x)))
 
 @implements(np.angle)
 def angle(z: Any, deg: bool = False) -> Number:
-    radians = m.arctan2(IMAG(as_number(z)), REAL(as_number(z)))
+    number = as_number(z)
+    radians = m.arctan2(0 if _is_traced_integer(number) else IMAG(number), REAL(number))
     return m.rad2deg(radians) if deg else radians
 
 
@@ -185,7 +217,7 @@ def round_(a: Any, decimals: int = 0) -> Number:
         rounded = m.multiply(m.rint(m.divide(x, unit)), unit)
         return cast_to(x.dtype)(rounded) if _is_traced_integer(x) else rounded
     if _is_traced_integer(x):
-        return x
+        return m.rint(x) if _is_traced_condition(x) else x
     return m.divide(m.rint(m.multiply(x, unit)), unit)
 
 
