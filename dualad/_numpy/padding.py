@@ -37,7 +37,8 @@ def _per_side(setting: Any, ndim: int) -> Any:
 def _margin(x: Any, width: int, mode: str, setting: Any) -> Any:
     """What goes before the first axis of `x`."""
     if mode == "linear_ramp":
-        ramp = np.linspace(*together(setting, x[0]), width, endpoint=False)
+        start, edge = together(setting, x[0])
+        ramp = np.linspace(start, edge, width, endpoint=False)
         return converted(np.floor(ramp) if x.dtype.kind in "iu" else ramp, x.dtype, x)
     if mode in _STATISTICS:
         setting = _STATISTICS[mode](x[:setting], axis=0)
