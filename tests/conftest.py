@@ -1,7 +1,8 @@
 """Fixtures that run a test in each mode, and on each engine.
 
-The kernel tests use every working device. `DUALAD_TEST_DEVICES=intel,pocl` names them instead,
-and then a missing one is a failure.
+By default the kernel tests use one working device, and mostly the CPU's shape of kernel.
+`DUALAD_TEST_DEVICES=intel,pocl` asks for the full matrix instead: each named device in both shapes,
+and the tests marked `exhaustive` too. A missing device is then a failure.
 """
 
 import os
@@ -25,17 +26,26 @@ def pytest_unconfigure():
     _cache.cleanup()
 
 
+def pytest_collection_modifyitems(config, items):
+    if not EXHAUSTIVE:
+        slow = [item for item in items if item.get_closest_marker("exhaustive")]
+        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
+        config.hook.pytest_deselected(items=slow)
+
+
 def _devices():
-    if os.environ.get("DUALAD_TEST_DEVICES"):
+    if EXHAUSTIVE:
         return os.environ["DUALAD_TEST_DEVICES"].split(",")
     if os.environ.get("DUALAD_DEVICE") == "numpy":
         return []
-    return [f"{d.platform}: {d.name}" for d in ad.devices() if d.float64]
+    return [f"{d.platform}: {d.name}" for d in ad.devices() if d.float64][:1]
 
 
+EXHAUSTIVE = bool(os.environ.get("DUALAD_TEST_DEVICES"))
 DEVICES = _devices()
+SHAPES = ("cpu", "gpu") if EXHAUSTIVE else ("cpu",)
 _NONE = [pytest.param(None, marks=pytest.mark.skip(reason="no OpenCL device works"))]
-KERNELS = [f"{device}/{shape}" for device in DEVICES for shape in ("cpu", "gpu")]
+KERNELS = [f"{device}/{shape}" for device in DEVICES for shape in SHAPES]
 
 
 def _batch_on(engine, monkeypatch):
@@ -62,7 +72,7 @@ def device(request):
 
 @pytest.fixture(params=KERNELS or _NONE)
 def kernel_batch(request, monkeypatch):
-    """`ad.batch` on each OpenCL device, in each kernel shape."""
+    """`ad.batch` on each OpenCL device, in each kernel shape of this run."""
     return _batch_on(request.param, monkeypatch)
 
 

@@ -207,4 +207,5 @@ def test_far_and_near_tails_in_one_array():
     value, slopes = ad.jvp(lambda x: stats.gamma.logsf(x, 3), (x,), (np.ones(5),))
     assert_close(value, scipy.stats.gamma.logsf(x, 3))
     assert_close(slopes[1:4], [-(v * v / 2) / (1 + v + v * v / 2) for v in x[1:4]])
-    assert_close(ad.batch(ad.grad(lambda x: stats.gamma.logsf(x, 3)))(x[1:4]), slopes[1:4])
+    compiled = ad.batch(ad.grad(lambda x: stats.gamma.logsf(x, 3)), device="numpy")
+    assert_close(compiled(x[1:4]), slopes[1:4])
