@@ -36,6 +36,7 @@ from dualad._rules.structure import (
     slice_axis,
     stack,
 )
+from dualad.errors import no_rule
 
 
 def axes_of(x: Number | Array, axis: Any) -> tuple[int, ...]:
@@ -170,11 +171,18 @@ def _summing(shape: Shape, axes: tuple[int, ...]) -> Move:
 FUNCTIONS[np.sum] = functools.wraps(_any_sum)(_sum)
 
 
+def to_average(a: Any, dtype: Any) -> Number:
+    """NumPy rounds an average in whole numbers at steps that we do not follow."""
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
+        raise no_rule(f"a mean or a variance with dtype={np.dtype(dtype)}")
+    return as_inexact(a if dtype is None else np.astype(a, dtype))
+
+
 @implements(np.mean)
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
 ) -> Any:
-    x = as_inexact(a if dtype is None else np.astype(a, dtype))
+    x = to_average(a, dtype)
     axes = axes_of(x, axis)
     count: Number | int = _count(x, axes)
     if where is not None:

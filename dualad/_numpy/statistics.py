@@ -16,7 +16,7 @@ from dualad._array.registry import FUNCTIONS
 from dualad._core.values import Number, dtype_of, is_complex, lift
 from dualad._core.watching import WATCHING_BRANCHES
 from dualad._numpy.composing import along, has_numbers, numbers_of, together
-from dualad._numpy.reductions import axes_of, finish, kept_shape, length, lined_up
+from dualad._numpy.reductions import axes_of, finish, kept_shape, length, lined_up, to_average
 from dualad._numpy.result_types import converted, in_double, is_traced_whole, require_room
 from dualad._rules.sequences import SORT
 from dualad._rules.structure import flat, reshape
@@ -132,7 +132,7 @@ def _spread(root: bool) -> Callable[..., Any]:
     ) -> Any:
         if ddof and correction:
             raise ValueError("ddof and correction cannot be given together")
-        x = wrap(as_inexact(a if dtype is None else np.astype(a, dtype)))
+        x = wrap(to_average(a, dtype))
         axes = axes_of(x, axis)
         count: Any = math.prod(x.shape[i] for i in axes)
         deviations = x - FUNCTIONS[np.mean](x, axes, keepdims=True, where=where)

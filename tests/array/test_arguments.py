@@ -111,3 +111,9 @@ def test_conversions_between_types(mode):
         return x[(x * 2).astype(int)[0]] * x.astype(np.float32)[0] + (x[None] @ x[:, None]).item()
 
     assert_close(ad.grad(f, mode=mode)([0.5, 3]), [4.0, 6.5])
+
+
+@pytest.mark.parametrize("function", [np.mean, np.var, np.std])
+def test_an_average_in_whole_numbers_is_refused(function):
+    with pytest.raises(ad.LostDerivativeError, match="dtype=int"):
+        ad.grad(lambda x: function(x, dtype=int) * x[0])([0.5, 3.5])

@@ -136,6 +136,25 @@ def test_lstsq_at_a_lower_rank(shape, mode):
     assert_close(ad.jacobian(first, mode=mode)(left), differences(first, left), 1e-7)
 
 
+BLOCK, MOVE = 2 * np.eye(3) + np.eye(3, k=1), np.random.default_rng(0).normal(size=(3, 3))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda t: linalg.sqrtm(BLOCK + t * MOVE).real.sum(),
+        lambda t: linalg.logm(BLOCK + t * MOVE).real.sum(),
+        lambda t: linalg.expm(BLOCK + t * MOVE).sum(),
+        lambda t: np.linalg.lstsq(np.vander(np.arange(5.0), 2) + t, np.arange(5) ** 2 * t)[1][0],
+        lambda t: np.linalg.lstsq(MOVE[:2] + t, np.ones(2))[0][0],
+    ],
+)
+def test_a_defective_matrix_or_a_residual_to_second_order(f):
+    below, at, above = map(f, (-1e-3, 0.0, 1e-3))
+    assert ad.grad(f)(0.0) == pytest.approx((above - below) / 2e-3, 1e-3, 1e-6)
+    assert ad.hessian(f)(0.0) == pytest.approx((above - 2 * at + below) / 1e-6, 1e-3)
+
+
 def test_slopes_that_are_far_smaller_than_their_functions():
     assert ad.grad(sp.boxcox, argnums=0)(1e-9, 1.7) == pytest.approx(1e-9**0.7, rel=1e-12, abs=0)
     for x in (1e-120, 1e30):
@@ -168,6 +187,8 @@ TAILS = [
     (stats.t.logcdf, lambda t, k: _i(k / 2, 0.5, k / (k + t * t)), (-1e40, 5)),
     (lambda mu: stats.poisson.logsf(400, mu), lambda mu: _p(401, mu), (2,)),
     (lambda mu: stats.poisson.logcdf(3, mu), lambda mu: _q(4, mu), (900,)),
+    (stats.norm.logsf, lambda x: mp.ncdf(-x), (60,)),
+    (lambda x: stats.lognorm.logcdf(x, 0.1), lambda x: mp.ncdf(10 * mp.log(x)), (0.001,)),
     (lambda x: np.log(sp.ndtr(x)), mp.ncdf, (-30,)),
     (lambda a, x: np.log10(sp.gammaincc(a, x)) * np.log(10), _q, (1.5, 500)),
     (lambda x: np.log(1 / (1 + np.exp(x * x))), lambda x: 1 / (1 + mp.exp(x * x)), (20,)),

@@ -104,6 +104,44 @@ def retried(inner):
     return f
 
 
+def grouped(inner):
+    def f(x):
+        try:
+            y = inner(x)
+        except* (TypeError, ValueError):
+            y = 0.0
+        return y
+
+    return f
+
+
+def in_a_generator(inner):
+    def terms(x):
+        try:
+            yield inner(x)
+        except Exception:
+            yield 0.0
+
+    return lambda x: sum(terms(x))
+
+
+def by_a_context_manager(inner):
+    def f(x):
+        with contextlib.ExitStack() as stack:
+            stack.push(lambda *error: True)
+            return inner(x)
+        return 0.0
+
+    return f
+
+
+@pytest.mark.parametrize("handler", [grouped, in_a_generator, by_a_context_manager])
+@pytest.mark.parametrize("inner", [LOSSES[0], into_plain_array, lambda x: len(range(int(x[0])))])
+def test_other_ways_to_swallow_an_error(handler, inner):
+    with pytest.raises(ad.LostDerivativeError, match="caught this error"):
+        ad.grad(handler(inner))(X)
+
+
 @pytest.mark.parametrize("handler", [penalised, suppressed, logged, retried])
 @pytest.mark.parametrize("inner", LOSSES)
 def test_a_swallowed_error_is_raised_on_return(handler, inner, mode):
