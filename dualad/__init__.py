@@ -23,6 +23,7 @@ from dualad._autodiff.transforms.jacobians import (
 from dualad._autodiff.transforms.strict import strict
 from dualad._autodiff.transforms.taylor import derivative, taylor
 from dualad._compiler.capture.loops import fori_loop, while_loop
+from dualad._compiler.capture.scans import scan
 from dualad._compiler.opencl.devices import devices
 from dualad._compiler.pipeline.batch import batch
 from dualad._compiler.pipeline.jit import jit
@@ -63,6 +64,7 @@ __all__ = [
     "jit",
     "jvp",
     "primitive",
+    "scan",
     "sparse_hessian",
     "sparse_jacobian",
     "stop_gradient",

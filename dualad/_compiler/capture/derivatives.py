@@ -1,47 +1,51 @@
 """Binding a loop to values of any mode. The derivative of a loop is another loop.
 
 Its body is the old one, interpreted over the values of the mode, so all rules inside it apply.
-Forward mode adds the tangents to the carries. Reverse mode does the same while few elements are
-active, with a direction for each, since that needs no memory for the iterations. Otherwise one
-scan stores what each iteration's derivative needs, and a second runs back over that.
+Forward mode adds the tangents to the carries. Reverse mode does the same, with a direction for each
+active element, where that is less work. Otherwise one scan stores what each iteration's derivative
+needs, and a second runs back over that. `schedules.py` bounds the memory.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dualad._autodiff.modes.adjoint import Adjoint, make_input, make_result
+from dualad._autodiff.modes.adjoint import Adjoint, make_input
 from dualad._autodiff.modes.base import Mode
-from dualad._autodiff.modes.series import forward_like
+from dualad._autodiff.modes.dual import Dual
+from dualad._autodiff.modes.series import Series, forward_like
 from dualad._autodiff.modes.tape import sweep
 from dualad._autodiff.transforms.sensitivity import with_sensitivities
+from dualad._compiler.capture.joining import record_all
 from dualad._compiler.capture.regions import trace_region
-from dualad._compiler.capture.residuals import split_backward
-from dualad._compiler.ir.analysis import as_derivative, through_loop
+from dualad._compiler.capture.residuals import FEW_RESIDUALS, split_backward
+from dualad._compiler.capture.schedules import Rewinder, block_length, in_blocks
+from dualad._compiler.ir.analysis import as_derivative, dependents, through_loop
 from dualad._compiler.ir.control import ASSERT, CALL, MAP, SCAN, WHILE, Loop, real_parts
+from dualad._compiler.ir.costs import work_of
 from dualad._compiler.ir.evaluator import rebind
 from dualad._compiler.ir.graph import Graph, Node, Var
 from dualad._compiler.ir.interpreter import interpret
+from dualad._compiler.ir.promotion import INT64
 from dualad._compiler.ir.tracer import tracer
 from dualad._compiler.passes.rewriting import copy, current, emit
 from dualad._core.levels import Level, new_level
 from dualad._core.pytrees import LEAF, TreeDef
 from dualad._core.values import Number, Primitive, Shape, Value, dtype_of, lift, primal
 from dualad._rules.chain import ACCUMULATE
-from dualad._rules.indexing import UPDATE
+from dualad._rules.elementwise import m
 from dualad._rules.integers import cast_to
-from dualad._rules.structure import PART, RESHAPE, Move, broadcast, concatenate, flat, permute
+from dualad._rules.structure import broadcast, permute
 
-#: With at most this many active elements, forward sensitivities are as quick as a reversed scan.
-_FEW_DIRECTIONS = 8
-#: How many numbers a point may store for a reversed scan, unless going forward needs even more
-_MOST_STORED = 1 << 18
+#: The work of going back over an operation, and of storing a residual, beside that of a tangent
+_BACK, _PER_RESIDUAL = 3, 2
+#: Going back over a `while` runs its body this often more, and its buffers cost so much a number.
+_WHILE_PASSES, _PER_ENTRY = 3, 8
 
 
 def bind_loop(primitive: Primitive, operands: Sequence[Number], loop: Loop) -> list[Number]:
@@ -58,13 +62,12 @@ def bind_loop(primitive: Primitive, operands: Sequence[Number], loop: Loop) -> l
     top = max(modes, key=lambda x: x._level.rank)
     level = top._level
     level.require_alive()
-    active = {k: x for k, x in enumerate(operands) if _is_of(level, x)}
-    values = [active[k]._value if k in active else x for k, x in enumerate(operands)]
+    values, active = peeled(level, operands)
     values = [x if isinstance(x, Value) else tracer(builder, x) for x in values]
     call = _Application(primitive, loop, values, [k in active for k in range(len(values))])
     if isinstance(top, Adjoint):
-        return call.recorded(level, [x._record for x in active.values()], top)
-    tangents = {k: x._tangent for k, x in active.items()}
+        return call.recorded(level, operands, top)
+    tangents = tangents_of(active)
     results, changes = call.forward(tangents, level.directions, top)
     return [
         forward_like(top, level, y, changes[k]) if k in changes else y
@@ -72,8 +75,14 @@ def bind_loop(primitive: Primitive, operands: Sequence[Number], loop: Loop) -> l
     ]
 
 
-def _is_of(level: Level, x: Any) -> bool:
-    return isinstance(x, Mode) and x._level is level
+def peeled(level: Level, numbers: Sequence[Number]) -> tuple[list[Number], dict[int, Mode]]:
+    """The numbers one level down, and by position those that are of `level`."""
+    own = {k: x for k, x in enumerate(numbers) if isinstance(x, Mode) and x._level is level}
+    return [own[k]._value if k in own else x for k, x in enumerate(numbers)], own
+
+
+def tangents_of(own: dict[int, Mode]) -> dict[int, Number]:
+    return {k: x._tangent for k, x in own.items() if isinstance(x, Dual | Series)}
 
 
 @np.errstate(all="ignore")
@@ -123,6 +132,7 @@ class _Application:
         self._carried, self._sliced, self._fixed = ([k for k in p if inputs[k]] for p in positions)
         self._stacked = [k for k in range(loop.carries, len(outputs)) if outputs[k]]
         self.reached = self._carried + self._stacked
+        self._by_lead: dict[Shape, _Stored] = {}
 
     def forward(
         self, tangents: dict[int, Number], lead: Shape, kind: Mode | None
@@ -141,9 +151,10 @@ class _Application:
             seeds = tangents | dict(zip(carried + sliced, own, strict=True))
             with new_level(lead) as level:
                 duals = {k: forward_like(kind, level, given[k], seed) for k, seed in seeds.items()}
-                outputs = replay(body, [duals.get(k, x) for k, x in enumerate(given)])
-                found = {k: y._tangent for k, y in enumerate(outputs) if _is_of(level, y)}
-            values = [y._value if k in found else y for k, y in enumerate(outputs)]
+                values, reached = peeled(
+                    level, replay(body, [duals.get(*x) for x in enumerate(given)])
+                )
+                found = tangents_of(reached)
             new = [_typed(found.get(k), body.outputs[k].fresh(lead)) for k in self.reached]
             return [
                 *values[:count],
@@ -167,10 +178,13 @@ class _Application:
         found = [*results[count:ahead], *(_swapped(y, 1, len(lead)) for y in results[end:])]
         return [*results[:count], *results[ahead:end]], dict(zip(self.reached, found, strict=True))
 
-    def recorded(self, level: Level, records: list[Any], like: Number) -> list[Number]:
-        """The results in reverse mode. There is a record for each marked operand."""
-        sizes = [self._values[k].size for k in self.marked]
-        if not self._goes_back(sum(sizes)):
+    def recorded(self, level: Level, operands: Sequence[Number], like: Number) -> list[Number]:
+        """The results in reverse mode, whose values some of the `operands` are."""
+        records = [x._record for x in operands if isinstance(x, Adjoint) and x._level is level]
+        loop, sizes = self._loop, [self._values[k].size for k in self.marked]
+        carried = sum(var.size for var in loop.body.inputs[: loop.carries])
+        stored = max(1, min(max(carried, FEW_RESIDUALS), work_of(loop.body)))
+        if not self._goes_back(sum(sizes), stored):
             starts = np.cumsum([0, *sizes])
             seeds = {
                 k: lift(np.eye(sum(sizes), size, -start).reshape(-1, *self._values[k].shape), like)
@@ -180,88 +194,130 @@ class _Application:
             for k, change in changes.items():
                 results[k] = with_sensitivities(level, results[k], change, records)
             return results
-        results = bind_loop(self._primitive, self._values, self._loop)
-        if self.reached:  # a record has one value, so that is all the results, end to end
-            joined = concatenate([flat(results[k]) for k in self.reached], -1)
-            parts = _Parts(self, _end_to_end([results[k].shape for k in self.reached]))
-            record = make_result(level, joined, records, parts)._record
-            for k, move in zip(self.reached, parts.moves, strict=True):
-                part = PART.linearize([joined], results[k], [True], move)
-                results[k] = make_result(level, results[k], [record], part)
+        if self._primitive is WHILE:
+            results = self._counted()
+        elif size := block_length(loop.length, carried, stored):
+            return in_blocks(bind_loop, operands, loop, size)
+        else:
+            results = list(self._stored(()).results)
+        found = record_all(level, [results[k] for k in self.reached], records, self)
+        for k, y in zip(self.reached, found, strict=True):
+            results[k] = y
         return results
 
-    def _goes_back(self, directions: int) -> bool:
-        """Whether to run back over stored values. The length of a `while` is not known for that."""
-        loop, body = self._loop, self._loop.body
-        if self._primitive is WHILE or directions <= _FEW_DIRECTIONS:
-            return False
-        carried = sum(var.size for var in body.inputs[: loop.carries])
-        computed = sum(x.size for n in body.nodes if n.primitive is not UPDATE for x in n.results)
-        return loop.length * min(carried, computed) <= max(_MOST_STORED, directions * carried)
+    def _goes_back(self, directions: int, stored: int) -> bool:
+        """Whether that is less work than going forward. A box may have no one number of rounds."""
+        body = self._loop.body
+        marked = [k in self._carried + self._sliced + self._fixed for k in range(len(body.inputs))]
+        active = work_of(body, dependents(body, marked, as_derivative)) + len(self.reached)
+        if self._primitive is WHILE:
+            again = _WHILE_PASSES * work_of(body) + _PER_ENTRY * stored
+            return not body.intervals and directions * active > _BACK * active + again
+        return directions * active > _BACK * active + _PER_RESIDUAL * min(stored, active)
 
-    def backward(self, cotangents: dict[int, Number], lead: Shape) -> list[Number]:
+    def push(self, tangents: Sequence[Number | None], lead: Shape) -> list[Number]:
+        given = {k: t for k, t in zip(self.marked, tangents, strict=True) if t is not None}
+        return list(self.forward(given, lead, None)[1].values())
+
+    def pull(self, cotangents: Sequence[Number], lead: Shape) -> list[Number]:
         """The cotangents of the marked operands, from those of the results that are reached."""
-        loop, body, carried, fixed = self._loop, self._loop.body, self._carried, self._fixed
-        count = loop.carries + loop.stacked
-        totals = [body.inputs[k].fresh(lead) for k in carried + fixed]
-        incoming = [body.outputs[k].fresh(lead) for k in self._stacked]
-
-        def step(inputs: list[Number]) -> tuple[list[Number], TreeDef]:
-            given, own = [*inputs[:count], *self._values[count:]], inputs[count:]
-            with new_level() as level:
-                leaves = {k: make_input(level, given[k]) for k in carried + fixed + self._sliced}
-                outputs = replay(body, [leaves.get(k, x) for k, x in enumerate(given)])
-            pairs = zip(self.reached, [*own[: len(carried)], *own[len(totals) :]], strict=True)
-            reached = sweep(
-                [(outputs[k]._record, c) for k, c in pairs if _is_of(level, outputs[k])], lead
-            )
-            pulled = {k: reached.get(x._record[0], (None, None))[1] for k, x in leaves.items()}
-            pulled = {k: _typed(c, body.inputs[k].fresh(lead)) for k, c in pulled.items()}
-            for k, total in zip(fixed, own[len(carried) :], strict=False):
-                pulled[k] = ACCUMULATE(total, pulled[k])
-            values = [y._value if _is_of(level, y) else y for y in outputs[: loop.carries]]
-            return [*values, *pulled.values()], LEAF
-
-        region = trace_region(step, [*body.inputs[:count], *totals, *incoming])
-        storing, back = split_backward(region.graph, loop, len(totals), len(incoming))
-        ahead = dataclasses.replace(loop, graphs=(storing,))
-        stored = bind_loop(SCAN, [*self._values[:count], *region.captured], ahead)[loop.carries :]
-        stacked = [
-            *stored,
-            *self._values[loop.carries : count],
-            *(
-                _typed(_swapped(cotangents[k], len(lead), 1), body.outputs[k])
-                for k in self._stacked
-            ),
-        ]
-        first = map(_typed, [*(cotangents[k] for k in carried), *[None] * len(fixed)], totals)
-        behind = Loop((back,), loop.length, len(totals), len(stacked), not loop.reverse)
-        results = bind_loop(SCAN, [*first, *stacked, *region.captured], behind)
-        results[len(totals) :] = (_swapped(x, 1, len(lead)) for x in results[len(totals) :])
-        pulled = dict(zip(carried + fixed + self._sliced, results, strict=True))
+        body, count = self._loop.body, len(self._carried)
+        types = [body.inputs[k].fresh(lead) for k in self._carried + self._fixed]
+        first = list(map(_typed, [*cotangents[:count], *[None] * len(self._fixed)], types))
+        if self._primitive is WHILE:
+            results = self._rewound(first, lead)
+        else:
+            loop, stored = self._loop, self._stored(lead)
+            pairs = zip(cotangents[count:], self._stacked, strict=True)
+            stacked = [
+                *stored.residuals,
+                *loop.split(self._values)[1],
+                *(_typed(_swapped(c, len(lead), 1), body.outputs[k]) for c, k in pairs),
+            ]
+            behind = Loop((stored.back,), loop.length, len(first), len(stacked), not loop.reverse)
+            results = bind_loop(SCAN, [*first, *stacked, *stored.captured], behind)
+            results[len(first) :] = (_swapped(x, 1, len(lead)) for x in results[len(first) :])
+        pulled = dict(zip(self._carried + self._fixed + self._sliced, results, strict=True))
         return [pulled[k] for k in self.marked]
 
+    def _iteration(
+        self, given: list[Number], cotangents: list[Number], lead: Shape
+    ) -> tuple[list[Number], list[Number]]:
+        """The outputs of the body for its `given` inputs, and what its way back makes.
 
-def _end_to_end(shapes: Sequence[Shape]) -> list[Move]:
-    """How `PART` takes arrays of these shapes out of the vector that joins them."""
-    ends = np.cumsum([0, *map(math.prod, shapes)]).tolist()
-    return [
-        Move((ends[-1],), shape, (range(ends[k], ends[k + 1]),)) for k, shape in enumerate(shapes)
-    ]
+        That takes the cotangents of the carries, the totals so far for the invariants, and the
+        cotangents of the stacked outputs. It gives the first two anew, and those of the slices.
+        """
+        body, carried, fixed = self._loop.body, self._carried, self._fixed
+        count = len(carried) + len(fixed)
+        with new_level() as level:
+            leaves = {k: make_input(level, given[k]) for k in carried + fixed + self._sliced}
+            values, found = peeled(level, replay(body, [leaves.get(*x) for x in enumerate(given)]))
+        pairs = zip(self.reached, [*cotangents[: len(carried)], *cotangents[count:]], strict=True)
+        seeds = [(y._record, c) for k, c in pairs if isinstance(y := found.get(k), Adjoint)]
+        reached = {key: c for key, (_, c) in sweep(seeds, lead).items()}
+        pulled = {
+            k: _typed(reached.get(x._record[0]), body.inputs[k].fresh(lead))
+            for k, x in leaves.items()
+        }
+        for k, total in zip(fixed, cotangents[len(carried) : count], strict=True):
+            pulled[k] = ACCUMULATE(total, pulled[k])
+        return values, list(pulled.values())
+
+    def _stored(self, lead: Shape) -> _Stored:
+        """The scan that stores residuals. It gives the results too, so the loop runs only once."""
+        if lead not in self._by_lead:
+            loop, body = self._loop, self._loop.body
+            count, outputs = loop.carries + loop.stacked, len(body.outputs)
+            totals = [body.inputs[k].fresh(lead) for k in self._carried + self._fixed]
+            incoming = [body.outputs[k].fresh(lead) for k in self._stacked]
+
+            def step(inputs: list[Number]) -> tuple[list[Number], TreeDef]:
+                given = [*inputs[:count], *self._values[count:]]
+                values, pulled = self._iteration(given, inputs[count:], lead)
+                return [*values, *pulled], LEAF
+
+            region = trace_region(step, [*body.inputs[:count], *totals, *incoming])
+            storing, back = split_backward(region.graph, loop, len(totals), len(incoming))
+            ahead = dataclasses.replace(loop, graphs=(storing,))
+            found = bind_loop(SCAN, [*self._values[:count], *region.captured], ahead)
+            self._by_lead[lead] = _Stored(found[:outputs], found[outputs:], back, region.captured)
+        return self._by_lead[lead]
+
+    def _counted(self) -> list[Number]:
+        """The results of a `while`. The number of its rounds is kept."""
+        loop = self._loop
+        carries, _, invariants = loop.split(self._values)
+
+        def step(inputs: list[Number]) -> tuple[list[Number], TreeDef]:
+            return [*replay(loop.body, [*inputs[:-1], *invariants]), m.add(inputs[-1], 1)], LEAF
+
+        types = [*loop.body.inputs[: loop.carries], Var((), INT64)]
+        region = trace_region(step, types, is_guarded=True)
+        operands = [*carries, tracer(current(), 0, INT64), *region.captured]
+        counting = Loop((region.graph,), loop.length, len(types))
+        *results, self._rounds = bind_loop(WHILE, operands, counting)
+        return results
+
+    def _rewound(self, cotangents: list[Number], lead: Shape) -> list[Number]:
+        loop = self._loop
+        (_, *first), _, invariants = loop.split(self._values)
+
+        def inputs(state: list[Number]) -> list[Number]:
+            return [current().control.condition(), *state, *invariants]
+
+        rewinder = Rewinder(
+            bind_loop,
+            lambda state: replay(loop.body, inputs(state))[1:],
+            lambda state, cotangents: self._iteration(inputs(state), cotangents, lead)[1],
+            loop.length,
+        )
+        return rewinder(first, self._rounds, cotangents)
 
 
-class _Parts(NamedTuple):
-    """The derivative of a loop's results, joined end to end."""
-
-    call: _Application
-    moves: list[Move]
-
-    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
-        given = {k: t for k, t in zip(self.call.marked, tangents, strict=True) if t is not None}
-        _, changes = self.call.forward(given, lead, None)
-        pairs = zip(changes.values(), self.moves, strict=True)
-        return concatenate([RESHAPE(x, move.new, (math.prod(move.new),)) for x, move in pairs], -1)
-
-    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Number]:
-        parts = (PART.bind([cotangent], move) for move in self.moves)
-        return self.call.backward(dict(zip(self.call.reached, parts, strict=True)), lead)
+class _Stored(NamedTuple):
+    results: list[Number]
+    residuals: list[Number]
+    #: The body of the scan that runs back, and its invariants
+    back: Graph
+    captured: list[Value]

@@ -123,7 +123,7 @@ def _scalar(test: Any) -> Any:
     return test
 
 
-def _own(init: Any) -> Any:
+def own_state(init: Any) -> Any:
     """The state with arrays of its own, which the body may write traced values into."""
     leaves, tree = flatten_all(init)
     traced = inside_transform() or any(map(holds_values, leaves))
@@ -131,7 +131,7 @@ def _own(init: Any) -> Any:
     return tree.unflatten(wrap_writable(x) if traced else x for x in copies)
 
 
-def _same_form(init: Any, final: Any) -> Any:
+def same_form(init: Any, final: Any) -> Any:
     leaves, tree = flatten_all(init)
     require_shapes(leaves, tree.leaves_of(final, "the result of a loop's body"))
     return final
@@ -158,7 +158,7 @@ def while_loop(
         raise ValueError("max_rounds must be at least 0, and below 2**31")
     if finish := attempt((cond, body), partial(_capture_while, cond, body, init, max_rounds)):
         return finish()
-    state = _own(init)
+    state = own_state(init)
 
     def holds() -> bool:
         test = cond(state)
@@ -166,11 +166,11 @@ def while_loop(
 
     for _ in range(max_rounds):
         if not holds():
-            return _same_form(init, state)
+            return same_form(init, state)
         state = body(state)
     if holds():
         raise never_ends()
-    return _same_form(init, state)
+    return same_form(init, state)
 
 
 def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
@@ -187,10 +187,10 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], init: Any)
         if stop - start >= 2**31:
             raise ValueError("a loop takes fewer than 2**31 rounds")
         if stop <= start:
-            return _own(init)
+            return own_state(init)
     if finish := attempt(body, partial(_capture_fori, start, stop, body, init)):
         return finish()
-    state = _own(init)
+    state = own_state(init)
     for i in range(start, stop):
         state = body(i, state)
-    return _same_form(init, state)
+    return same_form(init, state)

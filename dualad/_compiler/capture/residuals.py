@@ -8,15 +8,15 @@ from dualad._compiler.ir.graph import Graph, Var
 from dualad._rules.structure import BROADCAST, RESHAPE
 
 #: So many numbers are stored for an iteration even if its carries are fewer.
-_FEW = 16
+FEW_RESIDUALS = 16
 
 
 def split_backward(graph: Graph, loop: Loop, totals: int, incoming: int) -> tuple[Graph, Graph]:
     """The bodies of the scan that stores the *residuals*, and of the one that runs back.
 
     `graph` takes the carries and slices of `loop`, the cotangents that are carried (`totals`),
-    those that are sliced (`incoming`), and invariants. It returns the next carries, the next
-    totals, and the cotangents of the slices.
+    those that are sliced (`incoming`), and invariants. It returns the outputs of the loop's
+    body, the next totals, and the cotangents of the slices.
     """
     carries, slices, rest = loop.split(graph.inputs)
     cotangents, invariants = rest[: totals + incoming], rest[totals + incoming :]
@@ -24,16 +24,16 @@ def split_backward(graph: Graph, loop: Loop, totals: int, incoming: int) -> tupl
     changing = dependents(graph, [var in carries or var in slices for var in graph.inputs]) - late
     early = [node for node in graph.nodes if late.isdisjoint(node.args)]
     later = [node for node in graph.nodes if not late.isdisjoint(node.args)]
-    outputs = graph.outputs[loop.carries :]
+    outputs = graph.outputs[len(loop.body.outputs) :]
     read = [*(var for node in later for var in node.args), *outputs]
     sources = dict.fromkeys(_source(graph, var) for var in read if var in changing)
     residuals = [var for var in sources if var not in slices]
-    if _size(residuals) > max(_FEW, _size(carries)):  # it is better to compute them again
+    if _size(residuals) > max(FEW_RESIDUALS, _size(carries)):  # it is better to compute them again
         residuals = carries
     storing = Graph(
         [*carries, *slices, *invariants],
         early,
-        [*graph.outputs[: loop.carries], *residuals],
+        [*graph.outputs[: len(loop.body.outputs)], *residuals],
         graph.intervals,
     )
     checks = [node for node in later if node.primitive is ASSERT]

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from dualad._compiler.ir.costs import VIEWS
 from dualad._compiler.ir.graph import Node, Var
 from dualad._compiler.lowering.builder import Builder
 from dualad._compiler.lowering.indices import (
@@ -45,8 +46,6 @@ from dualad._rules.structure import (
     Positions,
 )
 
-#: The primitives whose every element is one element of the operand
-VIEWS = frozenset({RESHAPE, PERMUTE, BROADCAST, SLICE, TAKE})
 #: Up to this many scattered elements are added up by name rather than in memory.
 _FEW_SCATTERED = 4096
 

@@ -17,9 +17,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dualad._compiler.ir.analysis import dependents
+from dualad._compiler.ir.costs import VIEWS
 from dualad._compiler.ir.graph import CONSTANT, Graph, Node, Var
 from dualad._compiler.lowering.builder import Builder
-from dualad._compiler.lowering.elements import VIEWS, Elements, Recipe, copy_of
+from dualad._compiler.lowering.elements import Elements, Recipe, copy_of
 from dualad._compiler.lowering.indices import Index, Subscript, combine, flatten, innermost
 from dualad._compiler.lowering.program import Access, Scalar
 from dualad._compiler.lowering.simplify import for_points

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dualad._compiler.ir.analysis import ancestors, dependents
+from dualad._compiler.ir.costs import VIEWS
 from dualad._compiler.ir.graph import CONSTANT, Graph, Node, Var
 from dualad._rules.chain import ACCUMULATE, STRONG_MULTIPLY
 from dualad._rules.contractions import STRONG_MATMUL
-from dualad._rules.structure import BROADCAST, PERMUTE, RESHAPE, SLICE, TAKE
 
-_VIEWS = frozenset({BROADCAST, PERMUTE, RESHAPE, SLICE, TAKE})
 #: The arithmetic of derivatives, in which lowering folds the zeros of the seeds away
 _FOLDING = frozenset({ACCUMULATE, STRONG_MULTIPLY, STRONG_MATMUL})
 
@@ -33,7 +32,7 @@ def hoist_uniform(graph: Graph, batched: Sequence[bool]) -> Hoisted:
     for node in graph.nodes:
         if movable.issuperset(node.args) and _can_move(node):
             movable.update(node.results)
-            if node.result in of_shared and node.primitive not in _VIEWS:
+            if node.result in of_shared and node.primitive not in VIEWS:
                 worth[node.result] = None
     nodes, leaves = ancestors(graph.nodes, graph.positions, graph.outputs, worth)
     hoisted = [var for var in leaves if var in worth]
@@ -44,7 +43,7 @@ def hoist_uniform(graph: Graph, batched: Sequence[bool]) -> Hoisted:
 
 def _can_move(node: Node) -> bool:
     """A result much larger than its operands is cheaper to compute than to read from memory."""
-    if node.primitive is CONSTANT or node.primitive in _VIEWS:
+    if node.primitive is CONSTANT or node.primitive in VIEWS:
         return True
     if node.regions or node.primitive in _FOLDING:
         return False

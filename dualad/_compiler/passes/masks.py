@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 
+from dualad._compiler.ir.analysis import read_by
 from dualad._compiler.ir.control import WHILE, Loop
-from dualad._compiler.ir.graph import Graph, Node
+from dualad._compiler.ir.graph import Graph, Node, Var
 from dualad._compiler.ir.interpreter import interpret
 from dualad._compiler.passes.rewriting import copy, emit, rewrite, traced
 from dualad._core.values import Number
@@ -19,13 +21,17 @@ from dualad._rules.elementwise import m
 
 
 def mask_loops(graph: Graph) -> Graph:
-    return rewrite(graph, {WHILE}, _masked)
+    if WHILE not in graph.primitives:
+        return graph
+    read = read_by(graph).union(*(read_by(x) for node in graph.walk() for x in node.regions))
+    return rewrite(graph, {WHILE}, partial(_masked, read))
 
 
-def _masked(node: Node, operands: list[Number]) -> Sequence[Number]:
+def _masked(read: set[Var], node: Node, operands: list[Number]) -> Sequence[Number]:
     """A box may or may not have ended, so there the result is kept apart from the running state.
 
-    The hull of both would otherwise be fed back, and the loop would never end.
+    The hull of both would otherwise be fed back, and the loop would never end. A counter that is
+    not `read` afterwards may run on, and so stays the same for all rows.
     """
     loop: Loop = node.params
     count = loop.carries
@@ -35,7 +41,10 @@ def _masked(node: Node, operands: list[Number]) -> Sequence[Number]:
     def body(inputs: list[Number]) -> list[Number]:
         going, kept = inputs[0], inputs[end - count + 1 : end]
         again, *new = interpret(loop.body, [*inputs[:count], *inputs[end:]], copy)
-        kept = [a if a is b else WHERE(going, a, b) for a, b in zip(new, kept, strict=True)]
+        kept = [
+            a if a is b or (var.dtype.kind == "i" and var not in read) else WHERE(going, a, b)
+            for a, b, var in zip(new, kept, node.results[1:], strict=True)
+        ]
         return [m.logical_and(going, again), *new[: end - count], *kept]
 
     types = loop.body.inputs
