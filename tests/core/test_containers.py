@@ -215,8 +215,9 @@ def test_a_dataclass_as_the_state_of_a_loop(batch):
         return final.k * len(final.name)
 
     assert list(batch(stiffened, in_axes=(0, None))(np.array([1.0, 2.0]), "")) == [8, 64]
-    with pytest.warns(ad.DualadWarning, match="no number"):
-        assert ad.jit(stiffened)(2.0, "s") == 16 * 7
+    assert ad.jit(stiffened)(2.0, "s") == 16 * 7
+    plan = batch(stiffened, in_axes=(0, None)).explain(np.array([2.0]), "s")
+    assert "A loop is unrolled" in plan.reason
 
 
 def test_a_dataclass_as_a_result(mode):
