@@ -26,8 +26,7 @@ class Boxes(NamedTuple):
 
     @property
     def mid(self) -> Floats:
-        middle: Floats = np.clip(self.lo / 2 + self.hi / 2, self.lo, self.hi)
-        return middle
+        return np.minimum(np.maximum(self.lo / 2 + self.hi / 2, self.lo), self.hi)
 
     @property
     def rad(self) -> Floats:
@@ -100,7 +99,9 @@ def read_box(box: Any) -> Domain:
     if not np.all(np.isfinite([given.lo, given.hi])):
         raise ValueError("the box is unbounded; a proof needs finite ends")
     inner = outer = Boxes(given.lo.reshape(1, -1), given.hi.reshape(1, -1))
-    if pairs is not None:
+    if pairs is not None and not all(
+        isinstance(x, float | int) and x == float(x) for x in pairs.flat
+    ):
         inner = Boxes(Interval(pairs[None, :, 0]).hi, Interval(pairs[None, :, 1]).lo)
     return Domain(outer, inner, not given.ndim)
 

@@ -20,7 +20,7 @@ from dualad.verified._running import FEWEST_AT_ONCE, Throttle, rows_at_once
 #: since a short search ends sooner than they are traced. With few boxes left, the wait is longer.
 _LARGEST_HESSIANS, _BOXES_BEFORE_HESSIANS, _FEW = 50_000, 1000, 80
 #: A box with constraints costs about this many without.
-_COST_OF_CONSTRAINTS = 3
+_COST_OF_CONSTRAINTS = 2
 #: To locate the minimisers, this many boxes are split although their bounds are good enough, if
 #: their radius is more than `_LOCATED` times the square root of the tolerance.
 _SPARE_BOXES, _LOCATED = 1024, 50

@@ -7,6 +7,8 @@ itself. Equalities seldom hold at any double, so Brouwer's theorem shows that th
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,8 @@ from dualad.verified._programs import solve_program, solved
 _LADDER = 10.0 ** np.array([-14, -13, -12, -11, -10, -9, -8, -7, -6, -4, -2])
 #: Points are also rounded to these numbers of binary places, where they may be exactly feasible.
 _PLACES = np.array([4, 10, 24, 36])
+#: Elimination in exact fractions takes at most about this many steps.
+_MOST_FRACTIONS = 200_000
 
 
 class Incumbent(NamedTuple):
@@ -54,8 +58,35 @@ def at_round_points(problem: Problem, x: Floats) -> Incumbent:
     return at_points(problem, np.vstack([x, np.rint(x * scales) / scales]), True)
 
 
-def near(problem: Problem, x: Floats) -> Incumbent:
-    """The lowest that can be proved near the one point `x`."""
+def implied_equalities(problem: Problem) -> Mask:
+    """The linear equalities that follow exactly from earlier ones, as in a transport problem."""
+    model, origin = problem.model, points(np.zeros((1, problem.model.inputs)))
+    values, slopes = model.tight_slopes(problem.domain.outer.hull(origin))
+    constant = model.tight_values(origin)
+    is_linear = np.all(slopes.lo == slopes.hi, axis=2) & (constant.lo == constant.hi)
+    is_linear = (is_linear & ~values.discontinuous)[0, 1:] & (problem.lower == problem.upper)
+    implied, pivots, steps = np.zeros(len(is_linear), bool), dict[int, list[Fraction]](), 0
+    for k in np.flatnonzero(is_linear):
+        row = list(map(Fraction, slopes.lo[0, k + 1]))
+        row.append(Fraction(constant.lo[0, k + 1]) - Fraction(problem.lower[k]))
+        for column, other in pivots.items():
+            if factor := row[column] / other[column]:
+                row = [a - factor * b if b else a for a, b in zip(row, other, strict=True)]
+                steps += len(row)
+        if any(row):
+            pivots[list(map(bool, row)).index(True)] = row
+        else:
+            implied[k] = True
+        if steps > _MOST_FRACTIONS:
+            break
+    return implied
+
+
+def near(problem: Problem, x: Floats, implied: Callable[[], Mask]) -> Incumbent:
+    """The lowest that can be proved near the one point `x`.
+
+    It asks which equalities are `implied` by the others only if they seem to be dependent.
+    """
     outer = problem.domain.outer
     values, slopes = (Ball.around(y).mid[:, 1:] for y in problem.model.slopes(points(x[None])))
     reach = _LADDER[:, None] * (abs(x) + 1e-2 * np.minimum(outer.rad, 1 + abs(x)))
@@ -65,20 +96,25 @@ def near(problem: Problem, x: Floats) -> Incumbent:
     rows, no_objective = slopes * regions.rad[:, None, :], np.zeros(reach.shape)
     d = solve_program(None, no_objective, rows, problem.lower - level, problem.upper - level).d
     moved = regions.mid + regions.rad * d
-    if not np.any(problem.lower == problem.upper):
+    equal = problem.lower == problem.upper
+    if np.sum(equal) > 1 and np.linalg.matrix_rank(slopes[0, equal]) < np.sum(equal):
+        equal &= ~implied()
+    if not equal.any():
         return at_points(problem, np.vstack([x, moved]))
     room = regions.rad * (1 - abs(d))
-    return _with_equalities(problem, problem.domain.nearest(moved), room, slopes[0])
+    return _with_equalities(problem, equal, problem.domain.nearest(moved), room, slopes[0])
 
 
-def _with_equalities(problem: Problem, starts: Boxes, room: Floats, slopes: Floats) -> Incumbent:
+def _with_equalities(
+    problem: Problem, equal: Mask, starts: Boxes, room: Floats, slopes: Floats
+) -> Incumbent:
     """Solve `h(start + P @ t) == 0` for `t`, where `slopes @ P` is about the identity.
 
-    If `t - h(start + P @ t)` maps a box of `t` into itself, it has a fixed point there. `P` moves
-    each unknown in proportion to the `room` that it has.
+    `h` has the constraints that are marked `equal`, which imply any other equalities. If
+    `t - h(start + P @ t)` maps a box of `t` into itself, it has a fixed point there. `P` moves each
+    unknown in proportion to the `room` that it has.
     """
-    model, inner, equal = problem.model, problem.domain.inner, problem.lower == problem.upper
-    outputs = 1 + np.flatnonzero(equal)
+    model, inner, outputs = problem.model, problem.domain.inner, 1 + np.flatnonzero(equal)
     shares = room * (inner.lo < inner.hi) / (np.max(room, axis=1, keepdims=True) + 1e-300)
     weighted = slopes[equal] * shares[:, None, :] ** 2
     inverse = np.nan_to_num(solved(weighted @ slopes[equal].T, weighted)).swapaxes(1, 2)
@@ -94,4 +130,5 @@ def _with_equalities(problem: Problem, starts: Boxes, room: Floats, slopes: Floa
     values, jacobian = model.slopes(boxes)
     image = times(np.eye(len(outputs)) - Ball.around(jacobian)[:, outputs] @ inverse, t) - residual
     exists = inside & is_smooth(values) & np.all(image.size < t.radius, axis=1)
-    return _best(values.hi[:, 0], exists & problem.satisfies(values, equal), starts.mid)
+    is_allowed = problem.satisfies(values, problem.lower == problem.upper)
+    return _best(values.hi[:, 0], exists & is_allowed, starts.mid)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -11,7 +12,13 @@ from dualad.verified._balls import total
 from dualad.verified._boxes import Floats
 from dualad.verified._constraints import Problem
 from dualad.verified._descent import Found, descend, descend_in_box, estimated, jumped
-from dualad.verified._feasibility import Incumbent, at_points, at_round_points, near
+from dualad.verified._feasibility import (
+    Incumbent,
+    at_points,
+    at_round_points,
+    implied_equalities,
+    near,
+)
 from dualad.verified._running import Throttle, rows_at_once
 
 #: The nth wide search starts from n times `_STARTS` points, the best of n times `_SAMPLES`.
@@ -29,6 +36,7 @@ class Incumbents:
     def __init__(self, problem: Problem, tol: float) -> None:
         self._problem, self._tol, self._generator = problem, tol, np.random.default_rng(0)
         self._due, self._searches, self._hopes, self._descents = 0, 0, Throttle(), Throttle()
+        self._implied = functools.cache(lambda: implied_equalities(problem))
         #: A typical size of each constraint
         self._units = np.ones(len(problem.lower))
         self.best = Incumbent(math.inf, np.full(problem.model.inputs, np.nan))
@@ -127,7 +135,7 @@ class Incumbents:
             if not self._is_lower(heights[k], self.best.value):
                 continue
             before = self.estimate
-            self._offer(near(problem, found.x[k]))
+            self._offer(near(problem, found.x[k], self._implied))
             if misses[k] < _SMALL_MISS and self._is_lower(heights[k], self.best.value):
                 self._offer(at_round_points(problem, found.x[k]))
                 self._estimate(min(self.estimate, heights[k]))

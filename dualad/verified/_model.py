@@ -118,6 +118,8 @@ class Model:
         self._tight = timed(values, lambda: None, "numpy")
         #: The values and the Jacobian
         self.slopes = timed(slopes, partial(traced.schedule_of, slopes), device)
+        #: The same, slowly, by arithmetic in which exact results stay exact
+        self.tight_slopes = timed(slopes, lambda: None, "numpy")
         #: The Jacobian, and the Hessian of each result
         self.curvature = timed(curvature, partial(traced.schedule_of, curvature), device)
         self._narrowing = _Timed[Boxes](limits)

@@ -57,12 +57,12 @@ class Round:
     def prune(self) -> Mask:
         """Drop the boxes that hold no minimiser. Gives which were kept."""
         kept = (self.low <= self.highest) & ~self.boxes.is_empty
-        if not kept.all():
+        if len(rows := np.flatnonzero(kept)) < len(kept):
             for name, known in vars(self).items():
                 if isinstance(known, np.ndarray):
-                    setattr(self, name, known[kept])
-                elif isinstance(known, Boxes | Ends | Frame | Linear):
-                    setattr(self, name, type(known)(*(part[kept] for part in known)))
+                    setattr(self, name, known.take(rows, 0))
+                elif isinstance(known, (Boxes, Ends, Frame, Linear)):
+                    setattr(self, name, type(known)(*[part.take(rows, 0) for part in known]))
         return kept
 
     def test_values(self, values: Boxes | Ends) -> None:

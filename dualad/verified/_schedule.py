@@ -7,6 +7,7 @@ row for each reference, with its upper bound in each box; `_quick.py` describes 
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -81,18 +82,13 @@ def _exactly(name: str, operands: Floats, decorations: Integers) -> Ends:
     return apply("multiply" if name == "scale" else name, given)
 
 
-def _as_bounds(lo: Floats, hi: Floats) -> Floats:
-    return np.stack([hi, -lo]).reshape(2, len(lo), -1).swapaxes(1, 2)
-
-
 class Schedule:
     """The function from the references `inputs` of a tape to its references `outputs`."""
 
     def __init__(self, tape: Tape, inputs: Integers, outputs: Sequence[Integers]) -> None:
         leaves = [i for i, step in enumerate(tape.steps) if not step.operands]
-        timetable = _timetable(
-            tape, np.unique(np.concatenate([y.ravel() for y in outputs])).tolist()
-        )
+        results = np.concatenate([y.ravel() for y in outputs])
+        timetable = _timetable(tape, np.unique(results).tolist())
         register, start, self._groups = np.zeros(2 * len(tape.steps), np.intp), 0, []
         for name, values in [("", leaves), *timetable]:
             stop = start + 2 * len(values)
@@ -102,45 +98,54 @@ class Schedule:
                 self._groups.append(_Group(name, start, stop, register[operands ^ _BOTH_SIGNS]))
             start = stop
         self._size, self._shapes = start, [y.shape for y in outputs]
-        self._inputs, *self._outputs = (
-            register[x.ravel() ^ _BOTH_SIGNS] for x in (inputs, *outputs)
+        self._inputs, self._first, self._outputs = (
+            register[x.ravel() ^ _BOTH_SIGNS] for x in (inputs, outputs[0], results)
         )
         self._constants = register[list(tape.constants)]
+        self._uncertain = register[2 * np.array(list(tape.uncertain), np.intp) + _BOTH_SIGNS]
         _, self._numbers, self._decorations = np.array(list(tape.constants.values())).T[..., None]
-        self._rows = int(np.clip(_REGISTERS // self._size, _FEWEST_ROWS, _MOST_ROWS))
+        self._has_decorations = self._decorations.any()
+        self._rows = min(max(_REGISTERS // self._size, _FEWEST_ROWS), _MOST_ROWS)
         self._memory = np.empty(self._size * self._rows)
 
     @default_environment()
     def __call__(self, boxes: Boxes, tight: bool = False) -> list[Ends]:
         """With `tight`, all operations are the library's own, which keep exact results exact."""
-        results = [
-            Ends(*(np.empty((boxes.size, y.shape[1]), kind) for kind in (float, float, np.uint8)))
-            for y in self._outputs
-        ]
+        upper, lower = self._outputs
+        lo, hi = np.empty((2, boxes.size, len(upper)))
+        decoration, results, stop = np.zeros(lo.shape, np.uint8), [], 0
         for block, bounds, decorations in self._blocks(boxes, tight):
-            for (lo, hi, decoration), (upper, lower) in zip(results, self._outputs, strict=True):
-                lo[block], hi[block] = 0.0 - bounds[lower].T, bounds[upper].T
-                decoration[block] = decorations[upper].T
-        shaped = zip(results, self._shapes, strict=True)
-        return [Ends(*(part.reshape(boxes.size, *shape) for part in y)) for y, shape in shaped]
+            np.subtract(0.0, bounds.take(lower, 0).T, out=lo[block])
+            hi[block] = bounds.take(upper, 0).T
+            if decorations is not None:
+                decoration[block] = decorations.take(upper, 0).T
+        for shape in self._shapes:
+            own = np.s_[:, stop : (stop := stop + math.prod(shape))]
+            results.append(
+                Ends(*[x[own].reshape(boxes.size, *shape) for x in (lo, hi, decoration)])
+            )
+        return results
 
     def _blocks(
         self, boxes: Boxes, tight: bool = False
-    ) -> Iterator[tuple[slice, Floats, Integers]]:
-        """The registers after a run on each block of boxes."""
+    ) -> Iterator[tuple[slice, Floats, Integers | None]]:
+        """The registers after a run on each block of boxes, and their decorations if any."""
         for start in range(0, boxes.size, self._rows):
-            own = boxes.at(block := slice(start, start + self._rows))
-            bounds = self._memory[: self._size * own.size].reshape(-1, own.size)
+            lo, hi = boxes.at(block := slice(start, start + self._rows))
+            bounds = self._memory[: self._size * len(lo)].reshape(-1, len(lo))
+            bounds[self._constants] = self._numbers
+            bounds[self._inputs[0]], bounds[self._inputs[1]] = hi.T, -lo.T
             decorations = np.zeros(bounds.shape, np.uint8)
-            bounds[self._constants], decorations[self._constants] = self._numbers, self._decorations
-            bounds[self._inputs] = ends = _as_bounds(*own)
-            decorations[self._inputs] = np.isnan(ends)
-            self._run(bounds, decorations, tight)
-            yield block, bounds, decorations
+            if is_decorated := self._has_decorations or np.isnan(lo).any():
+                decorations[self._constants] = self._decorations
+                decorations[self._inputs] = np.isnan(lo.T)
+            is_decorated = self._run(bounds, decorations, is_decorated, tight)
+            yield block, bounds, decorations if is_decorated else None
 
     @np.errstate(all="raise")
-    def _run(self, bounds: Floats, decorations: Integers, tight: bool) -> None:
-        rows, is_decorated = bounds.shape[1], decorations.any()
+    def _run(self, bounds: Floats, decorations: Integers, is_decorated: Any, tight: bool) -> Any:
+        """Gives whether any register has a decoration by the end."""
+        rows = bounds.shape[1]
         for name, start, stop, operands in self._groups:
             out = bounds[start:stop].reshape(2, -1, rows)
             hard = ... if tight else _quickly(name, out, bounds.take(operands, 0))
@@ -154,6 +159,7 @@ class Schedule:
                 lo, hi, decoration = _exactly(name, *given)
                 out[0, hard], out[1, hard], own[:, hard] = hi, -lo, decoration
                 is_decorated = is_decorated or decoration.any()
+        return is_decorated
 
     @functools.cached_property
     def _narrowable(self) -> Mask:
@@ -162,13 +168,10 @@ class Schedule:
         Tracing merges equal operations on interval parameters that have equal ends, though these
         need not be equal. So a value that depends on a parameter counts only if it has one use.
         """
-        numbers, is_uncertain = self._numbers.reshape(-1, 2), np.zeros(self._size, bool)
-        is_uncertain[self._constants] = np.repeat(numbers[:, 0] != -numbers[:, 1], 2)
-        for _, start, stop, operands in self._groups:
-            is_uncertain[start:stop] = is_uncertain[operands].any(axis=0).ravel()
-        used = [self._outputs[0], *(group.operands for group in self._groups)]
+        used = [self._first, *(group.operands for group in self._groups)]
         uses = np.bincount(np.concatenate([x.ravel() for x in used]), minlength=self._size)
-        is_narrowable = ~is_uncertain | (uses == 1)
+        is_narrowable = np.ones(self._size, bool)
+        is_narrowable[self._uncertain] = uses[self._uncertain] == 1
         is_narrowable[self._constants] = False
         return is_narrowable
 
@@ -179,8 +182,8 @@ class Schedule:
         Only those may be narrowed: another value can be undefined and do no harm.
         """
         needed, inverses, is_narrowable = np.zeros(self._size, bool), [], self._narrowable
-        needed[self._outputs[0]] = is_narrowable[self._outputs[0]]
-        pairs = [self._outputs[0]]
+        needed[self._first] = is_narrowable[self._first]
+        pairs = [self._first]
         for name, start, stop, operands in reversed(self._groups):
             registers = np.concatenate([np.arange(start, stop).reshape(1, 2, -1), operands])
             for k, solve in enumerate(INVERSES.get(name, ()), 1):
@@ -191,20 +194,26 @@ class Schedule:
                     pairs.append(given[k])
         return inverses, np.hstack(pairs)
 
+    @functools.cached_property
+    def _collected_outputs(self) -> tuple[Integers, Integers]:
+        return _collected(self._first.ravel())
+
     @default_environment()
     @np.errstate(all="ignore")
     def narrowed(self, boxes: Boxes, lower: Floats, upper: Floats) -> Boxes:
         """The part of each box where the first output can be defined and between the bounds."""
         (inverses, needed), left = self._inverses, Boxes(*np.empty((2, *boxes.lo.shape)))
-        outputs, sources = _collected(self._outputs[0].ravel())
+        outputs, sources = self._collected_outputs
         allowed = np.concatenate([upper, -lower])[sources].min(axis=0)[:, None]
         allowed[~self._narrowable[outputs]] = np.inf
         for block, bounds, _ in self._blocks(boxes):
             bounds[outputs] = np.minimum(bounds[outputs], allowed)
             for solve, given, narrowed, sources in inverses:
                 found = raised(solve(*bounds.take(given, 0))).reshape(-1, bounds.shape[1])
-                found = np.fmin.reduce(found.take(sources, 0), axis=0)
-                bounds[narrowed] = np.where(found < (old := bounds[narrowed]), found, old)
+                if len(sources) > 1:
+                    found = np.fmin.reduce(found.take(sources, 0), axis=0)
+                # A NaN that was found says nothing, but one in a register means that it is empty.
+                bounds[narrowed] = np.minimum(old := bounds.take(narrowed, 0), np.fmin(found, old))
             highs, lows = bounds.take(needed, 0)
             is_possible = np.all(highs >= -lows, axis=0)
             left.hi[block], left.lo[block] = np.where(

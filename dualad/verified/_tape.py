@@ -60,6 +60,8 @@ class Tape:
         #: The lower end, the upper end and the decoration of both references to each constant
         self.constants: dict[int, tuple[float, float, int]] = {}
         self._known: dict[Any, int] = {}
+        #: The values that depend on an interval parameter. Each may stand for several numbers.
+        self.uncertain: set[int] = set()
         self._elements = 0
         names = "add multiply strong_multiply divide square pown where".split()
         self._simplified = {name: getattr(self, f"_{name}") for name in names}
@@ -74,6 +76,8 @@ class Tape:
     def references(self, x: Number) -> Any:
         if isinstance(x, Recorded):
             return x.references
+        if isinstance(x, float | int) and abs(x) <= 2**53:
+            return np.intp(self._constant(float(x), float(x), 0))
         if dtype_of(x).kind not in "biuf" or (isinstance(x, Value) and type(x) is not Interval):
             raise NotRecordable
         ends = ends_of(x)
@@ -104,6 +108,8 @@ class Tape:
         self.constants[reference], self.constants[reference + 1] = key, negative
         if lo == hi:
             self._known[negative], self._known[key] = reference + 1, reference
+        else:
+            self.uncertain.add(reference >> 1)
         return reference
 
     def _point(self, reference: int) -> float | None:
@@ -113,6 +119,8 @@ class Tape:
     def _step(self, name: str, *operands: int) -> int:
         step = Step(name, operands)
         if step not in self._known:
+            if self.uncertain and any(i >> 1 in self.uncertain for i in operands):
+                self.uncertain.add(len(self.steps))
             self._known[step] = 2 * len(self.steps)
             self.steps.append(step)
         return self._known[step]
@@ -167,6 +175,8 @@ class Tape:
             if number := self._point(factor):
                 negative = number < 0
                 return self._step("scale", other, factor ^ negative) ^ sign ^ negative
+        if a == b and name == "multiply" and a >> 1 not in self.uncertain:
+            return self._square(a) ^ sign
         return self._step(name, a, b) ^ sign
 
     def _strong_multiply(self, a: int, b: int) -> int:

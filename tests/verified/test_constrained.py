@@ -149,6 +149,21 @@ def test_a_feasible_set_without_room_gets_its_lower_bound_and_says_so():
     assert -math.sqrt(2) - 1e-6 < found.fun.lo < -math.sqrt(2)
 
 
+def _transport(demands, **options):
+    """The last demand follows from the supplies and the other demands, or contradicts them."""
+    costs = np.array([[1, 4, 2], [3, 1, 5]])
+    supplies = zero(lambda x: 3 * x.reshape(2, 3).sum(axis=1) - [4, 5])
+    met = zero(lambda x: 3 * x.reshape(2, 3).sum(axis=0) - demands)
+    return minimize(lambda x: costs.ravel() @ x, [(0, 9)] * 6, supplies, met, tol=1e-6, **options)
+
+
+def test_linear_equalities_may_follow_from_each_other():
+    found = _transport([2, 4, 3])
+    assert found.success
+    assert Fraction(1 + 2 * 3 + 3 + 4, 3) in found.fun
+    assert not -math.inf < _transport([2, 4, math.nextafter(3, 4)], max_boxes=200).fun.hi < math.inf
+
+
 def test_decimal_ends_and_fixed_sides_under_an_equality():
     box = [("0.1", "1"), ("0.3", "0.3"), (0.5, 0.5), (-3, 3)]
     found = minimize(lambda x: x[3], box, zero(lambda x: x[3] - x[0] - x[1] - x[2]))

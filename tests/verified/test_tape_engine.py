@@ -1,6 +1,7 @@
 """The tape against mpmath and the library's own intervals, at ordinary and extreme numbers."""
 
 import itertools
+import threading
 
 import mpmath
 import numpy as np
@@ -8,9 +9,10 @@ import pytest
 from hypothesis import given, settings
 
 import dualad as ad
-from dualad import Interval
+from dualad import Interval, verified
 from dualad._array.array import wrap
 from dualad._core.values import unwrap
+from dualad.verified import _compiled
 from dualad.verified._boxes import Boxes
 from dualad.verified._schedule import Schedule
 from dualad.verified._tape import NotRecordable, Tape
@@ -118,6 +120,39 @@ def test_propagation_narrows():
     np.testing.assert_allclose(
         left, [[[0, np.pi / 6, 1, 2]], [[1, 5 * np.pi / 6, 2, 4]]], atol=1e-4
     )
+
+
+def test_a_product_is_a_square_only_if_both_factors_are_one_number():
+    p, q, box = Interval(-1, 1), Interval(-1, 1), Boxes(np.full((1, 2), -0.5), np.full((1, 2), 0.5))
+    assert schedule_of(lambda x: x @ x)(box)[0].lo == 0
+
+    def f(x):  # a trace merges the two factors, which may have opposite signs
+        return (x[0] + p) * (x[0] + q)
+
+    assert -1 in verified.minimize(f, [(0, 0)]).fun
+    assert len(verified.pave(f, [(-0.5, 0.5)], Interval(-2, -0.5), 0.1).boundary)
+    found = verified.pave(lambda x: [x[0] + p, x[0] + q], [(0, 0)], Interval([-1, 1]), 0.1)
+    assert len(found.boundary)
+
+
+def test_a_long_proof_moves_to_a_kernel(monkeypatch):
+    if not ad.devices():
+        pytest.skip("there is no OpenCL device")
+    monkeypatch.setattr(_compiled, "_SECONDS_ON_TAPE", 0.0)
+    boxes, before = Boxes(np.array([[0.0, 1]]), np.array([[1.0, 2]])), set(threading.enumerate())
+    schedule, calls = schedule_of(np.prod), []
+
+    def on_tape(boxes):
+        calls.append(boxes)
+        return schedule(boxes)
+
+    kernel = _compiled.Kernel(lambda x: (np.prod(x),), lambda: on_tape, ad.devices()[0], False)
+    first = kernel(boxes)
+    for thread in set(threading.enumerate()) - before:
+        thread.join()
+    for (y,) in first, kernel(boxes):
+        assert y.lo <= 0 < 2 <= y.hi < 2 + 1e-14
+    assert len(calls) == 1
 
 
 def test_array_operations_and_derivatives():

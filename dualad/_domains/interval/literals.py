@@ -95,7 +95,7 @@ def are_doubles(array: np.ndarray[Any, Any]) -> bool:
 
 def _as_array(given: Any) -> np.ndarray[Any, Any]:
     """Lists go by way of objects: NumPy would round a large int that stands beside a float."""
-    if np.ma.is_masked(given):
+    if hasattr(given, "_mask") and np.ma.is_masked(given):  # `np.ma` is slow to import
         raise TypeError("a masked element is no interval's end")
     array = np.asarray(given, object if isinstance(given, list | tuple | str) else None)
     if array.dtype == object and all(isinstance(item, float) for item in array.flat):
