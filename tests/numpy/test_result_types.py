@@ -19,7 +19,8 @@ ROWS = {
     "int64": SMALL,
     "huge": rng.integers(-(2**62), 2**62, (2, 3, 4)),
     "bool": rng.random((3, 3, 4)) < 0.6,
-    "float32": rng.uniform(0.5, 1.5, (3, 3, 4)).astype(np.float32),
+    # Their products are exact, so a sum's order does not show in a later result of float64.
+    "float32": (rng.permutation(np.arange(65, 192, 2))[:36] / 128).reshape(3, 3, 4).astype("f4"),
 }
 #: The calls that are not compared, by how they begin
 LEFT_OUT = (
