@@ -99,20 +99,6 @@ def reopened(level: Level) -> Iterator[None]:
                 each.alive = each._reopened > 0
 
 
-#: Inside the function of a proof, the level up to which every derivative must be the true one
-proof_level: ContextVar[Level | None] = ContextVar("dualad_proof", default=None)
-
-
-@contextmanager
-def true_derivatives() -> Iterator[None]:
-    """Inside this block, `stop_gradient` hides nothing from the levels that are open now."""
-    token = proof_level.set(_innermost.get())
-    try:
-        yield
-    finally:
-        proof_level.reset(token)
-
-
 def inside_transform() -> bool:
     return _innermost.get().rank > _GAP
 

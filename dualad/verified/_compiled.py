@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from dualad._array.array import wrap, wrap_writable
+from dualad._autodiff.transforms.directional import true_derivatives
 from dualad._compiler.ir.control import ASSERT, CALL
 from dualad._compiler.ir.evaluator import Evaluator
 from dualad._compiler.opencl.devices import Device
@@ -24,7 +25,6 @@ from dualad._compiler.pipeline.plan import Request
 from dualad._compiler.pipeline.running import Runner
 from dualad._compiler.pipeline.traces import Trace
 from dualad._compiler.pipeline.warming import WarmUp
-from dualad._core.levels import true_derivatives
 from dualad._core.values import Number, Shape, common_domain, unwrap
 from dualad._domains.interval.arithmetic import Ends
 from dualad._domains.interval.interval import ends_of

@@ -16,8 +16,8 @@ import numpy as np
 
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_inexact
+from dualad._autodiff.transforms.directional import true_derivatives
 from dualad._autodiff.transforms.jacobians import value_and_jacobian
-from dualad._core.levels import true_derivatives
 from dualad._core.values import is_tracer, unwrap
 from dualad._domains.interval.arithmetic import Ends
 from dualad.verified._boxes import Boxes, Floats, Mask

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +13,7 @@ from dualad._array.convert import as_inexact, as_number, holds_values
 from dualad._array.labelled import labelled_like
 from dualad._autodiff.transforms.jacobians import grad
 from dualad._autodiff.transforms.passes import flatten_call, forward, reverse
-from dualad._core.levels import proof_level
+from dualad._core.levels import Level, innermost
 from dualad._core.pytrees import TreeDef, map_leaves
 from dualad._core.values import Number, Value, defensive_copy, is_complex, lift, shape_of
 from dualad._core.watching import unwatched
@@ -94,12 +96,34 @@ def stop_gradient(x: Any) -> Any:
     return map_leaves(_stopped_leaf, x)
 
 
+#: Inside `true_derivatives`, the level up to which `stop_gradient` hides nothing
+_revealed: ContextVar[Level | None] = ContextVar("dualad_revealed", default=None)
+
+
+@contextmanager
+def true_derivatives() -> Iterator[None]:
+    """Inside this block, `stop_gradient` hides nothing from the levels that are open now.
+
+    A proof runs the user's function so, since it relies on the function's real slopes.
+    """
+    token = _revealed.set(innermost())
+    try:
+        yield
+    finally:
+        _revealed.reset(token)
+
+
+def wants_true_derivatives() -> bool:
+    """Whether the caller is inside `true_derivatives`, where a function traces differently."""
+    return _revealed.get() is not None
+
+
 def _stopped_leaf(x: Any) -> Any:
     return labelled_like(x, to_output(_stopped(as_number(x)))) if holds_values(x) else x
 
 
 def _stopped(x: Number) -> Number:
-    proof = proof_level.get()
+    proof = _revealed.get()
     if proof is None or not isinstance(x, Value):
         return unwatched(ELEMENTWISE["stop_gradient"], x)  # nor does a jump in it move
     if x._level.rank > proof.rank:

@@ -18,7 +18,7 @@ from dualad._array.convert import as_inexact
 from dualad._autodiff.modes.adjoint import Adjoint, make_result
 from dualad._autodiff.modes.base import Mode
 from dualad._autodiff.modes.series import Series, forward_like
-from dualad._autodiff.modes.tape import Record, next_key, shape_recorded, sweep
+from dualad._autodiff.modes.tape import Record, cotangent_of, next_key, shape_recorded, sweep
 from dualad._core.levels import Level
 from dualad._core.values import Number, Shape, Value, is_complex, is_tracer, primal
 from dualad._rules.contractions import STRONG_MATMUL
@@ -91,8 +91,8 @@ class _Reverse:
         columns: list[Number] = [np.zeros((n, 0))]
         for record in self._records:
             shape = n, math.prod(shape_recorded(record))
-            known = reached.get(record[0])
-            columns.append(np.zeros(shape) if known is None else reshape(known[1], shape))
+            known = cotangent_of(record, reached)
+            columns.append(np.zeros(shape) if known is None else reshape(known, shape))
         return flat(permute(concatenate(columns, -1), (1, 0)))
 
     def traced(self, value: Number, derivatives: Number) -> Number:

@@ -16,6 +16,7 @@ import numpy as np
 
 from dualad._array.array import Array
 from dualad._array.convert import as_inexact
+from dualad._autodiff.transforms.directional import wants_true_derivatives
 from dualad._autodiff.transforms.strict import is_strict
 from dualad._compiler.capture.loops import never_ends
 from dualad._compiler.capture.paths import FormsDiffer, TooManyPaths, require_same_form
@@ -30,7 +31,6 @@ from dualad._compiler.pipeline.progress import Progress
 from dualad._compiler.pipeline.rows import run_rows
 from dualad._compiler.pipeline.traces import Trace
 from dualad._compiler.pipeline.warming import WarmUp
-from dualad._core.levels import proof_level
 from dualad._core.pytrees import TreeDef
 from dualad._core.values import Number, Value, is_complex, primal
 from dualad._domains.interval.interval import Interval
@@ -72,7 +72,7 @@ class Runner:
 
     def traced(self, arguments: Arguments) -> tuple[Trace, Arguments]:
         # A trace from outside a proof may hold a `stop_gradient`, which the proof must refuse.
-        return self.cache.get(arguments, proof_level.get() is not None)
+        return self.cache.get(arguments, wants_true_derivatives())
 
     def plan(self, arguments: Arguments) -> tuple[Plan, Arguments]:
         """The plan, and the arguments in the roles that it gives them."""
@@ -202,7 +202,7 @@ class Runner:
     ) -> Results:
         """The results of rows that take paths which `trace` lacks."""
         try:
-            context = proof_level.get() is not None
+            context = wants_true_derivatives()
             wider = trace if trace.overflow else self.cache.widened(trace, arguments, context)
         except Exception as error:
             return self._by_rows(self._without_trace(error, arguments), arguments, numbers)
