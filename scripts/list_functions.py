@@ -42,7 +42,8 @@ Complex numbers need a function that is analytic, or one of `abs`, `angle`, `con
 | `eigh`, `svd`, `pinv`, `lstsq` and what needs them; `expm`, `solve_banded`, `solve_sylvester` | only `eigvalsh` | no | NumPy engine |
 | The ufuncs that intervals take from Arb (below), and distributions made of them | with the `arb` extra | most | NumPy engine, unless listed for kernels |
 | The ufuncs that intervals refuse (below), and distributions made of them | no | most | NumPy engine, unless listed for kernels |
-| `eig`, `roots`, `logm`, `sqrtm`, and SciPy's root finders and integrators | no | no | point by point |
+| `eig`, `roots`, `logm`, `sqrtm` | no | no | point by point |
+| SciPy's root finders and integrators | no | no | [most in kernels](existing-code.md#solvers-in-kernels) |
 | `argsort`, `nonzero`, and other searches that read one point's numbers | no | most | point by point |
 
 `np.zeros`, `np.array` and their kin need `like=x`, or `adapt`."""

@@ -65,6 +65,25 @@ def constant(x: Any, may_jump: bool = False) -> Any:
     return wrap(m.stop_gradient(number) if may_jump else unwatched(m.stop_gradient, number))
 
 
+def in_one_graph(*numbers: Number) -> list[Number]:
+    """The numbers as variables of the innermost graph among them, before derivatives are dropped.
+
+    A solver that traces its function must see that a test in it depends on what has derivatives.
+    """
+    tracers = [under for x in numbers if isinstance(under := primal(x), Traced)]
+    if not tracers:
+        return list(numbers)
+    top = max(tracers, key=lambda x: x._level.rank)
+    return [
+        top._admitted(x)
+        if isinstance(x, Value)
+        and isinstance(primal(x), Traced)
+        and x._level.rank < top._level.rank
+        else x
+        for x in numbers
+    ]
+
+
 def numbers_of(x: Any) -> Any:
     """The plain numbers of `x`. It raises if there are none, as inside `batch`."""
     value = m.stop_gradient(as_array(x))

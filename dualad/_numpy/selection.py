@@ -14,7 +14,14 @@ from dualad._array.lookups import can_bisect, is_traced_index, search
 from dualad._array.registering import implements
 from dualad._array.registry import plain_write_error
 from dualad._core.values import Value, common_domain, is_complex, is_tracer, primal, promote
-from dualad._numpy.composing import SEARCH, SEARCH_KNOTS, constant, has_numbers, numbers_of
+from dualad._numpy.composing import (
+    SEARCH,
+    SEARCH_KNOTS,
+    constant,
+    has_numbers,
+    in_one_graph,
+    numbers_of,
+)
 from dualad._numpy.result_types import converted, in_double
 from dualad._rules.complexes import COMPLEX
 from dualad._rules.elementwise import m
@@ -99,7 +106,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     np.searchsorted([], 0, side)  # only to check `side`
     if sorter is None and has_numbers(a, v):
         return SEARCH.bind((as_array(a), as_array(v)), side)
-    table, x = (primal(as_array(y)) for y in (a, v))
+    table, x = map(primal, in_one_graph(as_array(a), as_array(v)))
     if sorter is not None or not any(is_tracer(y) for y in (table, x)):
         return np.searchsorted(numbers_of(a), numbers_of(v), side, sorter)
     return search(
@@ -125,7 +132,8 @@ def _segments(x: Any, xp: Any, fp: Any) -> Any:
         return fp[i] + (fp[i + 1] - fp[i]) / (xp[i + 1] - xp[i]) * (x - xp[i])
     point, knots = primal(as_array(x)), as_array(xp)
     if can_bisect(knots, point):
-        after = search(primal(knots), point, right=True)
+        table, point = map(primal, in_one_graph(knots, as_array(x)))
+        after = search(table, point, right=True)
         i = m.subtract(m.minimum(m.maximum(after, 1), len(xp) - 1), 1)
         x0, x1, y0, y1 = (
             wrap_writable(GATHER(as_array(v), j)) for v in (xp, fp) for j in (i, m.add(i, 1))

@@ -18,6 +18,7 @@ from dualad._core.values import (
     is_complex,
     unwrap,
 )
+from dualad._numpy.composing import in_one_graph
 from dualad._numpy.powers import power
 from dualad._rules.chain import WHERE
 from dualad._rules.complexes import COMPLEX, CONJUGATE, IMAG, REAL
@@ -225,7 +226,7 @@ def round_(a: Any, decimals: int = 0) -> Number:
 def isclose(
     a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Number:
-    x, y = (m.stop_gradient(as_inexact(v)) for v in (a, b))
+    x, y = map(m.stop_gradient, in_one_graph(as_inexact(a), as_inexact(b)))
     with np.errstate(invalid="ignore"):
         close = (np.abs(x - y) <= atol + rtol * np.abs(y)) & np.isfinite(y) | (x == y)
     return unwrap(close | np.isnan(x) & np.isnan(y) if equal_nan else close)

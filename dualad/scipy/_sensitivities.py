@@ -41,6 +41,8 @@ class Problem:
         self.met: list[Switch] = []
         #: The latest call on the solution itself
         self.last: Probe | None = None
+        #: Whether the first rate, or a derivative of it, is NaN
+        self.starts_undefined = False
 
     @property
     def copies(self) -> int:
@@ -62,7 +64,7 @@ class Problem:
 
     def _first_call(self) -> Probe:
         probe = self.probe(self._start, self.lengthened(self._y0))
-        self.lengthened(probe.result)
+        self.starts_undefined = bool(np.isnan(self.lengthened(probe.result)).any())
         for record in probe.counted(closely=False):
             for operand in filter(is_traced, record.operands):
                 self.lengthened(unwatched(np.sum, wrap(operand)))

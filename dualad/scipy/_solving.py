@@ -52,6 +52,11 @@ def with_derivatives(
     return root
 
 
+def is_near_root(z: Any, step: Any, reach: Any) -> Any:
+    """Whether Newton's `step` from `z` is as short as it must be if a root lies within `reach`."""
+    return np.all(abs(step) <= 10 * reach + 1e-6 * np.maximum(np.max(abs(z)), 1e-3))
+
+
 def _by_newton(
     residual: Callable[[Any], Any], root: Any, solver: str, reach: Any, goal: str
 ) -> Any:
@@ -70,7 +75,7 @@ def _by_newton(
     with np.errstate(all="ignore"):
         regular = np.all(np.isfinite(slopes)) and np.linalg.slogdet(slopes)[0] != 0
         step = np.linalg.solve(slopes, floats_of(r, solver)) if regular else np.nan
-    if not np.all(abs(step) <= 10 * reach + 1e-6 * max(np.max(abs(z)), 1e-3)):
+    if not is_near_root(z, step, reach):
         found = f"is no {goal}" if regular else "has a singular or infinite Jacobian"
         raise NonSmoothError(
             explain(

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-_MOST_SOLVES = 4
+MOST_SOLVES = 4
 #: A derivative that is about to grow at once by this factor gets a larger scale.
 _LEAP = 1e4
 _EPS = np.finfo(float).eps
@@ -20,6 +20,20 @@ _EPS = np.finfo(float).eps
 
 class Rescaled(Exception):
     """It ends a solve, which must start again with new tolerances."""
+
+
+def looseness(largest: Any, scales: Any, rtol: Any, atol: Any) -> tuple[Any, Any]:
+    """For each part of a solution, the scale that it has, and whether the given one is too large.
+
+    `largest` has a row for each part, with the greatest size that each element came to.
+    """
+    relative = largest / np.maximum(largest[0], atol / np.maximum(rtol, _EPS))
+    relative = np.where(relative < np.inf, relative, 0.0)
+    sizes = np.max(relative, 1)
+    # An absolute tolerance does no harm while the relative one allows more.
+    harmless = np.max(np.where(relative == sizes[:, None], rtol * largest / atol, 0.0), 1)
+    is_derivative = np.arange(len(sizes)) > 0
+    return sizes, is_derivative & (sizes > 0) & (scales > np.fmax(100 * sizes, harmless))
 
 
 class Tolerances:
@@ -80,15 +94,9 @@ class Tolerances:
     def revised(self, rate: Callable[[float, Any], Any]) -> bool:
         """Whether the solve must be repeated, with the scales that this sets."""
         self._solves += 1
-        if self._copies == 1 or not self._start.size or self._solves == _MOST_SOLVES:
+        if self._copies == 1 or not self._start.size or self._solves == MOST_SOLVES:
             return False
-        state = np.maximum(self._largest[0], self._least)
-        relative = np.nan_to_num(self._largest / state, posinf=0.0)
-        sizes = relative.max(1)
-        # An absolute tolerance does no harm while the relative one allows more.
-        harmless = (self._rtol * self._largest / self._atol)[range(len(sizes)), relative.argmax(1)]
-        loose = (sizes > 0) & (self._scales > np.fmax(100 * sizes, harmless))
-        loose[0] = False
+        sizes, loose = looseness(self._largest, self._scales, self._rtol, self._atol)
         if not loose.any():
             return False
         wanted = np.where(loose, np.fmax(sizes, self._noise(rate)), np.inf)

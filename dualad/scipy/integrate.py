@@ -23,6 +23,8 @@ from dualad.scipy._sensitivities import Problem
 from dualad.scipy._solving import advanced, given, with_derivatives
 from dualad.scipy._stepping import Switching
 from dualad.scipy._tolerances import Tolerances
+from dualad.scipy._traced import integrate as forms
+from dualad.scipy._traced.calls import is_tracing, traced_as
 from dualad.scipy._twins import any_values, guard, otherwise_from, refusing, twin
 
 __all__ = ["cumulative_trapezoid", "dblquad", "odeint", "quad", "solve_ivp", "tplquad", "trapezoid"]
@@ -51,6 +53,7 @@ def cumulative_trapezoid(
 
 
 @twin(theirs.quad, always=True)
+@traced_as(theirs.quad, forms.quad)
 def quad(func: Any, a: Any, b: Any, args: Any = (), *more: Any, **options: Any) -> Any:
     """Each derivative of the integrand is integrated to the same tolerances as it is."""
     bound = _QUAD.bind(func, a, b, args if isinstance(args, tuple) else (args,), *more, **options)
@@ -70,7 +73,7 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), *more: Any, **options: Any) 
     if full_output:
         return total, error, *report
     if report[1:]:
-        warnings.warn(report[1], theirs.IntegrationWarning, stacklevel=3)
+        warnings.warn(report[1], theirs.IntegrationWarning, stacklevel=4)
     return total, error
 
 
@@ -81,19 +84,20 @@ def _iterated(
     with contextlib.suppress(LostDerivativeError):  # SciPy alone is far quicker, if it will do
         given = func, *(end for pair in limits for end in pair)
         checked = (refusing(x, routine.__name__) if callable(x) else x for x in given)
-        if not any_values(limits):
+        if not any_values(limits) and not is_tracing():
             return tuple(routine(*checked, args, *tolerances))
     errors = [0.0]
 
-    def over(*outer: Any) -> Any:
+    def over(*outer: Any) -> tuple[Any, Any]:
         if len(outer) == len(limits):
-            return func(*reversed(outer), *args)
+            return func(*reversed(outer), *args), 0.0
         a, b = (x(*outer) if callable(x) else x for x in limits[len(outer)])
-        total, error = quad(lambda x: over(*outer, x), a, b, (), 0, *tolerances)
-        errors[0] = max(errors[0], error)
-        return total
+        total, error = quad(lambda x: over(*outer, x)[0], a, b, (), 0, *tolerances)
+        if isinstance(error, float):  # a kernel has only the error of the outermost integral
+            errors[0] = error = max(errors[0], error)
+        return total, error
 
-    return over(), errors[0]
+    return over()
 
 
 @twin(theirs.dblquad, always=True)
@@ -162,6 +166,7 @@ class _Watched:
 
 
 @twin(theirs.odeint, always=True)
+@traced_as(theirs.odeint, forms.odeint)
 def odeint(
     func: Any,
     y0: Any,
@@ -280,6 +285,7 @@ class _Dense:
 
 
 @twin(theirs.solve_ivp, always=True)
+@traced_as(theirs.solve_ivp, forms.solve_ivp)
 def solve_ivp(
     fun: Any,
     t_span: Any,
@@ -314,6 +320,9 @@ def solve_ivp(
 
     def solve(state: Any, tolerances: Tolerances) -> Any:
         settings, solver = _settings(problem, tolerances, kind, options, args), kind
+        if problem.starts_undefined and hasattr(kind, "n_stages"):
+            # SciPy would choose a first step of NaN, which it never finds too small.
+            settings["first_step"] = settings.get("first_step") or abs(span[1] - span[0]) or None
         if not problem.is_plain:
             settings |= {"problem": problem, "tolerances": tolerances, "inner": kind}
             solver = Switching

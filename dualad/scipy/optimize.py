@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,8 @@ from dualad._core.watching import unwatched
 from dualad._numpy.composing import constant
 from dualad.scipy._probes import Probe
 from dualad.scipy._solving import is_traced, on_floats, with_derivatives
+from dualad.scipy._traced import optimize as forms
+from dualad.scipy._traced.calls import traced_as
 from dualad.scipy._twins import guard, otherwise_from, twin
 
 __all__ = [
@@ -51,7 +54,8 @@ def _bracketing(solver: Any) -> Any:
         reach = given.get("xtol", 2e-12) + abs(root) * given.get("rtol", 0)
         return _reported(found, with_derivatives(lambda z: f(z, *args), root, name, reach))
 
-    return twin(solver, always=True)(solve)
+    form = functools.partial(forms.bracketed, name)
+    return twin(solver, always=True)(traced_as(solver, form)(solve))
 
 
 brentq, brenth, bisect, ridder, toms748 = map(
@@ -60,6 +64,7 @@ brentq, brenth, bisect, ridder, toms748 = map(
 
 
 @twin(theirs.newton, always=True)
+@traced_as(theirs.newton, forms.newton)
 def newton(
     func: Any,
     x0: Any,
@@ -84,6 +89,7 @@ def newton(
 
 
 @twin(theirs.fsolve, always=True)
+@traced_as(theirs.fsolve, forms.fsolve)
 def fsolve(
     func: Any,
     x0: Any,
@@ -105,6 +111,7 @@ def fsolve(
 
 
 @twin(theirs.root, always=True)
+@traced_as(theirs.root, forms.root)
 def root(
     fun: Any,
     x0: Any,
@@ -130,6 +137,7 @@ def root(
 
 
 @twin(theirs.root_scalar, always=True)
+@traced_as(theirs.root_scalar, forms.root_scalar)
 def root_scalar(f: Any, args: Any = (), *more: Any, **options: Any) -> Any:
     args, given = _tuple(args), _ROOT_SCALAR.bind(f, (), *more, **options).arguments
     several = any(given.get(key) is True for key in ("fprime", "fprime2"))  # `f` returns them too

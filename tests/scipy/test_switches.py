@@ -13,26 +13,12 @@ from hypothesis import strategies as st
 
 import dualad as ad
 from dualad._rules.elementwise import ELEMENTWISE
-from dualad.scipy import integrate, optimize, stats
+from dualad.scipy import integrate
 from dualad.scipy._pieces import PIECES, is_smooth
+from solver_cases import INTEGRANDS, KINKS, SOLVES, P, area, end, logarithm
 
-P = 0.7
-TIGHT = {"rtol": 1e-5, "atol": 1e-6}
-TABLE = np.array([1.0, 0.0, 2.0])
 #: It takes only floats.
 FORCING = scipy.interpolate.interp1d([-1.0, 3.0], [-1.0, 3.0])
-
-
-def area(integrand, a=0, b=2, **options):
-    return lambda p: integrate.quad(integrand, a, b, (p,), **options)[0]
-
-
-def end(rate, y0=0.0, span=(0, 2), **options):
-    def f(p):
-        found = integrate.solve_ivp(rate, span, np.atleast_1d(y0), args=(p,), **TIGHT | options)
-        return found.y[0, -1]
-
-    return f
 
 
 def assert_derivatives(f, exact, orders, tolerance, mode="forward", at=P):
@@ -41,62 +27,6 @@ def assert_derivatives(f, exact, orders, tolerance, mode="forward", at=P):
         with mp.workdps(30):
             expected = float(mp.diff(exact, at, order))
         assert f(at) == pytest.approx(expected, rel=tolerance, abs=tolerance), order
-
-
-def _ramp(p):
-    return (2 - p) ** 2 / 2
-
-
-def _logarithm(p):
-    return p * mp.log(p) + (2 - p) * mp.log(2 - p)
-
-
-#: These have no switch that the first derivative must count.
-KINKS = "maximum", "max", "sort", "clip", "interp", "root of a square", "cusp", "in a root"
-#: An integrand, and its integral from 0 to 2 up to a constant
-INTEGRANDS = {
-    "if": (lambda t, p: t * p if t < p**2 else 0.0, lambda p: p**5 / 2),
-    "copysign": (lambda t, p: np.copysign(1.0, p - t), lambda p: 2 * p),
-    "over abs": (lambda t, p: (p - t) / abs(p - t), lambda p: 2 * p),
-    "over root": (lambda t, p: (p - t) / np.sqrt((p - t) ** 2), lambda p: 2 * p),
-    "over norm": (lambda t, p: (p - t) / np.linalg.norm(np.stack([p - t, 0.0])), lambda p: 2 * p),
-    "argmin": (lambda t, p: 1.0 - np.argmin(abs(np.stack([p, 1.5]) - t)), lambda p: p / 2),
-    "argsort": (lambda t, p: TABLE[np.argsort(np.stack([t, p]))[0]], lambda p: p),
-    "arctan2": (
-        lambda t, p: np.arctan2(t - p, -1.0),
-        lambda p: -2 * mp.pi * p - mp.quad(mp.atan, [-p, 2 - p]),
-    ),
-    "pole": (
-        lambda t, p: np.arctan(1 / (t - p)),
-        lambda p: -mp.pi * p - mp.quad(mp.atan, [-p, 2 - p]),
-    ),
-    "floor": (lambda t, p: np.floor(3 * t * p), lambda p: -10 / (3 * p)),
-    "round": (lambda t, p: round(t * p), lambda p: -0.5 / p),
-    "fmod": (lambda t, p: np.fmod(t, p), lambda p: p * p + (2 - 2 * p) ** 2 / 2),
-    "tax": (lambda t, p: min(t, p) + 3 * max(0, t - p) + (t > 2 * p), lambda p: p * p - 6 * p),
-    "remainder": (lambda t, p: t % p, lambda p: p * p + (2 - 2 * p) ** 2 / 2),
-    "digitize": (lambda t, p: TABLE[np.digitize(t, np.stack([p, 2 * p]))], lambda p: -3 * p),
-    "step in interp": (
-        lambda t, p: np.interp(t, np.stack([0, p, p, 2]), [t, t, 0, 0]),
-        lambda p: p * p / 2,
-    ),
-    "uniform": (lambda t, p: t * stats.uniform.pdf(t, 0.1, p), lambda p: p / 2),
-    "narrow": (lambda t, p: 1e4 * (p < t < p + 1e-4 * p) * t, lambda p: p * p * 1.00005),
-    "near an end": (lambda t, p: 1e4 * (t < 1e-4 * p * p), lambda p: p * p),
-    "on a node": (lambda t, p: np.sign(t - p / P), lambda p: -2 * p / P),
-    "maximum": (lambda t, p: np.maximum(t - p, 0), _ramp),
-    "max": (lambda t, p: np.max(np.stack([t - p, 0.0, -1.0])), _ramp),
-    "sort": (lambda t, p: np.sort(np.stack([t - p, 0.0]))[1], _ramp),
-    "clip": (lambda t, p: np.clip(t - p, 0, 9), _ramp),
-    "interp": (lambda t, p: np.interp(t - p, [-2, 0, 2], [0, 0, 2]), _ramp),
-    "root of a square": (lambda t, p: (t - p + np.sqrt((t - p) ** 2)) / 2, _ramp),
-    "force of a kink": (lambda t, p: ad.grad(lambda x: abs(x - p))(t), lambda p: -2 * p),
-    "logarithm": (lambda t, p: np.log(abs(t - p)), _logarithm),
-    "cusp": (lambda t, p: abs(t - p) ** 0.5, lambda p: (p**1.5 + (2 - p) ** 1.5) / 1.5),
-    "one side": (lambda t, p: (p - t) ** -0.5 if t < p else 0.0, lambda p: 2 * p**0.5),
-    "fixed": (lambda t, p: p * p * (t < ad.stop_gradient(p)), lambda p: P * p * p),
-    "in a root": (lambda t, p: optimize.brentq(lambda z: z - max(t - p, 0), -1, 2), _ramp),
-}
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -153,8 +83,8 @@ def _declared(kernel):
     ("f", "exact"),
     [
         (_pendulum, lambda a: mp.ellipk(mp.sin(a / 2) ** 2)),
-        (_declared(lambda x: np.log(abs(x))), _logarithm),
-        (_declared(lambda x: np.log(x * x) / 2), _logarithm),
+        (_declared(lambda x: np.log(abs(x))), logarithm),
+        (_declared(lambda x: np.log(x * x) / 2), logarithm),
         (lambda p: area(lambda t, p: np.exp(-t) / (t - p) ** 0.5, p, np.inf)(p),
          lambda p: mp.sqrt(mp.pi) * mp.exp(-p)),
         (lambda p: area(lambda t, p: 1.0 * (t < p), p, 0)(p), lambda p: -p),
@@ -178,54 +108,6 @@ def test_a_function_that_takes_only_floats(mode):
     assert_derivatives(
         end(lambda t, y, p: FORCING(t) * (t < p)), lambda p: p * p / 2, 1, 1e-7, mode
     )
-
-
-def _dose(t, y, p):
-    return 3.0 * (p <= t < 2 * p) - y
-
-
-def _dosed(p):
-    return 3 * (mp.exp(2 * p - 2) - mp.exp(p - 2))
-
-
-def _schedule(t, y, p):
-    return [TABLE[np.searchsorted(np.stack([p, p * p + 1]), t)]]
-
-
-#: The last state of a solve, and what it is up to a constant
-SOLVES = {
-    "dose": (end(_dose), _dosed),
-    **{m: (end(_dose, method=m), _dosed) for m in ("Radau", "BDF", "LSODA")},
-    "odeint": (
-        lambda p: integrate.odeint(_dose, 0.0, [0, P, P, 1, 2], (p,), tfirst=True)[-1, 0],
-        _dosed,
-    ),
-    "backward": (end(lambda t, y, p: [t * (t < p)], span=(2, 0)), lambda p: -p * p / 2),
-    "schedule": (end(_schedule), lambda p: p - 2 * p * p),
-    "days": (end(ad.adapt(lambda t, y, p: [TABLE[int(t / p)]])), lambda p: -3 * p),
-    "tariff": (
-        end(lambda t, y, p: -y * np.select([t < p, t < 2 * p], [1.0, 3.0], 0.5), 1.0),
-        lambda p: mp.exp(-3 * p - 1),
-    ),
-    "period": (end(lambda t, y, p: [t % p < 0.2]), lambda p: 0 * p),
-    "duty": (end(lambda t, y, p: [t * (t % 1 < p)]), lambda p: p * p + p),
-    "threshold": (end(lambda t, y, p: y if y < 1 + p else 1.0, 1.0), lambda p: p - mp.log(1 + p)),
-    "saturation": (end(lambda t, y, p: np.where(y < p * p, 1 + p, 0.0)), lambda p: p * p),
-    "drained": (end(lambda t, y, p: -p * np.sqrt(np.maximum(y, 0)), 0.1), lambda p: 0 * p),
-    "ramp": (end(lambda t, y, p: [np.maximum(t - p, 0)]), _ramp),
-    "valley": (
-        end(lambda t, y, p: [y[1], -ad.grad(lambda x: p * abs(x))(y[0])], [0.5, 0.0]),
-        lambda p: -mp.sqrt(p) * (2 - p**-0.5) + p / 2 * (2 - p**-0.5) ** 2,
-    ),
-    "at the end": (
-        lambda p: end(lambda t, y, p: [t * (t < p)], span=(0, p))(p),
-        lambda p: p * p / 2,
-    ),
-    "at the start": (
-        lambda p: end(lambda t, y, p: [t * (t > p)], span=(p, 2))(p),
-        lambda p: -p * p / 2,
-    ),
-}
 
 
 @pytest.mark.parametrize("name", SOLVES)

@@ -71,6 +71,16 @@ def attempt(root: Any, capture: Callable[[], Result]) -> Result | None:
     """
     if (paths := current_paths()) is None:
         return None
+    result, reason = try_capture(root, capture)
+    if reason is not None:
+        paths.state.unrolled[f"{reason}{user_line()}"] = None
+    return result
+
+
+def try_capture(root: Any, capture: Callable[[], Result]) -> tuple[Result | None, str | None]:
+    """As `attempt` inside a trace. It gives the result, or else the reason why there is none."""
+    paths = current_paths()
+    assert paths is not None
     state, errors = paths.state, list[Exception]()
     refusals = state.refusals
 
@@ -90,7 +100,6 @@ def attempt(root: Any, capture: Callable[[], Result]) -> Result | None:
     elif state.refusals > refusals:
         reason = "it needs the numbers of a traced value"
     if reason is None:
-        return result
+        return result, None
     state.refusals = refusals
-    state.unrolled[f"{reason}{user_line()}"] = None
-    return None
+    return None, reason

@@ -132,7 +132,8 @@ def failed_checks(trace: Trace, is_costly: bool) -> Plan:
     """The plan for the rows that fail an assertion of `trace`."""
     reason = (
         "The function raises an error for many points and catches it, or its Python integers leave "
-        "64 bits.\nTest for the case with `if` or np.where before the operation that raises."
+        "64 bits, or a solver leaves them to SciPy.\nTest for the case with `if` or np.where "
+        "before the operation that raises. For solvers, see docs/existing-code.md."
     )
     return Plan("python", reason, trace, _is_fallback=is_costly)
 
