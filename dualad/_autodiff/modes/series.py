@@ -133,7 +133,7 @@ def make_series(level: Level, terms: Sequence[Number]) -> Series:
     return series
 
 
-def forward_like(kind: Mode, level: Level, value: Number, tangent: Number) -> Mode:
+def forward_like(kind: Mode | None, level: Level, value: Number, tangent: Number) -> Mode:
     """A `Dual`, or a `Series` if `kind` is one, from its `_value` and `_tangent`."""
     if type(kind) is not Series:
         return make_dual(level, value, tangent)

@@ -54,10 +54,10 @@ def bind_loop(primitive: Primitive, operands: Sequence[Number], loop: Loop) -> l
     modes = [x for x in operands if isinstance(x, Mode) and x._level.rank > builder.level.rank]
     if not modes:
         outputs = enumerate(loop.body.outputs)
-        results = [var.fresh(() if k < loop.carries else (loop.length,)) for k, var in outputs]
+        types = [var.fresh(() if k < loop.carries else (loop.length,)) for k, var in outputs]
         is_map = primitive is not WHILE and not loop.carries
         return emit(
-            MAP if is_map else WHILE if primitive is WHILE else SCAN, operands, loop, results
+            MAP if is_map else WHILE if primitive is WHILE else SCAN, operands, loop, types
         )
     top = max(modes, key=lambda x: x._level.rank)
     level = top._level
@@ -112,7 +112,7 @@ def _typed(x: Number | None, var: Var) -> Number:
     return x if dtype_of(x) == var.dtype else cast_to(var.dtype)(x)
 
 
-def _swapped(x: Number, first: int, second: int) -> Number:
+def swapped(x: Number, first: int, second: int) -> Number:
     """`x` with its `first` axes and the `second` axes that follow them exchanged."""
     order = [*range(first, first + second), *range(first), *range(first + second, x.ndim)]
     return permute(x, order)
@@ -169,13 +169,13 @@ class _Application:
             *carries,
             *(_typed(tangents.get(k), var) for k, var in zip(carried, changes, strict=True)),
             *stacked,
-            *(_typed(_swapped(tangents[k], len(lead), 1), body.inputs[k]) for k in sliced),
+            *(_typed(swapped(tangents[k], len(lead), 1), body.inputs[k]) for k in sliced),
             *region.captured,
         ]
         wider = Loop((region.graph,), loop.length, ahead, loop.stacked + len(sliced), loop.reverse)
         results = bind_loop(self._primitive, operands, wider)
         end = len(results) - len(self._stacked)
-        found = [*results[count:ahead], *(_swapped(y, 1, len(lead)) for y in results[end:])]
+        found = [*results[count:ahead], *(swapped(y, 1, len(lead)) for y in results[end:])]
         return [*results[:count], *results[ahead:end]], dict(zip(self.reached, found, strict=True))
 
     def recorded(self, level: Level, operands: Sequence[Number], like: Number) -> list[Number]:
@@ -232,11 +232,11 @@ class _Application:
             stacked = [
                 *stored.residuals,
                 *loop.split(self._values)[1],
-                *(_typed(_swapped(c, len(lead), 1), body.outputs[k]) for c, k in pairs),
+                *(_typed(swapped(c, len(lead), 1), body.outputs[k]) for c, k in pairs),
             ]
             behind = Loop((stored.back,), loop.length, len(first), len(stacked), not loop.reverse)
             results = bind_loop(SCAN, [*first, *stacked, *stored.captured], behind)
-            results[len(first) :] = (_swapped(x, 1, len(lead)) for x in results[len(first) :])
+            results[len(first) :] = (swapped(x, 1, len(lead)) for x in results[len(first) :])
         pulled = dict(zip(self._carried + self._fixed + self._sliced, results, strict=True))
         return [pulled[k] for k in self.marked]
 

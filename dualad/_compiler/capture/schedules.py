@@ -75,7 +75,7 @@ def in_blocks(bind: Bind, operands: Sequence[Number], loop: Loop, size: int) -> 
 
 
 class Rewinder:
-    """Pulls cotangents back through the iterations of a `while`, of which there are at most `limit`.
+    """Pulls cotangents back through the iterations of a `while`, which are at most `limit`.
 
     `advance(state)` does one iteration, and `pull(state, cotangents)` goes back over one.
     """

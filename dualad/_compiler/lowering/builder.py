@@ -1,8 +1,8 @@
-"""The builder of a closed block. It simplifies each operation, keeps one of equals, and orders them.
+"""The builder of a closed block. It simplifies operations, keeps one of equals, and orders them.
 
-Lowering makes operations in no order that could run. So each gets a `_Slot`: the innermost loop that
-it depends on, which puts invariant work outside loops, and the earliest time at which its operands
-are ready. A loop runs at the time `-stage`, before the operations of that time.
+Lowering makes operations in no order that could run. So each gets a `_Slot`: the innermost loop
+that it depends on, which puts invariant work outside loops, and the earliest time at which its
+operands are ready. A loop runs at the time `-stage`, before the operations of that time.
 """
 
 from __future__ import annotations

@@ -38,7 +38,6 @@ from dualad._rules.structure import (
     CONCATENATE,
     EMBED,
     PERMUTE,
-    RESHAPE,
     SCATTER,
     SLICE,
     SUM,

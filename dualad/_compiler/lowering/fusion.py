@@ -94,7 +94,7 @@ class Fusion:
         self._stages[var] = max(self._stages[var], stage)
 
     def _refer(self, var: Var, stage: int, to_overwrite: bool = False) -> None:
-        """Plan a reference at `stage`. A claim leaves a stage free for the copy that it may need."""
+        """Plan a reference at `stage`. A claim leaves a stage free for a copy."""
         self._reside(var, stage + 1 + to_overwrite)
         self.storage.references[var] += 1
         if to_overwrite:

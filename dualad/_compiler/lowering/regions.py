@@ -13,7 +13,7 @@ from dualad._compiler.ir.analysis import through_loop
 from dualad._compiler.ir.control import COND, WHILE, Loop
 from dualad._compiler.ir.graph import Graph, Node, Var
 from dualad._compiler.lowering.fusion import Fusion, Store
-from dualad._compiler.lowering.indices import Iteration, combine, counter
+from dualad._compiler.lowering.indices import Index, Iteration, combine, counter
 from dualad._compiler.lowering.program import Access, Block, If, Memory, Repeat
 from dualad._compiler.lowering.storage import Home, Unit
 from dualad._rules.indexing import GATHER, UPDATE
@@ -143,7 +143,7 @@ class RegionLowering(Fusion):
     def _make_loop(self, node: Node, homes: Sequence[Home], stage: int) -> list[Home]:
         loop: Loop = node.params
         iteration = Iteration(self._depth, loop.length)
-        turn = counter(iteration)
+        turn: Index = counter(iteration)
         turn = combine([turn], [-1], loop.length - 1) if loop.reverse else turn
 
         def sliced(home: Home, var: Var) -> Home:

@@ -1,8 +1,8 @@
 """Writes a scalar program as OpenCL C.
 
 The text only calls the macros of a frame (`frame_*.cl`) and the `op_` functions of an arithmetic
-(`point.cl` with `integers.cl`, or `interval.cl`), so one emitter serves every device. No name or text of the user's
-reaches it.
+(`point.cl` with `integers.cl`, or `interval.cl`), so one emitter serves every device. No name or
+text of the user's reaches it.
 """
 
 from __future__ import annotations
@@ -69,15 +69,19 @@ def emit(program: Program, target: Target, exact: bool) -> str:
     return "\n".join(lines)
 
 
-def _library(program: Program, target: Target) -> str:
-    """The hand-written part of the source."""
+def arithmetic_files(program: Program, target: Target, with_integers: bool) -> list[str]:
     own_maths = program.intervals or (target.shape == "cpu" and program.real == np.float64)
     maths = ("coefficients", "vector_math") if own_maths else ("builtin_math",)
+    arithmetic = INTERVAL_FILES if program.intervals else POINT_FILES[: 1 + with_integers]
+    return ["workarounds", *maths, *arithmetic]
+
+
+def _library(program: Program, target: Target) -> str:
+    """The hand-written part of the source."""
     has_integers = any(scalar.is_integer for scalar in program.scalars)
-    arithmetic = INTERVAL_FILES if program.intervals else POINT_FILES[: 1 + has_integers]
     heavy = sum(Trait.LONG in scalar.traits for scalar in program.scalars)
     inline = program.intervals or heavy <= _MOST_INLINED  # `Slots` has each function once
-    files = f"frame_{target.shape}", "workarounds", *maths, *arithmetic
+    files = f"frame_{target.shape}", *arithmetic_files(program, target, has_integers)
     library = sources.preamble(program.real, target.lanes(program), *files)
     loops = program.loop_count > _MOST_UNROLLED
     return f"#define INLINE_HEAVY {int(inline)}\n#define MANY_LOOPS {int(loops)}\n{library}"

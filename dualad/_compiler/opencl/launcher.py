@@ -41,7 +41,7 @@ class Launcher:
     def __init__(self, runtime: Runtime, program: Program, target: Target) -> None:
         self._runtime, self._program, self._target = runtime, program, target
         self.signature = Signature(program)
-        self._lanes = target.lanes(program)
+        self._lanes = self._points()
         self._itemsize = program.real.itemsize
         self._kernels: dict[bool, Any] = {}
         self._work = (program.work + 1) * (_INTERVAL_COST if program.intervals else 1)
@@ -52,9 +52,16 @@ class Launcher:
         with runtime.reporting("store a table"):
             self._positions = runtime.upload_joined(program.positions, np.int32)
 
+    def _points(self) -> int:
+        """How many a work-item computes at once."""
+        return self._target.lanes(self._program)
+
+    def _build(self, exact: bool) -> Any:
+        return self._runtime.kernel(emit(self._program, self._target, exact))
+
     def _kernel(self, exact: bool) -> Any:
         if exact not in self._kernels:
-            self._kernels[exact] = self._runtime.kernel(emit(self._program, self._target, exact))
+            self._kernels[exact] = self._build(exact)
         return self._kernels[exact]
 
     def run(
@@ -134,7 +141,7 @@ class Launcher:
             for result, part in zip(results, padded, strict=True):
                 result[...] = part[:rows]
             return is_flagged
-        items, group, scratch = self._grid(kernel, rows)
+        items, group, scratch = self._grid(kernel, rows, self.signature.scratch_bytes)
         flag = np.zeros(1, np.int32)
         flag_buffer = runtime.upload(flag, cl.mem_flags.READ_WRITE)
         transfer = (Columns if self._target.shape == "gpu" else InPlace)(runtime)
@@ -152,10 +159,10 @@ class Launcher:
             runtime.queue.finish()  # even on Ctrl-C: the device must be done with our arrays
         return bool(flag[0])
 
-    def _grid(self, kernel: Any, rows: int) -> tuple[int, int, Any]:
-        """The number of work-items, the size of a work-group, and the scratch buffer."""
+    def _grid(self, kernel: Any, rows: int, scratch: int) -> tuple[int, int, Any]:
+        """The number of work-items, the size of a group, and `scratch` bytes for each point."""
         runtime = self._runtime
-        each = self.signature.scratch_bytes * self._lanes
+        each = scratch * self._lanes
         if each > runtime.largest_buffer:
             raise self._too_large()
         most = max(1, min(_SCRATCH_BYTES, runtime.largest_buffer) // max(each, 1))

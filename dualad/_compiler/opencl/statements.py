@@ -23,16 +23,8 @@ from dualad._compiler.lowering.program import (
     Scalar,
     scalars_of,
 )
+from dualad._compiler.opencl.expressions import scopes
 from dualad._compiler.opencl.signature import Signature
-
-
-def _scopes(block: Block, loop: Loop | None = None) -> Iterator[tuple[Scalar, Loop | None]]:
-    for statement in block:
-        if isinstance(statement, For):
-            yield from _scopes(statement.body, statement.loop)
-            yield from ((total, loop) for total in statement.reductions)
-        elif isinstance(statement, Scalar):
-            yield statement, loop
 
 
 class Writer:
@@ -42,7 +34,7 @@ class Writer:
         self._scalars = scalars_of(block, closed=False)
         self._uses = Counter(arg for scalar in self._scalars for arg in scalar.args)
         #: For each operation, the loop in which its result is known
-        self._scope = dict(_scopes(block))
+        self._scope = dict(scopes(block))
         self._names: dict[Scalar, str] = {}
 
     def functions(self) -> list[str]:

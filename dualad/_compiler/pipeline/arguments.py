@@ -198,7 +198,7 @@ def is_lazy(x: Any) -> bool:
 
 
 def _point(leaf: Any, axis: int) -> Number:
-    array = leaf if is_lazy(leaf) else as_array(leaf)
+    array: Any = leaf if is_lazy(leaf) else as_array(leaf)
     if not array.ndim:
         raise ValueError(
             "a batched argument needs an axis of points, but this one is a scalar; to share it "

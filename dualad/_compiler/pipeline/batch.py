@@ -30,6 +30,7 @@ from dualad._compiler.pipeline.plan import Plan, Request
 from dualad._compiler.pipeline.progress import check_progress
 from dualad._compiler.pipeline.running import Results, Runner
 from dualad._core.levels import innermost, inside_transform
+from dualad._core.pytrees import flatten_numbers
 from dualad._core.values import Number, common_domain
 
 
@@ -37,14 +38,22 @@ class Batched(Transformed):
     """What `batch` returns."""
 
     def __init__(
-        self, function: Callable[..., Any], in_axes: Any, device: str | Device, progress: Any
+        self,
+        function: Callable[..., Any],
+        in_axes: Any,
+        device: str | Device,
+        progress: Any,
+        reduce: str | None = None,
     ) -> None:
         require_callable(function, "batch")
         check_axes(in_axes)
         check_progress(progress)
         if not isinstance(device, str | Device) or device == "":
             raise TypeError(f"device must be a name or an item of devices(), not {device!r}")
+        if reduce is not None and not (isinstance(reduce, str) and reduce in ("sum", "mean")):
+            raise ValueError(f"reduce must be 'sum', 'mean' or None, not {reduce!r}")
         self._function, self._in_axes, self._progress = function, in_axes, progress
+        self._reduce = reduce
         self._request = Request(device)
         self._runner = Runner(function, self._request, progress)
         # The batches of `directions.py`, by the size of a share and the number of arguments
@@ -54,12 +63,16 @@ class Batched(Transformed):
 
     def __reduce__(self) -> Any:
         options = partial(
-            batch, in_axes=self._in_axes, device=self._request.given, progress=self._progress
+            batch,
+            in_axes=self._in_axes,
+            device=self._request.given,
+            progress=self._progress,
+            reduce=self._reduce,
         )
         return options, (self._function,)
 
     def _around(self, function: Callable[..., Any]) -> Batched:
-        return Batched(function, self._in_axes, self._request.given, self._progress)
+        return Batched(function, self._in_axes, self._request.given, self._progress, self._reduce)
 
     def __repr__(self) -> str:
         return f"batch({name_of(self._function)})"
@@ -70,8 +83,9 @@ class Batched(Transformed):
         return self._request.chosen()[0]
 
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
-        """The plan for such a call, with its `.engine` and the `.reason`. Print it to see its IR."""
-        return self._runner.explain(outline_arguments(sort_arguments(args, kwargs, self._in_axes)))
+        """The plan for such a call, with its `.engine` and `.reason`. Print it to see its IR."""
+        arguments = outline_arguments(sort_arguments(args, kwargs, self._in_axes))
+        return self._runner.explain(arguments, self._reduce is not None)
 
     def source(self, *args: Any, **kwargs: Any) -> str:
         """The OpenCL C that runs for such arguments."""
@@ -91,15 +105,27 @@ class Batched(Transformed):
         arguments = sort_arguments(args, kwargs, self._in_axes)
         if any(map(is_lazy, arguments.leaves)):
             each = partial(Batched, self._function, arguments.in_axes, progress=False)
-            return run_lazily(each(self._request.given), each("numpy"), arguments)
+            results = run_lazily(each(self._request.given), each("numpy"), arguments)
+            return self._reduced(results)
         if current_paths() is not None and (results := self._as_region(arguments)):
-            return _for_the_user(results)
+            return self._reduced(_for_the_user(results))
+        if self._reduce is not None:
+            sums, tree = self._runner.summed(arguments)
+            is_mean = self._reduce == "mean"
+            return tree.unflatten(to_output(y / arguments.rows if is_mean else y) for y in sums)
         if is_forward(self._function) and (share := self._share(args[0], arguments)):
             if (key := (share.size, len(args))) not in self._spread:
                 axes = 0, 0, *[None] * len(args[1:])
                 self._spread[key] = Batched(share, axes, self._request.given, self._progress)
             return spread(share, self._spread[key]._call_for_rows, *args, **kwargs)
         return _for_the_user(self._runner(arguments))
+
+    def _reduced(self, results: Any) -> Any:
+        """For results whose rows are lazy or traced, and so take no memory."""
+        if self._reduce is None:
+            return results
+        leaves, tree = flatten_numbers(results)
+        return tree.unflatten(getattr(y, self._reduce)(axis=0) for y in leaves)
 
     def _call_for_rows(self, numbers: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A call whose rows have these `numbers` in the user's batch."""
@@ -134,16 +160,18 @@ def batch(
     in_axes: Any = 0,
     device: str | Device = "auto",
     progress: bool | str = "auto",
+    reduce: str | None = None,
 ) -> Batched:
     """`f` over the first axis of its arguments, in generated OpenCL kernels.
 
     `f` is a function of one point, a transformed one included. `in_axes` gives each argument's
     axis of points, or None to share the argument among all points. `device` is "auto", "opencl",
     "gpu", "cpu", "numpy", a part of a device's or platform's name, or an item of `devices()`.
-    `progress` shows a bar: with "auto", on long runs in a terminal or notebook.
+    `progress` shows a bar: with "auto", on long runs in a terminal or notebook. With `reduce`,
+    which is "sum" or "mean", the result is that over the points, and no array of them is stored.
 
     >>> batch(grad(lambda x: x[0] * x[1] ** 2))(np.array([[3.0, 2.0], [1.0, 1.0]]))
     array([[ 4., 12.],
            [ 1.,  2.]])
     """
-    return Batched(f, in_axes, device, progress)
+    return Batched(f, in_axes, device, progress, reduce)

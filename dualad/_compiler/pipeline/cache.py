@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from dualad._compiler.capture.paths import Branch
 from dualad._compiler.pipeline.arguments import Arguments
+from dualad._compiler.pipeline.progress import waiting
 from dualad._compiler.pipeline.traces import Function, Trace, trace
 from dualad._compiler.purity.examination import Examination, Verdict, examine
 from dualad.errors import TraceError, explain
@@ -25,7 +27,7 @@ class StateMoves(TraceError):
 
 @dataclass(eq=False)
 class Entry:
-    """What is known for one signature, while the function and the static values stay as they are."""
+    """What is known for one signature, while the function and the static values stay the same."""
 
     signature: Hashable
     #: None if nothing here can go stale
@@ -39,11 +41,9 @@ class Entry:
 class TraceCache:
     """Threads may race to make an entry, and either result is right."""
 
-    def __init__(self, function: Function, for_proof: bool = False) -> None:
-        self._function, self._for_proof = function, for_proof
+    def __init__(self, function: Function, for_proof: bool = False, progress: Any = "auto") -> None:
+        self._function, self._for_proof, self._progress = function, for_proof, progress
         self._entries: list[Entry] = []
-        #: The latest trace that was true for one call only. An equal one shares its kernels.
-        self._transient: Trace | None = None
 
     def find(self, signature: Hashable, static: Sequence[Any]) -> Entry | None:
         """A proof's cache lasts only as long as the proof, so it is not checked."""
@@ -63,11 +63,9 @@ class TraceCache:
         self, arguments: Arguments, static: Sequence[Any], known: Branch | None = None
     ) -> Examination[Trace]:
         """A new trace, with the verdict on how long it stays true."""
-        found = examine(
-            (self._function, static),
-            lambda: trace(self._function, arguments, known, self._for_proof),
-            Trace.is_same,
-        )
+        run = partial(trace, self._function, arguments, known, self._for_proof)
+        with waiting("Tracing", self._progress):
+            found = examine((self._function, static), run, Trace.is_same)
         if found.verdict is Verdict.MOVING:
             raise StateMoves(found.reason)
         return found
@@ -90,23 +88,12 @@ class TraceCache:
 
     def widened(self, old: Trace | None, arguments: Arguments, context: Hashable) -> Trace:
         """A trace with the paths of `old` and of these rows, or `old` itself if they add none."""
-        found = self.examined(arguments, arguments.static, old and old.root)
+        found = self.examined(arguments, arguments.static, old.root if old else None)
         new = found.result
         if old is not None and new.count <= old.count:
             old.overflow, old.too_deep = new.overflow, new.too_deep
             return old
-        if new.captured:
-            return new
-        if found.verdict is Verdict.REUSABLE or self._for_proof:
+        if not new.captured and (found.verdict is Verdict.REUSABLE or self._for_proof):
             replaced = next((x for x in self._entries if old and x.items[0] is old), None)
             self.keep(Entry((arguments.signature, context), found, [new]), replaced)
-            return new
-        last, self._transient = self._transient, new
-        if (
-            last is not None
-            and new.is_same(last)
-            and new.batched == last.batched
-            and last.executable.can_be_shared
-        ):
-            new.executable = last.executable
         return new

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, TypeVar
 
 from dualad._compiler.capture.state import CaptureState
-from dualad._compiler.ir.control import ASSERT
+from dualad._compiler.ir.control import ASSERT, CALL
 from dualad._compiler.ir.evaluator import Evaluator
-from dualad._compiler.ir.graph import Graph
+from dualad._compiler.ir.graph import CONSTANT, Graph
 from dualad._compiler.lowering.lower import can_lower, lower
 from dualad._compiler.lowering.program import Program
 from dualad._compiler.opencl.operations import without_form
-from dualad._compiler.opencl.signature import Signature
 from dualad._compiler.passes import prepare
 from dualad._compiler.passes.hoisting import hoist_uniform
 from dualad._domains.interval.composed import can_enclose, cannot_enclose
 from dualad._domains.interval.interval import Interval
 from dualad.errors import DeviceError
 
-#: Beyond this many operations, OpenCL compilers take minutes.
-LARGEST_PROGRAM = 40_000
-#: OpenCL promises 1024 bytes of kernel arguments, and an input takes up to 16.
-_MOST_ARRAYS = 60
+Item = TypeVar("Item")
+
+#: So many recent executables are kept for equal graphs, unless they have more constants than this.
+_SHARED, _MOST_CONSTANTS = 32, 1 << 18
 
 
 class Lowered(NamedTuple):
@@ -39,21 +38,24 @@ class Lowered(NamedTuple):
 
 class Executable:
     def __init__(self, graph: Graph, batched: Sequence[bool], state: CaptureState) -> None:
-        self._captured, self.batched, self._state = graph, batched, state
+        self.source, self.batched, self.state = graph, batched, state
         #: Whether the prepared graph has each row's status as its last output
         self.has_status = ASSERT in graph.primitives
-        #: What runs it on a device, by device and kernel shape
+        #: What runs it on a device, by device, kernel shape and tier
         self.launchers: dict[Hashable, Any] = {}
+        #: About how many seconds its rows so far take the interpreter
+        self.spent = 0.0
+        self._derived: dict[Hashable, Any] = {}
         self._lowered: dict[bool, Lowered | str] = {}
 
     @cached_property
     def graph(self) -> Graph:
-        return prepare(self._captured)
+        return prepare(self.source)
 
     @cached_property
     def with_rules(self) -> Graph:
         """The prepared graph that a mode can differentiate."""
-        return prepare(self._captured, keep_rules=True)
+        return prepare(self.source, keep_rules=True)
 
     @cached_property
     def evaluator(self) -> Evaluator:
@@ -61,10 +63,19 @@ class Executable:
             self.graph, self.batched, Interval.entire() if self.graph.intervals else None
         )
 
+    def derived(self, key: Hashable, make: Callable[[], Item]) -> Item:
+        """What `make` gives for this graph. It is kept under `key`."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        return self._derived[key]
+
+    def like(self, graph: Graph, batched: Sequence[bool]) -> Executable:
+        """That of a graph which was made from this one."""
+        return Executable(graph, batched, self.state)
+
     @property
-    def can_be_shared(self) -> bool:
-        """Whether its content says all that it does, as it does not of a black box."""
-        return all(can_lower(primitive, False) for primitive in self.graph.primitives)
+    def is_lowered(self) -> bool:
+        return bool(self._lowered)
 
     def lowered(self, is_single: bool = False) -> Lowered:
         """It raises `DeviceError` with the reason if there can be no kernel."""
@@ -85,26 +96,32 @@ class Executable:
         if self.has_status and rows.outputs[-1] in prelude.outputs:
             status = prelude.outputs.index(rows.outputs[-1])
             rows = dataclasses.replace(rows, outputs=rows.outputs[:-1])
-        length = sum(1 for _ in rows.walk()) // 4  # some nodes only move elements, or fold away
-        if length <= LARGEST_PROGRAM:
-            program = lower(rows, [*self.batched, *[False] * len(prelude.outputs)], is_single)
-            if name := without_form(program):
-                return self._without_form(name)
-            if len((signature := Signature(program)).inputs + signature.outputs) > _MOST_ARRAYS:
-                return (
-                    "This function has more batched arguments and results than a kernel takes.\n"
-                    "Stack them into arrays, or use device='numpy'."
-                )
-            if (length := program.length) <= LARGEST_PROGRAM:
-                return Lowered(prelude, program, rows, status)
-        return (
-            f"This function is at least {length} operations long, more than the {LARGEST_PROGRAM} "
-            f"that a kernel compiler gets through.{self._state.long_at}\nPython loops are unrolled: "
-            "use dualad.fori_loop or array operations, which stay loops, or device='numpy'."
-        )
+        program = lower(rows, [*self.batched, *[False] * len(prelude.outputs)], is_single)
+        name = without_form(program)
+        return self._without_form(name) if name else Lowered(prelude, program, rows, status)
 
     def _without_form(self, name: str) -> str:
         return (
-            f"{name} has no form in kernels.{self._state.lines.get(name, '')}\nWrite it with what "
+            f"{name} has no form in kernels.{self.state.lines.get(name, '')}\nWrite it with what "
             "docs/functions.md lists for kernels, or use device='numpy'."
         )
+
+
+@lru_cache(_SHARED)
+def _place_for(_: Hashable) -> list[Executable]:
+    return []
+
+
+def executable_for(graph: Graph, batched: Sequence[bool], state: CaptureState) -> Executable:
+    """A recent one of an equal graph, so that a function which is traced anew is not compiled anew.
+
+    The content of a graph has only the names of its primitives, so they are compared too.
+    """
+    nodes = list(graph.walk())
+    if sum(node.result.size for node in nodes if node.primitive is CONSTANT) > _MOST_CONSTANTS:
+        return Executable(graph, batched, state)
+    primitives = (x.params.primitive if x.primitive is CALL else x.primitive for x in nodes)
+    lines = *state.lines.items(), *state.unrolled, state.long_at
+    place = _place_for((graph.content, graph.intervals, *batched, *primitives, lines))
+    place.extend([] if place else [Executable(graph, batched, state)])
+    return place[0]

@@ -5,7 +5,7 @@ Each path through its branches is a trace of its own, whose guard says whether a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ class _Call(NamedTuple):
     points: list[Any]
     #: The leaves that are part of a trace, and that the signature does not describe
     static: list[Any]
-    signature: Hashable
+    signature: tuple[Any, ...]
 
 
 def _is_point(x: Any) -> bool:
@@ -64,7 +64,7 @@ def _sorted(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
         else:
             static.append(x)
             key.append(None)
-    return _Call(leaves, tree, points, static, key)
+    return _Call(leaves, tree, points, static, tuple(key))
 
 
 class Jitted(Transformed):
@@ -85,7 +85,7 @@ class Jitted(Transformed):
         return f"jit({name_of(self._function)})"
 
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
-        """The plan for such a call, with its `.engine` and the `.reason`. Print it to see its IR."""
+        """The plan for such a call, with its `.engine` and `.reason`. Print it to see its IR."""
         return self._replayed(_sorted(args, kwargs))[0]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

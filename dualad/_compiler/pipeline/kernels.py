@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from dualad._compiler.opencl.devices import Device
 from dualad._compiler.opencl.target import target_for
 from dualad._compiler.pipeline.blocks import Done
 from dualad._compiler.pipeline.executable import Executable, Lowered
+from dualad._compiler.pipeline.progress import waiting
 from dualad._core.fpu import default_environment
 from dualad._core.values import Number
 from dualad._domains.interval.arithmetic import Ends
@@ -24,15 +25,31 @@ if TYPE_CHECKING:
     from dualad._compiler.opencl.launcher import Launcher
 
 
+def _key(lowered: Lowered, device: Device, is_interpreted: bool) -> Hashable:
+    return device, target_for(device), lowered.program.is_single, is_interpreted
+
+
+def is_compiled(executable: Executable, lowered: Lowered, device: Device) -> bool:
+    return _key(lowered, device, False) in executable.launchers
+
+
 @default_environment()
-def launcher_for(executable: Executable, lowered: Lowered, device: Device) -> Launcher:
+def launcher_for(
+    executable: Executable,
+    lowered: Lowered,
+    device: Device,
+    is_interpreted: bool = False,
+    progress: Any = False,
+) -> Launcher:
+    from dualad._compiler.opencl.interpreter import Interpreter
     from dualad._compiler.opencl.launcher import Launcher
 
-    runtime, target = device._runtime(), target_for(device)
+    runtime, kind = device._runtime(), Interpreter if is_interpreted else Launcher
     if lowered.program.intervals:
         runtime.require_ieee_rounding()
-    if (key := (device, target, lowered.program.is_single)) not in executable.launchers:
-        executable.launchers[key] = Launcher(runtime, lowered.program, target)
+    if (key := _key(lowered, device, is_interpreted)) not in executable.launchers:
+        with waiting("Compiling", progress):
+            executable.launchers[key] = kind(runtime, lowered.program, target_for(device))
     return executable.launchers[key]
 
 
@@ -50,12 +67,12 @@ def _hoisted(executable: Executable, lowered: Lowered, operands: Sequence[Any]) 
 def run_kernel(
     executable: Executable,
     lowered: Lowered,
-    device: Device,
+    launcher: Launcher,
     operands: Sequence[Number],
     rows: int,
     done: Done,
 ) -> list[Number]:
-    launcher, program = launcher_for(executable, lowered, device), lowered.program
+    program = lowered.program
     hoisted = _hoisted(executable, lowered, operands)
     status = [] if lowered.uniform_status is None else [hoisted[lowered.uniform_status]]
     inputs = [*operands, *hoisted]
@@ -105,7 +122,7 @@ def _run_intervals(
     for table in tables:
         given |= np.bitwise_or.reduce(table.decoration, None, np.uint8)
     for x in inputs:
-        if unstretched(x.decoration).any():
+        if np.any(unstretched(x.decoration)):
             given |= np.bitwise_or.reduce(x.decoration.reshape(rows, -1), 1, np.uint8)
     intervals: list[Number] = []
     for var in types:

@@ -4,28 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from dualad._autodiff.modes.base import Mode
 from dualad._compiler.capture.paths import TooManyPaths, too_many_paths
+from dualad._compiler.ir.graph import Graph
 from dualad._compiler.ir.printer import graph_text
 from dualad._compiler.lowering.printer import program_text
 from dualad._compiler.opencl.devices import HOW_TO_GET_ONE, NUMPY, Device, choose, resolve
-from dualad._compiler.pipeline.executable import Lowered
+from dualad._compiler.pipeline.executable import Executable, Lowered
+from dualad._compiler.pipeline.kernels import is_compiled
+from dualad._compiler.pipeline.tiers import cannot_compile, pays_to_compile
 from dualad._compiler.pipeline.traces import Trace
-from dualad._core.values import FLOAT64, Number, Value, is_tracer
+from dualad._core.values import FLOAT64, Number, Value, is_complex, primal
+from dualad._core.watching import watchers
 from dualad._domains.interval.interval import Interval
+from dualad._numpy.composing import numbers_of
 from dualad._rules.structure import unstretched
 from dualad.errors import DeviceError, DualadError, LostDerivativeError, explain, user_line, warn
 
 Engine = Literal["kernel", "interpreter", "numpy", "python"]
 
-#: A kernel that takes tens of seconds to compile pays only for this many operations in all.
-SLOW_TO_COMPILE, _WORTH_THE_WAIT = 25_000, 10**10
+SHORTER = "Use dualad.fori_loop, dualad.scan or array operations, which stay loops."
 _MOST_LINES = 200
 _SLOWER = {
-    "kernel": "computes in float32",
+    **dict.fromkeys(["kernel", "interpreter"], "computes in float32"),
     "numpy": "is using its NumPy engine, which is much slower than kernels",
     "python": "is calling the function point by point, which is slow",
 }
@@ -138,69 +143,114 @@ def failed_checks(trace: Trace, is_costly: bool) -> Plan:
     return Plan("python", reason, trace, _is_fallback=is_costly)
 
 
-def on_numpy(trace: Trace, error: DeviceError, request: Request) -> Plan:
+def on_numpy(executable: Executable, error: DeviceError, request: Request) -> Plan:
     """The plan in place of a kernel that could not be made or run."""
     if request.given != "auto":
         raise error
-    return Plan("numpy", _with_notes(str(error), trace), trace, _is_fallback=True)
+    return Plan("numpy", _with_notes(str(error), executable), _is_fallback=True)
 
 
-def for_rows(trace: Trace, operands: Sequence[Number], rows: int, request: Request) -> Plan:
-    """The plan for the rows that stay on the paths of `trace`."""
-    if any(map(is_tracer, operands)):
-        return Plan("python", "It is a part of another trace, and is unrolled into that.")
-    if any(isinstance(x, Value) and not isinstance(x, Interval) for x in operands):
-        problem = "mpf numbers, or traced values of another transform. They cannot enter a kernel."
-        way_out = "Put batch outermost, as in batch(grad(f))"
+def without_derivative(executable: Executable, cause: str) -> Plan:
+    reason = f"The derivative of the batch cannot run in a kernel. {cause}"
+    return Plan("numpy", _with_notes(reason, executable), _is_fallback=True)
+
+
+def highest(status: Number) -> np.ndarray[Any, Any]:
+    """Each row's status as a plain number. For a box it is the worst that it may be."""
+    status = primal(status)
+    if isinstance(status, Value):
+        return np.ravel(status.hi if isinstance(status, Interval) else numbers_of(status))
+    return np.ravel(status)
+
+
+def fit_a_kernel(graph: Graph, operands: Sequence[Number]) -> bool:
+    """Whether, under their modes, they are real numbers that a kernel for `graph` takes."""
+    return all(
+        graph.intervals and isinstance(x, Interval) if isinstance(x, Value) else not is_complex(x)
+        for x in map(primal, operands)
+    )
+
+
+def differentiates_in_kernels(graph: Graph, operands: Sequence[Number], request: Request) -> bool:
+    """A transform that watches the operations, or reads its tape, must be shown each of them."""
+    levels = [level for x in operands if isinstance(x, Mode) for level in x._levels()]
+    if not levels or watchers() or any(level.keeps for level in levels):
+        return False
+    return fit_a_kernel(graph, operands) and request.chosen()[0] is not NUMPY
+
+
+def for_rows(
+    executable: Executable,
+    operands: Sequence[Number],
+    rows: int,
+    request: Request,
+    may_compile: bool = True,
+) -> Plan:
+    """The plan for the rows that stay on the paths of a trace."""
+    if rows and any(isinstance(x, Value) and not isinstance(x, Interval) for x in operands):
+        problem = "mpf numbers, or values whose every operation is recorded. No kernel takes them."
         if request.names_a_device:
             problem = f"A batch on {request.chosen()[0].name} was given {problem}"
-            raise LostDerivativeError(explain(problem, f"{way_out}, or leave out `device`."))
-        return Plan("numpy", f"It was given {problem}\n{way_out}.", trace)
+            raise LostDerivativeError(explain(problem, "Leave out `device`."))
+        if request.chosen()[0] is not NUMPY:
+            return Plan("numpy", f"It was given {problem}")
     device, reason = request.chosen()
     if device is NUMPY or not rows:
-        return Plan("numpy", _with_notes(reason if rows else "There are no rows.", trace), trace)
-    if trace.graph.intervals and _compares_undefined(trace, operands):
+        return Plan("numpy", _with_notes(reason if rows else "There are no rows.", executable))
+    if executable.source.intervals and _compares_undefined(executable.source, operands):
         reason = "It compares intervals that are partly undefined, which a kernel cannot be told."
-        return Plan("numpy", reason, trace)
+        return Plan("numpy", reason)
     try:
-        return _in_kernel(trace, operands, rows, device, request)
+        return _on_device(executable, operands, rows, request, may_compile)
     except DeviceError as error:
-        return on_numpy(trace, error, request)
+        return on_numpy(executable, error, request)
 
 
-def _compares_undefined(trace: Trace, operands: Sequence[Number]) -> bool:
+def _compares_undefined(graph: Graph, operands: Sequence[Number]) -> bool:
     ends = (x._ends for x in operands if isinstance(x, Interval))
     partly = (
-        unstretched(np.asarray(x.decoration)).any() and np.any(x.undefined & ~x.empty) for x in ends
+        np.any(unstretched(np.asarray(x.decoration))) and np.any(x.undefined & ~x.empty)
+        for x in ends
     )
-    return any(partly) and any(x.dtype.kind == "b" for n in trace.graph.walk() for x in n.results)
+    return any(partly) and any(x.dtype.kind == "b" for n in graph.walk() for x in n.results)
 
 
-def _in_kernel(
-    trace: Trace, operands: Sequence[Number], rows: int, device: Device, request: Request
+def _on_device(
+    executable: Executable,
+    operands: Sequence[Number],
+    rows: int,
+    request: Request,
+    may_compile: bool,
 ) -> Plan:
-    lowered = trace.executable.lowered()
+    lowered, (device, _), intervals = (
+        executable.lowered(),
+        request.chosen(),
+        executable.source.intervals,
+    )
     is_narrowed = lowered.program.real == FLOAT64 and not device.float64
     if is_narrowed:
-        pairs = zip(operands, trace.batched, strict=True)
-        if trace.graph.intervals or any(has_rows and x.dtype == FLOAT64 for x, has_rows in pairs):
-            way_out = "" if trace.graph.intervals else "pass float32, or "
+        pairs = zip(operands, executable.batched, strict=True)
+        if intervals or any(has_rows and x.dtype == FLOAT64 for x, has_rows in pairs):
+            way_out = "" if intervals else "pass float32, or "
             raise DeviceError(f"{device.name} lacks float64: {way_out}choose another device.")
-        lowered = trace.executable.lowered(is_single=True)
+        lowered = executable.lowered(is_single=True)
     program = lowered.program
-    is_slow = program.compile_cost > SLOW_TO_COMPILE and rows * program.work < _WORTH_THE_WAIT
-    if is_slow and request.given == "auto":
-        raise DeviceError(
-            f"This function would take longer to compile than to run.{trace.state.long_at}\nPython "
-            "loops are unrolled: use dualad.fori_loop, or name a device to compile it all the same."
-        )
-    if is_narrowed and FLOAT64 in trace.executable.lowered().program.float_types:
-        reason = f"NumPy would go on in float64, which {device.name} lacks."
-        return Plan("kernel", reason, trace, lowered, device, _is_fallback=True)
+    engine: Engine = "kernel"
     reason = f"It compiles to {program.length:,} operations for {device.name}."
-    return Plan("kernel", _with_notes(reason, trace), trace, lowered, device)
+    pays = request.given != "auto" or pays_to_compile(program, rows, executable.spent)
+    if not is_compiled(executable, lowered, device) and (
+        (why := cannot_compile(program)) or not (pays and may_compile)
+    ):
+        why = why or "So far that is quicker than compiling it, and it gives the same bits."
+        engine, reason = "interpreter", f"An interpreter on {device.name} runs it. {why}"
+        if executable.state.long_at:
+            reason += f" It is long from here on:{executable.state.long_at}\n{SHORTER}"
+    is_fallback = is_narrowed and FLOAT64 in executable.lowered().program.float_types
+    if is_fallback:
+        reason = f"NumPy would go on in float64, which {device.name} lacks."
+    return Plan(engine, _with_notes(reason, executable), None, lowered, device, is_fallback)
 
 
-def _with_notes(reason: str, trace: Trace) -> str:
-    notes = (f"\nA loop is unrolled: {note}" for note in trace.state.unrolled)
+def _with_notes(reason: str, executable: Executable) -> str:
+    notes = (f"\nA loop is unrolled: {note}" for note in executable.state.unrolled)
     return reason + "".join(notes)

@@ -1,10 +1,14 @@
-"""The progress bar of a batch."""
+"""The progress bar of a batch, and the clock that shows while it is traced and compiled."""
 
 from __future__ import annotations
 
+import math
 import sys
+import threading
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 #: With progress="auto", the bar appears after this many seconds.
@@ -29,6 +33,30 @@ def new_bar(**options: Any) -> Any:
     with warnings.catch_warnings(action="ignore"):  # that a notebook lacks widgets
         from tqdm.auto import tqdm
     return tqdm(unit_scale=True, **options)
+
+
+@contextmanager
+def waiting(stage: str, setting: Any, is_brief: bool = False) -> Iterator[None]:
+    """A compiler cannot report its progress, so another thread shows how long it has taken."""
+    if is_brief or not wants_bar(setting, -math.inf):
+        yield
+        return
+    ended, start = threading.Event(), time.monotonic()
+
+    def show() -> None:
+        if not ended.wait(_PATIENCE):
+            with new_bar(bar_format="{desc}", leave=False) as bar:
+                while not ended.is_set():
+                    bar.set_description_str(f"{stage}: {time.monotonic() - start:.0f} s")
+                    ended.wait(0.5)
+
+    clock = threading.Thread(target=show, daemon=True)
+    clock.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        clock.join()
 
 
 class Progress:

@@ -70,7 +70,7 @@ def _form(scalar: Scalar) -> str | None:
 
 
 def is_straight(program: Program) -> bool:
-    """Whether it is one block of float64 and integers, with no memory but its inputs and outputs."""
+    """Whether it is one block of float64 and integers, with no memory of its own."""
     if program.float_types - {FLOAT64} or len(program.body) != program.length:
         return False
     return all(

@@ -16,6 +16,7 @@ import numpy as np
 
 from dualad._array.array import Array
 from dualad._array.convert import as_inexact
+from dualad._autodiff.modes.base import Mode
 from dualad._autodiff.transforms.directional import wants_true_derivatives
 from dualad._autodiff.transforms.strict import is_strict
 from dualad._compiler.capture.loops import never_ends
@@ -23,28 +24,30 @@ from dualad._compiler.capture.paths import FormsDiffer, TooManyPaths, require_sa
 from dualad._compiler.ir.control import Failure
 from dualad._compiler.pipeline import plan as plans
 from dualad._compiler.pipeline.arguments import Arguments
-from dualad._compiler.pipeline.blocks import Done, run_plain, run_values
+from dualad._compiler.pipeline.blocks import Done
 from dualad._compiler.pipeline.cache import StateMoves, TraceCache
-from dualad._compiler.pipeline.kernels import run_kernel
-from dualad._compiler.pipeline.plan import Plan, Request, Warner
+from dualad._compiler.pipeline.differentiation import run_modes
+from dualad._compiler.pipeline.engines import Engines, on_numpy
+from dualad._compiler.pipeline.executable import Executable
+from dualad._compiler.pipeline.plan import Plan, Request, highest
 from dualad._compiler.pipeline.progress import Progress
 from dualad._compiler.pipeline.rows import run_rows
+from dualad._compiler.pipeline.sums import MOST_PARTIAL, Summation, sum_rows
 from dualad._compiler.pipeline.traces import Trace
 from dualad._compiler.pipeline.warming import WarmUp
 from dualad._core.pytrees import TreeDef
-from dualad._core.values import Number, Value, is_complex, primal
+from dualad._core.values import Number, is_complex, is_tracer, primal
 from dualad._domains.interval.interval import Interval
-from dualad._numpy.composing import numbers_of
 from dualad._rules.chain import WHERE
 from dualad._rules.complexes import COMPLEX
 from dualad._rules.elementwise import m
-from dualad._rules.structure import is_boolean
+from dualad._rules.structure import is_boolean, stack
 from dualad.errors import DeviceError, DualadError, NeedsNumbersError, warn
 
 Results = tuple[list[Number], TreeDef]
 Numbers = range | np.ndarray[Any, Any]
 
-_ROWS_NAMED = 10
+_ROWS_NAMED, _FIRST_PART = 10, 1024
 #: So many rows may be run by the function itself, to meet an error, before that is worth a warning.
 FEW_ROWS = 32
 #: The errors with which NumPy refuses integers where it takes floats
@@ -66,23 +69,46 @@ class Runner:
         patient: bool = True,
     ) -> None:
         self._function, self._request, self._progress = function, request, progress
-        self.cache, self._for_proof = TraceCache(function, for_proof), for_proof
-        self._warner, self._warm_up = Warner("batch"), None if patient else WarmUp(request)
+        self.cache, self._for_proof = TraceCache(function, for_proof, progress), for_proof
+        self._engines = Engines(request, progress, not for_proof or request.given != "auto")
+        self._warm_up = None if patient else WarmUp(request)
         self._checked_rows, self._has_unbounded = 0, False
+        #: How often a trace has been replaced by one with more paths
+        self._widenings = 0
 
     def traced(self, arguments: Arguments) -> tuple[Trace, Arguments]:
         # A trace from outside a proof may hold a `stop_gradient`, which the proof must refuse.
         return self.cache.get(arguments, wants_true_derivatives())
 
-    def plan(self, arguments: Arguments) -> tuple[Plan, Arguments]:
-        """The plan, and the arguments in the roles that it gives them."""
+    def _captured(self, arguments: Arguments) -> tuple[Trace | Plan, Arguments]:
+        """The trace, or a plan to do without, and the arguments in the roles that it gives them."""
         if is_strict() and arguments.rows and not arguments.intervals:
             return Plan("python", "strict() must see the numbers of each point."), arguments
         try:
             trace, arguments = self.traced(arguments)
         except Exception as error:
             return self._without_trace(error, arguments), arguments
-        return self._with_trace(trace, arguments), arguments
+        if any(map(is_tracer, [*arguments.operands, *trace.captured])):
+            reason = "It is a part of another trace, and is unrolled into that."
+            return Plan("python", reason), arguments
+        return trace, arguments
+
+    def plan(self, arguments: Arguments, is_summed: bool = False) -> tuple[Plan, Arguments]:
+        """The plan for the rows that stay on the paths of the trace, without any modes."""
+        trace, arguments = self._captured(arguments)
+        if isinstance(trace, Plan):
+            return trace, arguments
+        executable, rows = trace.executable, arguments.rows
+        operands = [*arguments.operands, *trace.captured]
+        if plans.differentiates_in_kernels(trace.graph, operands, self._request):
+            operands = list(map(primal, operands))
+        if is_summed and rows:
+            summation = self._summation(executable, operands, rows)
+            executable, (operands, rows, _) = summation.executable, next(summation.launches())
+        if self._is_warming(trace):
+            return Plan("numpy", "Its kernel is not compiled yet.", trace), arguments
+        plan = self._engines.plan(executable, operands, rows)
+        return dataclasses.replace(plan, _trace=trace), arguments
 
     def _without_trace(self, error: Exception, arguments: Arguments) -> Plan:
         """Over boxes, the function itself could not follow a branch any more than a trace can."""
@@ -103,20 +129,17 @@ class Runner:
             raise error
         return plans.without_trace(error)
 
-    def _with_trace(self, trace: Trace, arguments: Arguments) -> Plan:
-        if self._warm_up is not None and not self._warm_up.is_ready(trace):
-            return Plan("numpy", "Its kernel is not compiled yet.", trace)
-        operands = [*arguments.operands, *trace.captured]
-        return plans.for_rows(trace, operands, arguments.rows, self._request)
+    def _is_warming(self, trace: Trace) -> bool:
+        return self._warm_up is not None and not self._warm_up.is_ready(trace)
 
-    def explain(self, arguments: Arguments) -> Plan:
+    def explain(self, arguments: Arguments, is_summed: bool = False) -> Plan:
         """The plan, as the slowest engine that is known to be needed."""
-        plan, own = self.plan(arguments)
+        plan, own = self.plan(arguments, is_summed)
         if plan._trace is None and (real := arguments.with_real_points()) is not None:
             try:
                 run_rows(self._function, own.at(slice(1)), lambda: None)
             except _OF_INTEGERS:
-                return self.explain(real)
+                return self.explain(real, is_summed)
         if plan._trace is not None and plan._trace.overflow and not plan._trace.graph.intervals:
             return dataclasses.replace(plans.beyond_paths(plan._trace), _lowered=plan._lowered)
         return plan
@@ -125,58 +148,95 @@ class Runner:
         """A function that refuses integer points is given them as floats."""
         numbers = range(arguments.rows) if numbers is None else numbers
         try:
-            return self._run(*self.plan(arguments), numbers)
+            return self._settled(lambda: self._run(*self._captured(arguments), numbers))
         except _OF_INTEGERS:
             if (real := arguments.with_real_points()) is None:
                 raise
-        return self._run(*self.plan(real), numbers)
+        return self(real, numbers)
 
-    def _run(self, plan: Plan, arguments: Arguments, numbers: Numbers) -> Results:
-        if plan.engine == "python":
-            return self._by_rows(plan, arguments, numbers)
-        trace = plan._trace
-        assert trace is not None
-        self._warner.tell(plan)
+    def _settled(self, run: Callable[[], Results]) -> Results:
+        """If it widens the trace, it is run again, to give the bits that the next call will."""
+        widenings, results = self._widenings, run()
+        return results if self._widenings == widenings or self._for_proof else run()
+
+    def summed(self, arguments: Arguments) -> Results:
+        """The sums of the results over the rows."""
+        return self._settled(lambda: self._sum_at_once(arguments) or self._sum_by_parts(arguments))
+
+    def _sum_at_once(self, arguments: Arguments) -> Results | None:
+        """It is None unless the trace serves all rows."""
+        trace, arguments = self._captured(arguments)
+        if isinstance(trace, Plan) or not (rows := arguments.rows):
+            return None
+        executable, operands = trace.executable, [*arguments.operands, *trace.captured]
         try:
-            outputs = self._outputs(plan, trace, arguments, numbers)
-        except DeviceError as error:
-            return self._run(plans.on_numpy(trace, error, self._request), arguments, numbers)
-        except Exception as error:  # such as LAPACK's, for one row of a block
-            if isinstance(error, DualadError | MemoryError | Warning) or not arguments.rows:
+            if plans.differentiates_in_kernels(trace.graph, operands, self._request):
+                outputs = run_modes(self._engines, executable, operands, rows, is_summed=True)
+            elif any(isinstance(x, Mode) for x in operands):
+                return None
+            else:
+                with Progress(self._progress, rows) as progress:
+                    summation = self._summation(executable, operands, rows)
+                    outputs = summation.run(lambda count, _: progress.advance(count))
+        except Exception as error:
+            if not _is_of_a_row(error):
+                raise
+            return None
+        has_failed = executable.has_status and highest(outputs[-1]).any()
+        return None if has_failed else (trace.leaves(outputs), trace.tree)
+
+    def _summation(self, executable: Executable, operands: list[Number], rows: int) -> Summation:
+        summed = [True] * (len(executable.source.outputs) + executable.has_status)
+        return Summation(self._engines, executable, operands, rows, summed)
+
+    def _sum_by_parts(self, arguments: Arguments) -> Results:
+        """From the results of some rows at a time, which may come from any engine."""
+        start, step, sums, form = 0, _FIRST_PART, [], None
+        while start < arguments.rows or form is None:
+            numbers = range(arguments.rows)[start : start + step]
+            leaves, tree = self(arguments.at(slice(start, start + step)), numbers)
+            sums.append(list(map(sum_rows, leaves)))
+            form = form or (tree, [y.shape for y in sums[0]])
+            require_same_form(form, (tree, [y.shape for y in sums[-1]]))
+            start += step
+            step = max(_FIRST_PART, MOST_PARTIAL // (1 + sum(y.size for y in sums[0])))
+        return [sum_rows(stack(column)) for column in zip(*sums, strict=True)], tree
+
+    def _run(self, trace: Trace | Plan, arguments: Arguments, numbers: Numbers) -> Results:
+        if isinstance(trace, Plan):
+            return self._by_rows(trace, arguments, numbers)
+        try:
+            outputs = self._outputs(trace, arguments, numbers)
+        except Exception as error:
+            if not _is_of_a_row(error) or not arguments.rows:
                 raise
             return self._by_rows(plans.without_trace(error), arguments, numbers)
         leaves = trace.leaves(outputs)
-        if trace.executable.has_status and (status := _highest(outputs[-1])).any():
-            status = np.broadcast_to(status.astype(int), arguments.rows)
-            is_checked = status & Failure.CHECK != 0
-            for rows, rerun in (
-                (is_checked, self._checked),
-                ((status != 0) & ~is_checked, self._missed),
-            ):
-                if (chosen := np.flatnonzero(rows)).size:
-                    found, tree = rerun(
-                        trace, leaves, arguments.at(chosen), np.asarray(numbers)[chosen]
-                    )
-                    _require_same(trace.tree, leaves, tree, found)
-                    leaves = [
-                        _patched(x, chosen, part) for x, part in zip(leaves, found, strict=True)
-                    ]
+        if not trace.executable.has_status or not (status := highest(outputs[-1])).any():
+            return leaves, trace.tree
+        status = np.broadcast_to(status.astype(int), arguments.rows)
+        is_checked = status & Failure.CHECK != 0
+        for rows, rerun in (is_checked, self._checked), ((status != 0) & ~is_checked, self._missed):
+            if (chosen := np.flatnonzero(rows)).size:
+                own = arguments.at(chosen), np.asarray(numbers)[chosen]
+                found, tree = rerun(trace, leaves, *own)
+                _require_same(trace.tree, leaves, tree, found)
+                leaves = [_patched(x, chosen, part) for x, part in zip(leaves, found, strict=True)]
         return leaves, trace.tree
 
-    def _outputs(
-        self, plan: Plan, trace: Trace, arguments: Arguments, numbers: Numbers
-    ) -> list[Number]:
+    def _outputs(self, trace: Trace, arguments: Arguments, numbers: Numbers) -> list[Number]:
         executable, rows = trace.executable, arguments.rows
         operands = [*arguments.operands, *trace.captured]
+        if rows and plans.differentiates_in_kernels(trace.graph, operands, self._request):
+            outputs = run_modes(self._engines, executable, operands, rows, is_summed=False)
+            _watcher(Progress(False, rows), numbers, executable.has_status)(rows, outputs[-1:])
+            return outputs
         with Progress(self._progress, rows) as progress:
             done = _watcher(progress, numbers, executable.has_status)
-            if plan._lowered is not None:
-                return run_kernel(executable, plan._lowered, plan._device, operands, rows, done)
-            began = time.perf_counter()
-            is_plain = not trace.graph.intervals and not any(isinstance(x, Value) for x in operands)
-            outputs = (run_plain if is_plain else run_values)(executable, operands, rows, done)
-        if self._warm_up is not None:
-            self._warm_up.charge(trace, time.perf_counter() - began)
+            if self._warm_up is None or not self._is_warming(trace):
+                return self._engines.run(executable, operands, rows, done)
+            began, outputs = time.perf_counter(), on_numpy(executable, operands, rows, done)
+        self._warm_up.charge(trace, time.perf_counter() - began)
         return outputs
 
     def _by_rows(self, plan: Plan, arguments: Arguments, numbers: Numbers) -> Results:
@@ -185,7 +245,7 @@ class Runner:
         with Progress(self._progress, arguments.rows) as progress:
 
             def done() -> None:
-                self._warner.tell(plan, topic)
+                self._engines.warner.tell(plan, topic)
                 progress.advance(1)
 
             return run_rows(self._function, arguments, done, numbers if plan._may_not_end else None)
@@ -207,7 +267,8 @@ class Runner:
         except Exception as error:
             return self._by_rows(self._without_trace(error, arguments), arguments, numbers)
         if wider is not trace:
-            return self._run(self._with_trace(wider, arguments), arguments, numbers)
+            self._widenings += not wider.overflow
+            return self._run(wider, arguments, numbers)
         if not trace.overflow:  # the engines round differently, and the row lies on a boundary
             return self._by_rows(
                 Plan("python", "The point lies on a boundary."), arguments, numbers
@@ -225,7 +286,7 @@ def _watcher(progress: Progress, numbers: Numbers, has_status: bool) -> Done:
     """Between two blocks of rows, it stops the batch if a loop has reached its limit."""
 
     def done(count: int, last: Sequence[Number]) -> None:
-        if has_status and (status := _highest(last[0])).max(initial=0) >= Failure.LIMIT:
+        if has_status and (status := highest(last[0])).max(initial=0) >= Failure.LIMIT:
             is_endless = status.astype(int) & (Failure.LIMIT | Failure.CHECK) == Failure.LIMIT
             rows = np.unique(np.asarray(numbers)[progress.done + np.flatnonzero(is_endless)])
             if rows.size:
@@ -237,12 +298,9 @@ def _watcher(progress: Progress, numbers: Numbers, has_status: bool) -> Done:
     return done
 
 
-def _highest(status: Number) -> np.ndarray[Any, Any]:
-    """Each row's status as a plain number. For a box it is the worst that it may be."""
-    status = primal(status)
-    if isinstance(status, Value):
-        return np.ravel(status.hi if isinstance(status, Interval) else numbers_of(status))
-    return np.ravel(status)
+def _is_of_a_row(error: Exception) -> bool:
+    """Whether it may come from one row of a block, as LAPACK's errors do."""
+    return not isinstance(error, DualadError | MemoryError | Warning)
 
 
 def _require_same(tree: TreeDef, leaves: list[Number], other: TreeDef, found: list[Number]) -> None:
@@ -252,7 +310,7 @@ def _require_same(tree: TreeDef, leaves: list[Number], other: TreeDef, found: li
 
 
 def _anything(like: Number) -> Number:
-    """An enclosure of whatever a row may be: all reals or an undecided truth, and not continuous."""
+    """An enclosure of any row: all reals or an undecided truth, and not continuous."""
     undecided = m.less(Interval.entire(), 0.0)
     real = WHERE(undecided, Interval.entire(), m.sqrt(Interval.entire()))
     if is_boolean(like):

@@ -17,7 +17,7 @@ from dualad._compiler.ir.control import from_real_parts, real_parts
 from dualad._compiler.ir.graph import CONSTANT, Graph, Var
 from dualad._compiler.ir.tracer import Tracer, variable
 from dualad._compiler.pipeline.arguments import Arguments, Role, is_given_interval
-from dualad._compiler.pipeline.executable import Executable
+from dualad._compiler.pipeline.executable import Executable, executable_for
 from dualad._core.pytrees import TreeDef
 from dualad._core.values import Number, Value, is_complex, primal
 from dualad._domains.interval.interval import Interval
@@ -46,7 +46,7 @@ class Trace:
 
     @cached_property
     def executable(self) -> Executable:
-        return Executable(self.graph, self.batched, self.state)
+        return executable_for(self.graph, self.batched, self.state)
 
     def leaves(self, outputs: list[Number]) -> list[Number]:
         """The leaves of the function's result. A complex one is two of the graph's outputs."""

@@ -8,12 +8,15 @@ from weakref import WeakKeyDictionary
 
 from dualad._compiler.opencl.devices import choose, resolve
 from dualad._compiler.pipeline.kernels import launcher_for
-from dualad._compiler.pipeline.plan import SLOW_TO_COMPILE, Request
+from dualad._compiler.pipeline.plan import Request
+from dualad._compiler.pipeline.tiers import cannot_compile, seconds_to_compile
 from dualad._compiler.pipeline.traces import Trace
 from dualad.errors import DualadError
 
 #: An estimate of the seconds that a kernel takes to compile: at least, and for each node
 _START, _PER_NODE = 0.1, 5e-4
+#: A program that would compile for more seconds than this is left to the interpreter.
+_LONGEST = 10.0
 
 
 class WarmUp:
@@ -38,5 +41,8 @@ class WarmUp:
             device = choose(resolve(self._request.given))
             if device.kind != "numpy":
                 lowered = trace.executable.lowered()
-                if lowered.program.compile_cost <= SLOW_TO_COMPILE or self._request.given != "auto":
+                is_wanted = (
+                    self._request.given != "auto" or seconds_to_compile(lowered.program) < _LONGEST
+                )
+                if is_wanted and not cannot_compile(lowered.program):
                     launcher_for(trace.executable, lowered, device)

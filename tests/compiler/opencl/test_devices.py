@@ -12,8 +12,7 @@ import pytest
 
 import dualad as ad
 from dualad._compiler.opencl import devices, platforms, sources
-from dualad._compiler.pipeline import executable, plan
-from oracles import assert_close
+from dualad._compiler.pipeline import plan
 
 ROOT = Path(__file__).resolve().parents[3]
 WITHOUT_OPENCL = "import sys; sys.modules['pyopencl'] = None\n"
@@ -143,18 +142,6 @@ def test_a_device_without_float64_goes_on_in_float32(untested):
     run = ad.batch(np.multiply, in_axes=(0, None), device="twin")
     with pytest.warns(ad.DualadWarning, match="computes in float32"):
         assert run(np.ones(1, np.float32), np.float64(0.1)) == np.float32(0.1)
-
-
-def test_a_function_too_long_to_compile(untested, monkeypatch):
-    monkeypatch.setattr(executable, "LARGEST_PROGRAM", 10)
-
-    def f(x):
-        return sum(x**k for k in range(20))
-
-    with pytest.raises(ad.DeviceError, match="operations long"):
-        ad.batch(f, device="twin")([1.0])
-    with pytest.warns(ad.DualadWarning, match="operations long"):
-        assert_close(ad.batch(f)([1.0]), [20.0])
 
 
 def test_fast_math_is_refused(device, monkeypatch):

@@ -1,0 +1,40 @@
+"""When a program is compiled, and when the interpreter runs it. Both give the same bits."""
+
+from __future__ import annotations
+
+from dualad._compiler.lowering.program import Program
+from dualad._compiler.opencl.signature import Signature
+
+#: Beyond this many operations, OpenCL compilers take minutes.
+LARGEST_PROGRAM = 40_000
+#: OpenCL promises 1024 bytes of kernel arguments, and an input takes up to 16.
+_MOST_ARRAYS = 60
+#: Seconds for one operation at one point in the interpreter, over floats and over intervals
+_INTERPRETED = 1.5e-10, 8e-10
+#: A call is taken for the first of so many, as long as those last no more than these seconds.
+_CALLS_TO_COME, _MOST_AHEAD = 200, 3.0
+
+
+def cannot_compile(program: Program) -> str | None:
+    """The reason, if there is one."""
+    if program.length > LARGEST_PROGRAM:
+        return f"Its {program.length:,} operations are more than a compiler gets through."
+    if len((signature := Signature(program)).inputs + signature.outputs) > _MOST_ARRAYS:
+        return "It has more batched arguments and results than a compiled kernel takes."
+    return None
+
+
+def seconds_to_compile(program: Program) -> float:
+    """An estimate. A compiler's time grows faster than the program."""
+    thousands = program.compile_cost / 1000
+    return 0.15 + 0.08 * thousands + 0.015 * thousands**2
+
+
+def seconds_interpreted(program: Program, rows: int) -> float:
+    return program.work * max(rows, 32) * _INTERPRETED[program.intervals]
+
+
+def pays_to_compile(program: Program, rows: int, spent: float) -> bool:
+    """Whether the interpreter's seconds, `spent` and to come, reach those of the compiler."""
+    now = seconds_interpreted(program, rows)
+    return spent + now + min(_CALLS_TO_COME * now, _MOST_AHEAD) >= seconds_to_compile(program)
