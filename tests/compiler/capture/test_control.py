@@ -1,5 +1,6 @@
 """Python's own control flow, loops and look-ups in a batch: each row equals the eager result."""
 
+import functools
 import math
 import warnings
 
@@ -149,15 +150,15 @@ def test_a_python_loop_that_never_ends():
         ad.batch(shrink)([0.4, 0.9999, 1.0])
 
 
-def test_a_long_python_loop_goes_to_the_numpy_engine(device, monkeypatch):
+@pytest.mark.exhaustive
+def test_a_long_unrolled_loop_goes_to_the_interpreter(device):
     def f(x):
-        for _ in range(14_000):
-            x = x * 0.99999 + 1e-5 * x * x
-        return x
+        return functools.reduce(lambda x, _: x * 0.99999 + 1e-5 * x * x, range(14_000), x)
 
-    monkeypatch.delenv("DUALAD_DEVICE")
-    with pytest.warns(ad.DualadWarning, match="fori_loop"):
-        assert_close(ad.batch(f)(X[:, 0]), f(X[:, 0]))
+    run = ad.batch(f, device=device)
+    assert_close(run(X[:, 0]), f(X[:, 0]))
+    assert run.explain(X[:, 0]).engine == "interpreter"
+    assert "fori_loop" in run.explain(X[:, 0]).reason
 
 
 @pytest.mark.parametrize(

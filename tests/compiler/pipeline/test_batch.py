@@ -312,8 +312,8 @@ def test_batch_inside_other_transforms(mode, monkeypatch):
 
 
 def test_a_named_device_is_not_replaced_inside_a_transform(device):
-    with pytest.raises(ad.LostDerivativeError, match=r"batch\(grad\(f\)\)"):
-        ad.grad(lambda X: np.sum(ad.batch(f, device=device)(X)))(points(2, 3))
+    with pytest.raises(ad.LostDerivativeError, match="Leave out `device`"):
+        ad.sparse_jacobian(ad.batch(f, device=device))(points(2, 3))
 
 
 def test_threads_and_pickles(batch):
