@@ -1,4 +1,4 @@
-"""Random programs against NumPy and the complex step. `random_programs.py` runs any range of seeds."""
+"""Random programs against NumPy and the complex step. `random_programs.py` runs other seeds."""
 
 import functools
 

@@ -26,7 +26,8 @@ BINARY = """({0}+{1}) ({0}-{1}) ({0}*{1}) ({0}*{1}) ({0}/(1.5+{1}**2)) MAX({0},{
     MIN({0},{1}-0.0171) np.where(R({0})>0.213,{0},{1}) (1.2+{0}**2)**np.sin({1})
     ({0}*(R({1})>0.117)) np.where((R({0})>0.11)&np.logical_not(R({1})>0.53),{1},0.5)""".split()
 INTEGER_TYPES = "int8 uint8 int16 uint16 int32 uint32 int64 uint64".split()
-INTEGER_UNARY = """({0}//3) ({0}%5) ({0}*{0}) abs({0}) (-{0}) (~{0}) ({0}**3) ({0}<<5) ({0}>>1) ({0}&6)
+INTEGER_UNARY = """({0}//3) ({0}%5) ({0}*{0}) abs({0}) (-{0}) (~{0}) ({0}**3) ({0}<<5)
+({0}>>1) ({0}&6)
     ({0}*101+77) np.sign({0}) np.clip({0},1,90) ({0}^({0}>>2)) ({0}|8) np.square({0}) (7//{0})
     (100%{0}) np.round({0}) (3**({0}%50))""".split()
 INTEGER_BINARY = """({0}+{1}) ({0}-{1}) ({0}*{1}) ({0}//{1}) ({0}%{1}) ({0}&{1}) ({0}|{1}) ({0}^{1})
@@ -241,7 +242,8 @@ class Writer:
             f"n = np.concatenate([{operands}.ravel()] * 2)\nn[{self.whole()} % 2] += 100",
             f"v = {self.name()} * np.sum({k} % 7)",
             f"v = {self.element()} + np.sum({k} % 4).astype(np.float32) / 4",
-            f"v = {self.element()} * FORI(0, 4, lambda i, k: (k * 1103515245 + i) % 2**31, 7) / 2**31",
+            f"v = {self.element()} * "
+            "FORI(0, 4, lambda i, k: (k * 1103515245 + i) % 2**31, 7) / 2**31",
         )
 
     def traced_index(self):
@@ -257,7 +259,8 @@ class Writer:
             f"v = np.array([0.5, -1.0, 2.0])[{k} % 3] * {a}",
             f"{long}\nw[{k}] {operator} w[{j} * 3]\nv = w[{k} + np.arange(3)] + np.sum(w * w)",
             f"{long}\nw[np.stack([{k}, {j}, {k}])] = w[5:8] * 2\nv = w[::13] + np.mean(w)",
-            f"{long}\nrow = w.reshape(5, 8)[{k} % 5]\nw *= 0.9\nrow[1:] += row[0]\nv = w[::4] * row[2]",
+            f"{long}\nrow = w.reshape(5, 8)[{k} % 5]\n"
+            "w *= 0.9\nrow[1:] += row[0]\nv = w[::4] * row[2]",
         )
 
     def branch(self):
@@ -278,11 +281,15 @@ class Writer:
         body = "def body(i, s):\n    "
         return self.one_of(
             f"v = FORI({self.one_of(-1, 0, 2)}, 4, lambda i, s: {step} + 0.1 * i, {a}) * 1.0",
-            f"{body}s[i] {operator} np.sin(s[i - 1] * {x})\n    return s\nv = FORI(0, len({a}), body, {a})",
+            f"{body}s[i] {operator} np.sin(s[i - 1] * {x})\n    return s\n"
+            f"v = FORI(0, len({a}), body, {a})",
             f"v = FORI(0, {self.whole()}, lambda i, s: {step}, {x})",
-            f"v = FORI(0, 3, lambda i, t: (t[1], np.sin(t[0]) + t[1] * {a}.ravel()[i % 2]), ({x}, 1))[0]",
-            f"v = FORI(0, 2, lambda j, u: FORI(0, 3, lambda i, s: {step} * u + 0.1 * i * j, u), {x})",
-            f"{body}if R(s) > 0.313:\n        return {step} - 0.5\n    return s + 0.3\nv = FORI(0, 4, body, {x})",
+            f"v = FORI(0, 3, lambda i, t: (t[1], np.sin(t[0]) + t[1] * "
+            f"{a}.ravel()[i % 2]), ({x}, 1))[0]",
+            f"v = FORI(0, 2, lambda j, u: "
+            f"FORI(0, 3, lambda i, s: {step} * u + 0.1 * i * j, u), {x})",
+            f"{body}if R(s) > 0.313:\n        return {step} - 0.5\n"
+            f"    return s + 0.3\nv = FORI(0, 4, body, {x})",
             f"v = WHILE(lambda t: R(t[0]) < 2.013, lambda t: (t[0] + 0.7 + 0.3 * np.sin({x}), "
             f"(lambda s: {step})(t[1])), (np.sin({x}), {a}))[{self.one_of(0, 1)}] * 1.0",
         )
@@ -362,7 +369,7 @@ class Case:
             self.is_valid = False  # NumPy itself refuses it on some path
 
     def everything(self, x):
-        """The values and integers, and the Jacobian or, in reverse mode, one combination of its rows."""
+        """The values and integers, and the Jacobian or, in reverse mode, a sum of its rows."""
         weights = np.cos(np.arange(self.values.shape[1]))
         if self.mode == "forward":
             return *self.function(x), ad.jacobian(lambda x: self.function(x)[0], mode="forward")(x)

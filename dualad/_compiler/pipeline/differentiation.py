@@ -95,7 +95,7 @@ def _run(
     return results
 
 
-def _boxed(x: Number) -> Number:
+def _boxed(x: Any) -> Number:
     """The modes hold a scalar as a Python float."""
     return np.float64(x) if type(x) is float else x
 
