@@ -5,8 +5,10 @@ By default the kernel tests use one working device, and mostly the CPU's shape o
 and the tests marked `exhaustive` too. A missing device is then a failure.
 """
 
+import itertools
 import os
 import tempfile
+from collections import defaultdict
 from functools import partial
 
 import pytest
@@ -27,10 +29,17 @@ def pytest_unconfigure():
 
 
 def pytest_collection_modifyitems(config, items):
-    if not EXHAUSTIVE:
-        slow = [item for item in items if item.get_closest_marker("exhaustive")]
-        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
-        config.hook.pytest_deselected(items=slow)
+    """By default, leave out a test marked `exhaustive`, or with `every=k` keep each k-th case."""
+    if EXHAUSTIVE:
+        return
+    kept, left_out, cases = [], [], defaultdict(itertools.count)
+    for item in items:
+        marker = item.get_closest_marker("exhaustive")
+        every = marker.kwargs.get("every") if marker else 1
+        is_kept = every and next(cases[item.nodeid.partition("[")[0]]) % every == 0
+        (kept if is_kept else left_out).append(item)
+    items[:] = kept
+    config.hook.pytest_deselected(items=left_out)
 
 
 def _devices():

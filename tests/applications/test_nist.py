@@ -24,6 +24,7 @@ def test_certified_standard_deviations(problem, mode):
     np.testing.assert_allclose(deviations, p["certified_sd"], rtol=1e-8, err_msg=p["name"])
 
 
+@pytest.mark.exhaustive(every=5)
 def test_batched_gradient_of_the_residual_sum_of_squares(problem, mode, device):
     p, model, x, y = problem
 

@@ -67,6 +67,7 @@ def test_trouble_in_batch(case):
 
 
 @pytest.mark.parametrize("path", SCRIPTS)
+@pytest.mark.exhaustive(every=3)
 def test_script(path, mode):
     script = runpy.run_path(str(path))
     f, x0 = script["f"], script["x0"]
@@ -77,6 +78,7 @@ def test_script(path, mode):
 
 
 @pytest.mark.parametrize("path", SCRIPTS)
+@pytest.mark.exhaustive(every=4)
 def test_script_in_batch(path):
     script = runpy.run_path(str(path))
     gradient, points = ad.grad(ad.adapt(script["f"])), script["x0"] * np.array([[1.0], [1.01]])

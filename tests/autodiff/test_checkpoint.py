@@ -282,6 +282,7 @@ def test_effects_that_cannot_be_repeated_are_refused():
 
 
 @pytest.mark.parametrize("transform", [ad.grad, lambda f: ad.grad(ad.derivative(f))])
+@pytest.mark.exhaustive(every=2)
 def test_memory_is_that_of_a_square_root(transform):
     p = np.sin(np.linspace(0, 3, 5000)), 0.2
     plain, much = peak(lambda: transform(functools.partial(heat, steps=400))(p))

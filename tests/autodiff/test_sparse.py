@@ -285,12 +285,16 @@ def test_scipy_takes_the_results():
         lambda g: g(ad.Interval([0, 1], [1, 2])),
         lambda g: g([mpmath.mpf(1)]),
         lambda g: ad.grad(lambda x: g(x).sum())(np.ones(2)),
-        lambda g: ad.batch(g)(np.ones((2, 2))),
     ],
 )
 def test_what_scipy_cannot_hold_is_refused(call):
     with pytest.raises(ad.LostDerivativeError, match=r"(?s)scipy\.sparse.*dualad\.jacobian"):
         call(ad.sparse_jacobian(np.sin))
+
+
+def test_a_batch_cannot_return_sparse_arrays():
+    with pytest.raises(TypeError, match=r"must return numbers or arrays.*csr_array"):
+        ad.batch(ad.sparse_jacobian(np.sin))(np.ones((2, 2)))
 
 
 def test_bad_input():

@@ -1,5 +1,7 @@
 """Array operations have NumPy's values, and the derivatives of finite differences."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -21,15 +23,16 @@ def test_value_and_jacobian(expression, mode):
     assert_close(jacobian, differences(f, X), 1e-9)
 
 
-@pytest.mark.parametrize("outer", ["forward", "reverse"])
 @pytest.mark.parametrize("expression", EXPRESSIONS + ON_FLOATS)
-def test_second_order(expression, mode, outer):
-    gradient = ad.grad(scalar(function(expression)), mode=mode)
-    expected = differences(ad.grad(scalar(function(expression))), X, 2e-5)
-    assert_close(ad.jacobian(gradient, mode=outer)(X), expected, 1e-8)
+def test_second_order(expression):
+    f = scalar(function(expression))
+    expected = differences(ad.grad(f), X, 2e-5)
+    for inner, outer in itertools.product(["forward", "reverse"], repeat=2):
+        assert_close(ad.jacobian(ad.grad(f, mode=inner), mode=outer)(X), expected, 1e-8)
 
 
 @pytest.mark.parametrize("group", range(12))
+@pytest.mark.exhaustive(every=5)
 def test_in_batch(some_batch, mode, group, monkeypatch):
     """Of the two modes of each group, one has its short axes written out and one has loops."""
     monkeypatch.setattr(lower, "_UNROLL", (2 if group % 2 == (mode == "forward") else 32,))

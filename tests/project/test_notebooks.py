@@ -32,6 +32,7 @@ def written(folder, source):
 
 
 @each_notebook
+@pytest.mark.exhaustive(every=7)
 def test_it_runs(path):
     notebook = execute(path)
     assert has_plot(notebook)

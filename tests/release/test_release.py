@@ -59,9 +59,16 @@ def test_a_signature_still_takes_every_released_call(name, released):
         assert inspect.isclass(item) or inspect.ismodule(item)
         return
     now = inspect.signature(item).parameters
+    takes_any = {"VAR_POSITIONAL", "VAR_KEYWORD"} <= {p.kind.name for p in now.values()}
     for place, (key, kind, is_required) in enumerate(released):
+        if key not in now and takes_any:  # It is passed on, after the named parameters.
+            assert place >= sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in now.values())
+            continue
         assert now[key].kind.name == kind
-        assert kind in ("KEYWORD_ONLY", "VAR_KEYWORD") or list(now).index(key) == place
+        if kind == "VAR_POSITIONAL":
+            assert list(now).index(key) <= place
+        else:
+            assert kind in ("KEYWORD_ONLY", "VAR_KEYWORD") or list(now).index(key) == place
         assert is_required or now[key].default is not inspect.Parameter.empty
     for key in now.keys() - {key for key, _, _ in released}:
         assert now[key].default is not inspect.Parameter.empty or "VAR" in now[key].kind.name
