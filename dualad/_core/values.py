@@ -116,6 +116,10 @@ class Value:
         """What the user gets for this value outside all transforms, if not the value itself."""
         return self
 
+    def _identity(self) -> Hashable:
+        """While two values live, theirs are equal only if they are the same number."""
+        return id(self)
+
     def __copy__(self) -> Value:
         return self
 

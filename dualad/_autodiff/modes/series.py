@@ -152,7 +152,7 @@ def _identity(x: Number) -> Hashable:
     """Constants count by value: the rules of Bessel's functions come back to `v` as `v - 1 + 1`."""
     if isinstance(x, Value):
         outside = x if isinstance(x, Mode) else x._outside()
-        return id(x) if isinstance(outside, Value) else (x.shape, *np.ravel(outside))
+        return x._identity() if isinstance(outside, Value) else (x.shape, *np.ravel(outside))
     array = np.asarray(x)
     return array.shape, array.astype(np.result_type(array, float)).tobytes()
 

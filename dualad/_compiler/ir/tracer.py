@@ -7,7 +7,7 @@ just more nodes. A region has a builder of its own, which captures the tracers o
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -144,6 +144,9 @@ class Tracer(Traced, ArrayLike):
         if isinstance(source, Value):
             return source._may_be_whole
         return builder.intervals and var not in builder.given
+
+    def _identity(self) -> Hashable:
+        return type(self), self._var
 
     def _apply(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
         primitive = _CASTS.get(primitive, primitive)
