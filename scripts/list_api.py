@@ -27,7 +27,7 @@ SECTIONS = {
     "High orders and large problems": "derivative taylor sparse_jacobian sparse_hessian checkpoint",
     "Your code and your rules": "adapt primitive stop_gradient",
     "Checking and seeing": "check_grad strict graph",
-    "Many points": "batch jit fori_loop while_loop devices",
+    "Many points": "batch jit fori_loop while_loop scan devices",
     "Number types": "Dual Adjoint Interval",
     "Proofs": "verified.enclose verified.minimize verified.root verified.roots verified.pave",
     "Errors and warnings": "DualadError LostDerivativeError NonSmoothError UndecidedError "
