@@ -14,7 +14,7 @@ from dualad.verified._boxes import Boxes, Floats, Mask, joined, split
 from dualad.verified._constraints import Problem
 from dualad.verified._incumbents import Incumbents
 from dualad.verified._round import Round
-from dualad.verified._running import FEWEST_AT_ONCE, Throttle, rows_at_once
+from dualad.verified._running import FEWEST_AT_ONCE, Throttle, matrix_numbers, rows_at_once
 
 #: Hessians are used if a box's have at most this many numbers, and only after so many boxes,
 #: since a short search ends sooner than they are traced. With few boxes left, the wait is longer.
@@ -47,7 +47,9 @@ class BranchAndBound:
         self._problem, self._tol, outer = problem, tol, problem.domain.outer
         n, k = problem.model.inputs, problem.model.outputs
         self._has_hessians, self._curvature = k * n * n <= _LARGEST_HESSIANS, Throttle()
-        self.numbers = max(k * n ** (1 + self._has_hessians), (k > 1) * (n + min(k, 2 * n)) ** 2)
+        self.numbers = k * (matrix_numbers(n) if self._has_hessians else n)
+        if k > 1:
+            self.numbers = max(self.numbers, matrix_numbers(n + min(k, 2 * n)))
         self._cost = _COST_OF_CONSTRAINTS if k > 1 else 1
         #: The boxes that have been evaluated, times their cost
         self._work = 0

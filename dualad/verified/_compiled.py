@@ -35,7 +35,9 @@ from dualad.verified._tape import NotRecordable, Tape
 
 Function = Callable[[Any], Any]
 
-#: A kernel is compiled once it has run for this long on a tape.
+#: A tape is as quick as a kernel for fewer boxes than this.
+_MANY_BOXES = 512
+#: A kernel is compiled once the calls with more have taken this long on a tape.
 _SECONDS_ON_TAPE = 1.0
 
 
@@ -125,6 +127,7 @@ class Kernel:
         self._warm_up, self._spent = WarmUp(self._request), 0.0
         #: The trace that is being compiled
         self._pending: Trace | None = None
+        self._is_compiled = False
 
     @cached_property
     def _schedule(self) -> Schedule | None:
@@ -136,11 +139,12 @@ class Kernel:
         return Runner(self._function, self._request, for_proof=True, patient=patient)
 
     def __call__(self, boxes: Boxes) -> list[Ends]:
+        if self._schedule is not None and boxes.size < _MANY_BOXES:
+            return self._schedule(boxes)
         if self._pending is not None and self._warm_up.is_ready(self._pending):
-            if self._runner.plan(_arguments(boxes))[0].engine == "kernel":
-                self._schedule = None
+            self._is_compiled = self._runner.plan(_arguments(boxes))[0].engine == "kernel"
             self._pending = None
-        if self._schedule is None:
+        if self._schedule is None or self._is_compiled:
             return list(map(ends_of, self._runner(_arguments(boxes))[0]))
         began = time.perf_counter()
         results = self._schedule(boxes)

@@ -31,6 +31,7 @@ from dualad.verified._running import (
     FEWEST_AT_ONCE,
     MOST_BOXES,
     Limits,
+    matrix_numbers,
     quiet_arithmetic,
     rows_at_once,
 )
@@ -65,7 +66,7 @@ class _Hunt:
 
     def __init__(self, model: Model, domain: Boxes, tol: float) -> None:
         self._model, self._domain, self._tol = model, domain, tol
-        self.numbers, none = model.inputs**2, domain.at(slice(0))
+        self.numbers, none = matrix_numbers(model.inputs), domain.at(slice(0))
         self.state = _State(domain, none, Proofs(none, none))
         self.is_defined = bool(not model.values(points(domain.mid)).empty.any())
 

@@ -30,7 +30,7 @@ class OutOfTime(Exception):
 
 
 class Search(Protocol):
-    #: The size of the largest array that a round makes for one box
+    #: The size of the largest array that a round makes for one box, or its `matrix_numbers`
     numbers: int
 
     @property
@@ -63,6 +63,11 @@ def callers_errstate() -> np.errstate:
 def rows_at_once(numbers: int) -> int:
     """How many boxes to take together, if each needs arrays of that many numbers."""
     return int(np.clip(_NUMBERS_AT_ONCE // max(numbers, 1), 1, _MOST_AT_ONCE))
+
+
+def matrix_numbers(order: int) -> int:
+    """What a matrix counts for. A large one counts more, since no clock interrupts its factoring."""
+    return order**2 * max(1, order // 40)
 
 
 class Throttle:

@@ -139,6 +139,7 @@ def test_a_long_proof_moves_to_a_kernel(monkeypatch):
     if not ad.devices():
         pytest.skip("there is no OpenCL device")
     monkeypatch.setattr(_compiled, "_SECONDS_ON_TAPE", 0.0)
+    monkeypatch.setattr(_compiled, "_MANY_BOXES", 1)
     boxes, before = Boxes(np.array([[0.0, 1]]), np.array([[1.0, 2]])), set(threading.enumerate())
     schedule, calls = schedule_of(np.prod), []
 
