@@ -10,6 +10,7 @@ import pytest
 import dualad as ad
 from dualad import Interval, verified
 from dualad.verified import _model, _running
+from oracles import shared_data
 
 
 @pytest.fixture
@@ -134,6 +135,17 @@ def test_a_fit_with_poles_finds_its_upper_bound():
     box = [(0, 3000)] * 3 + [(0, 2)] * 2
     found = verified.minimize(lambda b: np.sum((model(b) - data) ** 2), box, max_boxes=300)
     assert found.fun.hi <= np.sum((10 * np.cos(7 * t)) ** 2)
+
+
+def test_nists_thurber_reaches_its_certified_sum():
+    (fit,) = (own for own in shared_data("data/nist_strd.json") if own["name"] == "Thurber")
+    powers, y = np.vander(fit["x"], 4, increasing=True), np.array(fit["y"])
+
+    def misfit(b):
+        return np.sum((powers @ b[:4] / (1 + powers[:, 1:] @ b[4:]) - y) ** 2)
+
+    found = verified.minimize(misfit, [(0, 3 * b) for b in fit["certified"]], max_boxes=2000)
+    assert found.fun.hi == pytest.approx(fit["rss"], 1e-9)
 
 
 def test_second_order_bounds_end_the_cluster_in_a_narrow_valley():
