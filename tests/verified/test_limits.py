@@ -144,7 +144,7 @@ def test_nists_thurber_reaches_its_certified_sum():
     def misfit(b):
         return np.sum((powers @ b[:4] / (1 + powers[:, 1:] @ b[4:]) - y) ** 2)
 
-    found = verified.minimize(misfit, [(0, 3 * b) for b in fit["certified"]], max_boxes=2000)
+    found = verified.minimize(misfit, [(0, 3 * b) for b in fit["certified"]], max_boxes=300)
     assert found.fun.hi == pytest.approx(fit["rss"], 1e-9)
 
 
