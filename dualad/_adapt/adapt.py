@@ -24,7 +24,7 @@ from dualad._adapt.namespace import Globals
 from dualad._adapt.objects import Objects
 from dualad._adapt.probing import with_handlers_known
 from dualad._adapt.twins import Constant, Instance, Twin, original
-from dualad._array.boundary import Transformed, call_traced, name_of, require_callable
+from dualad._array.boundary import Transformed, call_traced, converter, name_of, require_callable
 from dualad._array.convert import holds_values
 from dualad._autodiff.transforms.custom import Custom
 from dualad._core.levels import inside_transform
@@ -142,8 +142,9 @@ class _Translator:
 
         if id(real) not in self._globals:
             self._globals[id(real)] = Globals(real, self.translate)
+        convert = converter.get()
         copy = types.FunctionType(
-            seeing_through(code),
+            seeing_through(convert.code(function) if convert else code),
             self._globals[id(real)],
             function.__name__,
             tuple(map(seen, function.__defaults__ or ())),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -37,6 +38,15 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", None) or repr(function))
 
 
+class Converter(Protocol):
+    """Makes the control flow of the user's functions traceable."""
+
+    def __call__(self, callee: Any) -> Any: ...
+    def code(self, function: FunctionType) -> CodeType: ...
+
+
+#: It is set while `batch` or `jit` traces a function.
+converter: ContextVar[Converter | None] = ContextVar("dualad_converter", default=None)
 #: If set, the outermost `call_traced` calls it each time that the user's function has run.
 after_each_run: ContextVar[Callable[[], None] | None] = ContextVar("dualad_run", default=None)
 
@@ -50,6 +60,8 @@ def call_traced(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         finally:
             after_each_run.reset(outermost)
             observer()
+    if (convert := converter.get()) is not None:
+        function = convert(function)
     if inside_transform() or any(map(holds_values, flatten_all((args, kwargs))[0])):
         return call_watched(function, args, kwargs)
     return call_explained(function, args, kwargs)

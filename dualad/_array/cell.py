@@ -23,15 +23,17 @@ Positions: TypeAlias = np.ndarray[Any, Any]
 #: Among so many values, a mask for each is quicker than a sort.
 _FEW = 4
 
-_next_serial = itertools.count().__next__
+next_serial = itertools.count().__next__
 #: The cells whose serial number is below this one must not be written to.
 _first_writable: ContextVar[int] = ContextVar("dualad_first_writable", default=0)
+#: If set, it is called before each write, so that a branch can be undone.
+write_observer: ContextVar[Callable[[Cell], None] | None] = ContextVar("dualad_write", default=None)
 
 
 @contextmanager
 def older_cells_frozen() -> Iterator[Callable[[Cell], bool]]:
     """For a loop's body, which is traced only once. It gives a test for the older cells."""
-    first = _next_serial()
+    first = next_serial()
     token = _first_writable.set(first)
     try:
         yield lambda cell: cell.serial < first
@@ -55,7 +57,7 @@ class Cell:
     is_pending = False
 
     def __init__(self, value: Number) -> None:
-        self.value, self.serial = value, _next_serial()
+        self.value, self.serial = value, next_serial()
         #: The elements that were read or written singly, by flat position
         self.elements: dict[int, Number] = {}
         self._unmerged: dict[int, Number] = {}
@@ -123,6 +125,8 @@ class Cell:
                 "and that result cannot follow the write.",
                 "leave out np.asarray, or take a copy with np.array(x) or x.copy().",
             )
+        if (observer := write_observer.get()) is not None:
+            observer(self)
         self.version += 1
         self.is_pending = True
 

@@ -57,13 +57,19 @@ def _trace_body(
             return trace_region(function, [*own, *carries.types], is_while)
 
 
-def _bind_while(region: Region, going: Number, first: Sequence[Number], limit: int) -> list[Number]:
+def bind_while(
+    region: Region,
+    going: Number,
+    first: Sequence[Number],
+    limit: int,
+    failure: Failure = Failure.LIMIT,
+) -> list[Number]:
     """The rows that are on another path skip the loop, which might never end for them."""
     control = current().control
     going = m.logical_and(control.condition(), going)
     loop = Loop((region.graph,), limit, 1 + len(first))
     going, *results = bind_loop(WHILE, [going, *first, *region.captured], loop)
-    control.require(m.logical_not(going), Failure.LIMIT)
+    control.require(m.logical_not(going), failure)
     return results
 
 
@@ -83,7 +89,7 @@ def _capture_while(
     region = _trace_body(step, [Var((), BOOL)], carries, is_while=True)
     first = carries.start()
     going = holds(first)
-    return lambda: carries.final(_bind_while(region, going, first, limit))
+    return lambda: carries.final(bind_while(region, going, first, limit))
 
 
 def _capture_fori(
@@ -105,7 +111,7 @@ def _capture_fori(
     first = [tracer(current(), unwrap(start), INT64), *carries.start()]
     if is_while:
         going = m.less(start, stop)
-        return lambda: carries.final(_bind_while(region, going, first, MOST_ITERATIONS)[1:])
+        return lambda: carries.final(bind_while(region, going, first, MOST_ITERATIONS)[1:])
     loop = Loop((region.graph,), stop - start, len(first))
     return lambda: carries.final(bind_loop(SCAN, [*first, *region.captured], loop)[1:])
 

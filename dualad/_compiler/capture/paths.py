@@ -11,6 +11,7 @@ A region has no sample, so both sides of each of its branches are run.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -129,6 +130,19 @@ class Paths(Control):
     def count(self) -> int:
         return len(self._ends)
 
+    @property
+    def decisions(self) -> int:
+        """Their number so far on the path that is being traced."""
+        return len(self._taken)
+
+    @property
+    def is_region(self) -> bool:
+        return self._sample is None
+
+    @property
+    def intervals(self) -> bool:
+        return self._builder.intervals
+
     def _begin(self, run: _Run) -> None:
         self._plan, self._rows = run.decisions, run.rows
         self._here, self._guide = self.root, self._known
@@ -149,7 +163,8 @@ class Paths(Control):
         for test, outcome in self._pending:
             taken = m.logical_and(taken, test if outcome else m.logical_not(test))
         self._condition, self._pending = taken, []
-        return taken
+        flow = self.state.flow
+        return functools.reduce(m.logical_and, flow.tests(self) if flow else (), taken)
 
     def require(self, condition: Number, failure: Failure = Failure.CHECK) -> None:
         builder = self._builder
@@ -172,15 +187,27 @@ class Paths(Control):
 
     def note(self, primitive: Primitive) -> None:
         state = self.state
+        if state.flow is not None:
+            state.flow.before_primitive(primitive)
         if primitive.name not in state.lines:
             state.lines[primitive.name] = user_line()
         if len(self._builder.nodes) >= _LONG and not state.long_at:
             state.long_at = user_line()
 
+    def note_text(self) -> None:
+        if self.state.flow is not None:
+            self.state.flow.before_text()
+
+    def knows(self, test: Traced) -> bool:
+        var = variable(self._builder, test)
+        return var in self._decided or self._builder.value_of(var) is not None
+
     def decide(self, test: Traced) -> bool:
         var = variable(self._builder, test)
         if var in self._decided:
             return self._decided[var]
+        if self.state.flow is not None:
+            self.state.flow.before_fork(self)
         if len(self._taken) >= _MOST_DECISIONS:
             self.overflow, self.too_deep = user_line(), True
             raise _TooDeep

@@ -3,6 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Protocol
+
+from dualad._core.values import Number, Primitive
+
+
+class ConvertedFlow(Protocol):
+    """What the paths need of the branches and loops that `syntax` is in the middle of."""
+
+    def tests(self, paths: object) -> list[Number]:
+        """What holds for the rows of that graph for which the code now runs."""
+
+    def before_fork(self, paths: object) -> None: ...
+    def before_primitive(self, primitive: Primitive) -> None: ...
+    def before_text(self) -> None: ...
 
 
 @dataclass
@@ -19,3 +33,7 @@ class CaptureState:
     unrolled: dict[str, None] = field(default_factory=dict)
     #: The user's line at which the graph became long
     long_at: str = ""
+    #: The user's line of a `while` that a box may fail to leave
+    endless: str = ""
+    #: Set while the user's function runs
+    flow: ConvertedFlow | None = None

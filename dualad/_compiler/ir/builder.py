@@ -26,6 +26,10 @@ class Control:
         """The truth of a scalar on the path that is being traced."""
         raise NotImplementedError
 
+    def knows(self, test: Traced) -> bool:
+        """Whether `decide` could answer without a fork."""
+        return False
+
     def numbers(self, x: Traced, as_index: bool) -> Any:
         """The integers or Booleans of `x` on that path."""
         raise NotImplementedError
@@ -42,6 +46,9 @@ class Control:
 
     def note(self, primitive: Primitive) -> None:
         """Told of each operation before it is recorded."""
+
+    def note_text(self) -> None:
+        """Told when a tracer is turned into text."""
 
 
 #: The builder of the innermost graph that is being traced

@@ -224,6 +224,7 @@ class Tracer(Traced, ArrayLike):
     def _call(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
         """Trace what `primitive` is composed of, and fold that into one node with its rule."""
         builder, like = self._builder, self._real(args)
+        builder.control.note(primitive)
         operands = [self._admitted(x) for x in args]
         if primitive.composite is None:
             assert isinstance(primitive, Elementwise)
@@ -329,6 +330,7 @@ class Tracer(Traced, ArrayLike):
         return self._builder.control.decide(test) if value is None else bool(value)
 
     def __repr__(self) -> str:
+        self._builder.control.note_text()
         return f"<traced {self.dtype}{list(self.shape)}>"
 
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from dualad._compiler.capture.paths import Branch
 from dualad._compiler.pipeline.arguments import Arguments
 from dualad._compiler.pipeline.progress import waiting
-from dualad._compiler.pipeline.traces import Function, Trace, trace
+from dualad._compiler.pipeline.traces import Function, Known, Trace, trace
 from dualad._compiler.purity.examination import Examination, Verdict, examine
 from dualad.errors import TraceError, explain
 
@@ -60,9 +59,10 @@ class TraceCache:
         self._entries = [entry, *others][:_ENTRIES_KEPT]
 
     def examined(
-        self, arguments: Arguments, static: Sequence[Any], known: Branch | None = None
+        self, arguments: Arguments, static: Sequence[Any], known: Known | None = None
     ) -> Examination[Trace]:
         """A new trace, with the verdict on how long it stays true."""
+        known = known or Known()  # a second run must convert what the first did
         run = partial(trace, self._function, arguments, known, self._for_proof)
         with waiting("Tracing", self._progress):
             found = examine((self._function, static), run, Trace.is_same)
@@ -88,7 +88,7 @@ class TraceCache:
 
     def widened(self, old: Trace | None, arguments: Arguments, context: Hashable) -> Trace:
         """A trace with the paths of `old` and of these rows, or `old` itself if they add none."""
-        found = self.examined(arguments, arguments.static, old.root if old else None)
+        found = self.examined(arguments, arguments.static, old.known if old else None)
         new = found.result
         if old is not None and new.count <= old.count:
             old.overflow, old.too_deep = new.overflow, new.too_deep

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 from dualad._adapt.adapt import adapt
 from dualad._adapt.probing import with_handlers_known
@@ -18,11 +19,23 @@ from dualad._compiler.ir.graph import CONSTANT, Graph, Var
 from dualad._compiler.ir.tracer import Tracer, variable
 from dualad._compiler.pipeline.arguments import Arguments, Role, is_given_interval
 from dualad._compiler.pipeline.executable import Executable, executable_for
+from dualad._compiler.syntax.choices import Choices, Restart
+from dualad._compiler.syntax.running import run_converted
 from dualad._core.pytrees import TreeDef
 from dualad._core.values import Number, Value, is_complex, primal
 from dualad._domains.interval.interval import Interval
 
 Function = Callable[..., object]
+
+
+@dataclass
+class Known:
+    """What earlier traces of a function have found out."""
+
+    choices: Choices = field(default_factory=Choices)
+    #: The tree of their paths, and the number of those
+    root: Branch | None = None
+    count: int = 0
 
 
 class Trace:
@@ -35,13 +48,15 @@ class Trace:
         captured: list[Value],
         result: tuple[TreeDef, list[bool]],
         paths: Paths,
+        choices: Choices,
     ) -> None:
         self.graph, self.batched = graph, batched
         #: The values of enclosing transforms that the function reads. They are the last inputs.
         self.captured = captured
         self.tree, self._are_complex = result
         self.state = paths.state
-        self.root, self.count, self.last_line = paths.root, paths.count, paths.last_line
+        self.known = Known(choices, paths.root, paths.count)
+        self.count, self.last_line = paths.count, paths.last_line
         self.overflow, self.too_deep = paths.overflow, paths.too_deep
 
     @cached_property
@@ -58,28 +73,21 @@ class Trace:
 
 
 def trace(
-    function: Function, arguments: Arguments, known: Branch | None = None, for_proof: bool = False
+    function: Function, arguments: Arguments, known: Known | None = None, for_proof: bool = False
 ) -> Trace:
     """The paths that are `known`, and those that a sample of the rows takes.
 
-    A plain array cannot take a tracer for an index, but under `adapt` the user's arrays can. The
-    boxes of a proof stand for floats, whatever made them.
+    The boxes of a proof stand for floats, whatever made them.
     """
-    state = CaptureState()
-
-    def run() -> Trace:
-        return _trace(
-            adapt(function) if state.is_adapted else function, arguments, known, state, for_proof
-        )
-
-    try:
-        found = with_handlers_known(run, afresh=True)
-    except Exception:
-        if not state.wants_adapt:
-            raise
-    if state.wants_adapt:
-        state = CaptureState(is_adapted=True)
-        found = with_handlers_known(run, afresh=True)
+    known = known or Known()
+    while True:
+        try:
+            found = _adapting(partial(_trace, function, arguments, known, for_proof), known.choices)
+            break
+        except Restart:
+            known.root = None  # its decisions are those of another program
+    if found.state.endless and found.count <= known.count:
+        found.overflow = found.overflow or found.state.endless  # the rows lack no path, but rounds
     constants = (node.params for node in found.graph.walk() if node.primitive is CONSTANT)
     if not arguments.intervals and any(
         isinstance(primal(x), Interval) for x in (*constants, *found.captured)
@@ -88,13 +96,27 @@ def trace(
     return found
 
 
+def _adapting(run: Callable[[CaptureState], Trace], choices: Choices) -> Trace:
+    """A plain array cannot take a tracer for an index, but under `adapt` the user's arrays can."""
+    state = CaptureState(is_adapted=not choices.adapted_for <= choices.refused.keys())
+    while True:
+        try:
+            found = with_handlers_known(partial(run, state), afresh=True)
+        except Exception:
+            if state.is_adapted and not choices.is_off:  # unconverted, it may need no `adapt`
+                choices.is_off, choices.adapted_for = True, set()
+                raise Restart from None
+            if not state.wants_adapt:
+                raise
+        if not state.wants_adapt:
+            return found
+        state = CaptureState(is_adapted=True)
+
+
 def _trace(
-    function: Function,
-    arguments: Arguments,
-    known: Branch | None,
-    state: CaptureState,
-    for_proof: bool,
+    function: Function, arguments: Arguments, known: Known, for_proof: bool, state: CaptureState
 ) -> Trace:
+    function = adapt(function) if state.is_adapted else function
     with building(arguments.intervals) as builder:
         types, leaves = iter(arguments.types), arguments.with_points(arguments.having(Role.BATCHED))
         given: dict[Role, dict[Var, Number]] = {Role.BATCHED: {}, Role.UNIFORM: {}}
@@ -111,9 +133,9 @@ def _trace(
             args, kwargs = arguments.rebuilt(leaves)
             return result_leaves(call_traced(function, *args, **kwargs), builder.level, as_number)
 
-        paths = Paths(builder, state, Sample(builder, *given.values()), known)
-        results, tree = paths.explore(run)
+        paths = Paths(builder, state, Sample(builder, *given.values()), known.root)
+        results, tree = paths.explore(partial(run_converted, run, state, known.choices))
         graph = builder.finish([variable(builder, y) for y in real_parts(results)])
     batched = [var in given[Role.BATCHED] for var in graph.inputs]
     result = tree, list(map(is_complex, results))
-    return Trace(graph, batched, list(builder.captured.values()), result, paths)
+    return Trace(graph, batched, list(builder.captured.values()), result, paths, known.choices)

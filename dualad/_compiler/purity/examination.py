@@ -273,3 +273,19 @@ def without_side_effects(root: Any, run: Callable[[], Result]) -> tuple[Result |
     ongoing.refused[number] = reason
     before.restore()
     return None, reason
+
+
+class Watch:
+    """Notices the side effects of code that runs from now on, and can reach only `root`."""
+
+    def __init__(self, root: Any, ignores_logs: bool) -> None:
+        ongoing = _ongoing.get() if ignores_logs else None
+        self._before = _Snapshot(root, ongoing.logs if ongoing else frozenset())
+        #: If set, the reason why an effect might go unseen
+        self.obstacle = _uses_iterator(self._before.found) or _uses_unknown(self._before.found)
+
+    def undo(self) -> str | None:
+        """Put back what has changed, as far as that is possible, and say what it was."""
+        if reason := self._before.change(self._before.survey_again()):
+            self._before.restore()
+        return reason

@@ -138,8 +138,10 @@ class _StoredTracer:
 
 
 def _number(survey: Survey, item: Value | Array) -> None:
-    """A loop's body is refused when it writes to one of our arrays, so none is put back."""
-    if isinstance(item, Array):
+    """Whoever traces a loop or a branch sees to the writes to our arrays, so none is put back."""
+    if isinstance(item, Array) and survey.sees_writes:
+        survey.identity(item)
+    elif isinstance(item, Array):
         survey.state.place(None, getattr, item._cell, "version")
         try:
             value = item._cell.read()
