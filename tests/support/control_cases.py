@@ -127,5 +127,5 @@ LOOPS = [integrator, root, nested, on_a_branch, field, windows]
 def exploding(x):
     total = 0.0
     for k in range(1, 12):
-        total = total + max(np.sin(k * k * x[0]), x[1] - 0.5)
+        total = total + sorted([np.sin(k * k * x[0]), x[1] - 0.5])[1]
     return total

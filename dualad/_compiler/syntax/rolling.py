@@ -56,8 +56,8 @@ from dualad._rules.indexing import GATHER, UPDATE
 from dualad.errors import DualadError
 
 #: A loop is unrolled below `_FEW` rounds, and below `_MANY` unless that gives more than `_SMALL`
-#: nodes. Straight code keeps its arrays in registers, and the zeros of its derivatives fold away.
-_FEW, _MANY, _SMALL = 8, 32, 400
+#: numbers. Straight code keeps its arrays in registers, and the zeros of its derivatives fold away.
+_FEW, _MANY, _SMALL = 8, 32, 2_000
 #: Over boxes, known numbers make for tighter bounds, so only a longer `for` is rolled.
 _MANY_OVER_BOXES = 256
 #: The limits on the rounds of a `while`. A box that needs more is enclosed by the whole line.
@@ -389,4 +389,5 @@ class _Escape(BaseException):
 
 
 def _size(graph: Graph) -> int:
-    return sum(1 for _ in graph.walk())
+    """The numbers that one round computes. A long loop inside it counts only once."""
+    return sum(var.size for node in graph.walk() for var in node.results)

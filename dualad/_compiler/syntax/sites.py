@@ -87,7 +87,10 @@ class Site(Place):
         return not x if test is None else m.logical_not(test)
 
     def on_not(self, x: Any) -> Any:
-        result = self.on_negation(x)
+        return self._as_bool(self.on_negation(x))
+
+    def _as_bool(self, x: Any = False, /) -> Any:
+        result = self.on_truth(x)
         if not isinstance(result, Traced):
             return result
         current_flow().note_join(self, has_invented=True)
@@ -97,7 +100,7 @@ class Site(Place):
         flow = current_flow()
         if flow.choices.is_off:
             return callee
-        return calls.special(flow, self, callee) or convert(callee)
+        return self._as_bool if callee is bool else calls.special(flow, self, callee) or convert(callee)
 
     def on_inspection(self, x: Any) -> Any:
         if calls.is_traced(x):

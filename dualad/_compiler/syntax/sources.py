@@ -46,11 +46,11 @@ def _parsed(text: str) -> list[ast.stmt]:
 
 
 @functools.lru_cache(maxsize=32)
-def _module(text: str, postpones: bool) -> tuple[list[range], frozenset[CodeType]]:
+def _module(text: str, postpones: bool) -> tuple[list[range], dict[CodeType, CodeType]]:
     """The lines of each statement of a file, and all the code that it compiles to."""
     statements = _parsed(text)
     spans = [range(_first_line(x), (x.end_lineno or 0) + 1) for x in statements]
-    return spans, frozenset(codes_in(compiled(statements, "", postpones)))
+    return spans, {code: code for code in codes_in(compiled(statements, "", postpones))}
 
 
 def _first_line(node: ast.stmt | ast.expr) -> int:
@@ -76,12 +76,13 @@ def _source_in(lines: list[str], code: CodeType) -> Source | None:
         first, last = near[0].start - 1, near[-1].stop - 1
         statements = _parsed("\n" * first + "".join(lines[first:last]))
         # A notebook compiles each statement by itself, which can give other instructions.
-        alone = (codes_in(compiled([x], "", postpones)) for x in statements)
-        if code not in codes and not any(code in each for each in alone):
+        alone = (own for x in statements for own in codes_in(compiled([x], "", postpones)))
+        # Equal code may have another qualified name, and we need the one that the text gives.
+        if (twin := codes.get(code) or next(filter(code.__eq__, alone), None)) is None:
             return None
     except (SyntaxError, ValueError, RecursionError):
         return None
-    found = [source for x in statements for source in _definitions(x, code, None, 0)]
+    found = [source for x in statements for source in _definitions(x, twin, None, 0)]
     return found[0] if len(found) == 1 else None
 
 

@@ -278,7 +278,7 @@ def test_a_branch_on_random_numbers_is_not_pieced_together():
         y = x + generator.uniform(-1, 1)
         return y if y > 0 else -y
 
-    with pytest.warns(ad.DualadWarning, match="changes from run to run"):
+    with pytest.warns(ad.DualadWarning, match="draws random numbers"):
         assert np.all(ad.batch(f)(np.linspace(-1, 1, 200)) > 0)
 
 

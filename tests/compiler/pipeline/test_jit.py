@@ -64,7 +64,7 @@ def test_each_path_is_traced_once(way):
 
     def f(x):
         runs.append(None)
-        return x * x if x > 0 else np.sin(x)
+        return (np.sin(x), x * x)[bool(x > 0)]
 
     fast = ad.jit(f)
     assert_close([fast(x) for x in (2.0, -1.0, 3.0, -2.0, 1.0)], [4, np.sin(-1), 9, np.sin(-2), 1])
