@@ -191,9 +191,9 @@ class Flow:
 
     def before_primitive(self, primitive: Primitive) -> None:
         """A row that is elsewhere has a zero cotangent, which must win over whatever NaN it has."""
-        if self.assumed and primitive.differentiable and not primitive.is_piecewise_linear:
-            if not isinstance(primitive, Elementwise | Product):
-                self.refuse_if_branching(f"it applies {primitive.name}")
+        is_linear = primitive.is_piecewise_linear or not primitive.differentiable
+        if self.assumed and not is_linear and not isinstance(primitive, Elementwise | Product):
+            self.refuse_if_branching(f"it applies {primitive.name}")
 
     def before_text(self) -> None:
         self.has_shown = True

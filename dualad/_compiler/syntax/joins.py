@@ -67,7 +67,7 @@ def require_alike(a: Number, b: Number) -> None:
     is_equal = np.dtype(kinds[0]) == np.dtype(kinds[1])
     if not is_equal and (shape_of(a) or not (_widens(*kinds) or _widens(*kinds[::-1]))):
         raise Mismatch("the types {} and {} meet".format(*map(np.dtype, kinds)))
-    if any(type(x) is int and abs(x) > 2**53 for x in (a, b)):
+    if any(isinstance(x, int) and abs(x) > 2**53 for x in list[Any]((a, b))):
         raise Mismatch("an integer is too large")
 
 
@@ -75,7 +75,7 @@ def _bounds(x: Any) -> tuple[int, int]:
     return x._bounds() if isinstance(x, Traced) else (int(x), int(x))
 
 
-def selected(test: Traced, a: Number, b: Number) -> Number:
+def selected(test: Number, a: Number, b: Number) -> Number:
     """`where`, whose result is one of Python's scalars if both sides are."""
     require_alike(a, b)
     result = WHERE(test, a, b)
@@ -168,7 +168,7 @@ def is_plain(x: Any) -> bool:
 class Join:
     """Takes the first of two values where `test` holds, and else the second."""
 
-    def __init__(self, test: Traced, copies: Copies, site: Hashable) -> None:
+    def __init__(self, test: Number, copies: Copies, site: Hashable) -> None:
         self._test, self._copies, self._site = test, copies, site
         self._made: dict[tuple[int, int], Any] = {}
         #: Whether some value that Python could have looked at has become a traced one

@@ -58,17 +58,18 @@ def converted_code(code: CodeType, source: Source, make_site: MakeSite) -> CodeT
     if not sites:
         return code
     # The new function gets its defaults from the old, and is defined where the same names are free.
-    arguments = _parameters(*(x.arg for x in node.args.posonlyargs + node.args.args))
-    arguments.posonlyargs = arguments.args[: code.co_posonlyargcount]
-    arguments.args = arguments.args[code.co_posonlyargcount :]
-    arguments.kwonlyargs = [ast.arg(x.arg) for x in node.args.kwonlyargs]
-    arguments.kw_defaults = [None] * len(arguments.kwonlyargs)
-    arguments.vararg, arguments.kwarg = (x and ast.arg(x.arg) for x in (node.args.vararg, node.args.kwarg))  # fmt: skip
-    body = node.body if isinstance(node.body, list) else [ast.Return(node.body)]
+    arguments = node.args
+    arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
+    for parameter in ast.walk(arguments):
+        if isinstance(parameter, ast.arg):
+            parameter.annotation = None
+    body: list[ast.stmt] = node.body if isinstance(node.body, list) else [ast.Return(node.body)]
     inner = _definition(f"{_OURS}function>", arguments, body)
     outer: ast.stmt = _definition(f"{_OURS}scope>", _parameters(*code.co_freevars), [inner])
     if source.owner is not None:
-        outer = ast.ClassDef(name=source.owner, bases=[], keywords=[], body=[outer], decorator_list=[])  # fmt: skip
+        outer = ast.ClassDef(
+            name=source.owner, bases=[], keywords=[], body=[outer], decorator_list=[]
+        )
     ast.fix_missing_locations(ast.copy_location(outer, node))
     module = compiled([outer], code.co_filename, postpones_annotations(code))
     new = next(x for x in codes_in(module) if x.co_name == inner.name)
@@ -352,7 +353,10 @@ class _Converter(ast.NodeTransformer):
             return ast.Compare(operands[0], node.ops, operands[1:])
         # Each operand is evaluated once, as the argument of a lambda.
         names = [f"{_OURS}operand {k}>" for k in range(len(operands))]
-        tests = [ast.Compare(_load(a), [op], [_load(b)]) for a, op, b in zip(names, node.ops, names[1:], strict=False)]  # fmt: skip
+        tests = [
+            ast.Compare(_load(a), [op], [_load(b)])
+            for a, op, b in zip(names, node.ops, names[1:], strict=False)
+        ]
         result: ast.expr = tests[-1]
         for k in reversed(range(2, len(operands))):
             rest = _lazy(ast.Call(_lazy(result, names[k]), [operands[k]], []))

@@ -22,7 +22,7 @@ from dualad._compiler.capture.loops import bind_while
 from dualad._compiler.capture.regions import Region, current_paths, trace_region
 from dualad._compiler.ir.control import SCAN, Failure, Loop
 from dualad._compiler.ir.graph import Graph, Var
-from dualad._compiler.ir.promotion import BOOL, INT64
+from dualad._compiler.ir.promotion import BOOL
 from dualad._compiler.ir.tracer import kind_of, tracer
 from dualad._compiler.passes.rewriting import current
 from dualad._compiler.purity.state import ABSENT
@@ -50,7 +50,7 @@ from dualad._compiler.syntax.joins import (
     storage_of,
 )
 from dualad._core.pytrees import LEAF, TreeDef
-from dualad._core.values import Number, Traced, Value, dtype_of, shape_of
+from dualad._core.values import Number, Traced, Value, dtype_of
 from dualad._rules.elementwise import m
 from dualad._rules.indexing import GATHER, UPDATE
 from dualad.errors import DualadError
@@ -183,7 +183,9 @@ class _Trial:
     ) -> None:
         self._flow, self._site, self._body, self._done = flow, site, body, done
         self._head, self._length, self._cells = head, length, flow.frames[-1].cells
-        self._test, self._going = (None, True) if isinstance(head, Rounds) else head
+        self._test = None if isinstance(head, Rounds) else head[0]
+        #: Whether there is a first round
+        self._going: Any = True if isinstance(head, Rounds) else head[1]
         if isinstance(length, Traced):
             self._going = m.greater(length, 0)
         self._before = flow.snapshot(read(self._cells) | {_BROKEN: False, _RETURNED: False})

@@ -100,7 +100,11 @@ class Site(Place):
         flow = current_flow()
         if flow.choices.is_off:
             return callee
-        return self._as_bool if callee is bool else calls.special(flow, self, callee) or convert(callee)
+        return (
+            self._as_bool
+            if callee is bool
+            else calls.special(flow, self, callee) or convert(callee)
+        )
 
     def on_inspection(self, x: Any) -> Any:
         if calls.is_traced(x):

@@ -3,6 +3,8 @@
 import itertools
 import textwrap
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -66,7 +68,7 @@ def test_a_carry_that_nothing_needs_is_pruned():
 
 def test_an_assertion_outlives_the_result_that_it_guards():
     def f(x):
-        if x > 1:
+        if operator.truth(x > 1):
             raise ValueError
         return x
 
