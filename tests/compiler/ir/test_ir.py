@@ -1,9 +1,8 @@
 """The graph IR: its types, its text, and its analyses."""
 
 import itertools
-import textwrap
-
 import operator
+import textwrap
 
 import numpy as np
 import pytest
