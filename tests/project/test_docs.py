@@ -41,6 +41,13 @@ def test_docstrings(path):
     assert runner.failures == 0
 
 
+def test_the_architecture_shows_what_is_printed(device, capsys):
+    text = (ROOT / "docs/architecture.md").read_text("utf-8")
+    test_page(ROOT / "docs/architecture.md")
+    _, shown = capsys.readouterr().out.split("\n\n", 1)
+    assert shown == "\n".join(re.findall(r"```text\n(.*?)```", text, re.DOTALL))
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
