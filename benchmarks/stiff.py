@@ -1,4 +1,4 @@
-"""Robertson's stiff kinetics for many rows of rate constants, with sensitivities, beside diffrax."""
+"""Robertson's stiff kinetics for rows of rate constants, with sensitivities, beside diffrax."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def diffrax_forms(rows: Any) -> dict[str, Callable[[], Any]]:
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    jnp, forms = jax.numpy, {}
+    jnp, forms = jax.numpy, dict[str, Callable[[], Any]]()
     term, given = diffrax.ODETerm(lambda *args: jnp.stack(rates(*args))), jnp.asarray(rows)
 
     def solve(solver: Any, controller: Any, k: Any) -> Any:
@@ -55,8 +55,9 @@ def diffrax_forms(rows: Any) -> dict[str, Callable[[], Any]]:
         return jax.block_until_ready(compiled(given))[::-1]
 
     for solver in (diffrax.Kvaerno4(), diffrax.Kvaerno5()):
-        for name, gains in (("I", {}), ("PI", {"pcoeff": 0.3, "icoeff": 0.3})):
-            f = partial(solve, solver, diffrax.PIDController(RTOL, ATOL, **gains))
+        for name, gains in (("I", (0, 1)), ("PI", (0.3, 0.3))):
+            controller = diffrax.PIDController(RTOL, ATOL, pcoeff=gains[0], icoeff=gains[1])
+            f = partial(solve, solver, controller)
             compiled = jax.jit(jax.vmap(jax.jacfwd(f, has_aux=True)))
             forms[f"diffrax, {type(solver).__name__}, {name}"] = partial(run, compiled)
     return forms

@@ -66,7 +66,7 @@ def rows_at_once(numbers: int) -> int:
 
 
 def matrix_numbers(order: int) -> int:
-    """What a matrix counts for. A large one counts more, since no clock interrupts its factoring."""
+    """What a matrix counts for. A large one counts more, as no clock can stop its factoring."""
     return order**2 * max(1, order // 40)
 
 

@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 import dualad as ad
 from array_cases import EXPRESSIONS, ON_FLOATS, X, function, scalar
 from dualad._compiler.lowering import lower
-from dualad._compiler.pipeline import executable
+from dualad._compiler.pipeline import tiers
 from oracles import assert_close, complex_step, differences
 
 
@@ -36,7 +36,7 @@ def test_second_order(expression):
 def test_in_batch(some_batch, mode, group, monkeypatch):
     """Of the two modes of each group, one has its short axes written out and one has loops."""
     monkeypatch.setattr(lower, "_UNROLL", (2 if group % 2 == (mode == "forward") else 32,))
-    monkeypatch.setattr(executable, "LARGEST_PROGRAM", 10**6)
+    monkeypatch.setattr(tiers, "LARGEST_PROGRAM", 10**6)
     expressions = EXPRESSIONS[group::12]
     gradients = [ad.value_and_grad(scalar(function(e)), mode=mode) for e in expressions]
     points = X + np.random.default_rng(3).uniform(-0.2, 0.2, (3, *X.shape))

@@ -26,8 +26,10 @@ def holding(text, paths):
 
 
 @holding("```python", PAGES)
-def test_page(path):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL)), {})
+def test_page(path, tmp_path):
+    examples = re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL)
+    (script := tmp_path / "examples.py").write_text("\n".join(examples), "utf-8")
+    runpy.run_path(str(script))
 
 
 @holding(">>> ", SOURCES)
@@ -41,9 +43,9 @@ def test_docstrings(path):
     assert runner.failures == 0
 
 
-def test_the_architecture_shows_what_is_printed(device, capsys):
+def test_the_architecture_shows_what_is_printed(device, capsys, tmp_path):
     text = (ROOT / "docs/architecture.md").read_text("utf-8")
-    test_page(ROOT / "docs/architecture.md")
+    test_page(ROOT / "docs/architecture.md", tmp_path)
     _, shown = capsys.readouterr().out.split("\n\n", 1)
     assert shown == "\n".join(re.findall(r"```text\n(.*?)```", text, re.DOTALL))
 
@@ -55,7 +57,8 @@ def anchors(page):
 
 @holding("](", PAGES)
 def test_links(path):
-    for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", path.read_text("utf-8")):
+    prose = re.sub(r"```.*?```", "", path.read_text("utf-8"), flags=re.DOTALL)
+    for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose):
         target = path.parent / name if name else path
         assert target.exists()
         assert not anchor or anchor in anchors(target)

@@ -56,9 +56,7 @@ def bind_loop(primitive: Primitive, operands: Sequence[Number], loop: Loop) -> l
         outputs = enumerate(loop.body.outputs)
         types = [var.fresh(() if k < loop.carries else (loop.length,)) for k, var in outputs]
         is_map = primitive is not WHILE and not loop.carries
-        return emit(
-            MAP if is_map else WHILE if primitive is WHILE else SCAN, operands, loop, types
-        )
+        return emit(MAP if is_map else WHILE if primitive is WHILE else SCAN, operands, loop, types)
     top = max(modes, key=lambda x: x._level.rank)
     level = top._level
     level.require_alive()

@@ -146,7 +146,7 @@ class Tracer(Traced, ArrayLike):
         return builder.intervals and var not in builder.given
 
     def _identity(self) -> Hashable:
-        return type(self), self._var
+        return type(self) is PythonScalar, self._var
 
     def _apply(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
         primitive = _CASTS.get(primitive, primitive)

@@ -76,7 +76,7 @@ def test_long_sums_are_accurate_and_repeat(batch, dtype, rtol):
 
 
 def test_memory_does_not_follow_the_rows(batch):
-    run, rows = batch(ad.grad(likelihood), in_axes=(None, 0), reduce="sum"), np.ones((1 << 21, 2))
+    run, rows = batch(ad.grad(likelihood), in_axes=(None, 0), reduce="sum"), np.ones((1 << 22, 2))
     run(P, rows)
     tracemalloc.start()
     run(P, rows)
