@@ -4,7 +4,8 @@
  * back so that it ends at the run's end; the host gives every work-item at least LANES rows.
  *
  * A block of rows is loaded as whole vectors and transposed in registers into one vector for each
- * column, and stored the same way. Rows wider than STAGED are read element by element instead.
+ * column, and stored the same way. Rows wider than STAGED are read element by element instead. An
+ * input with a `stride` is stored by columns, which lie that far apart, and needs no transposing.
  */
 #define FOR_EACH_BLOCK                                                     \
     const size_t item = get_global_id(0), items = get_global_size(0);      \
@@ -18,12 +19,18 @@
 
 #define STAGED 128
 #define COLUMNS(array, width) lanes array##_columns[width <= STAGED ? width : 1]
-#define OPEN_INPUT(array, width) \
-    COLUMNS(array, width);       \
-    if (width <= STAGED) load_block(array + array##_skip + row * width, width, array##_columns);
-#define READ(array, width, index)              \
-    (width <= STAGED ? array##_columns[index]  \
-                     : load_column(array + array##_skip + row * width + (index), width))
+#define IN_COLUMN(array, index) \
+    VECTOR_AT(array + array##_skip + row + (size_t)(index) * array##_stride)
+#define OPEN_INPUT(array, width)                                                           \
+    COLUMNS(array, width);                                                                 \
+    if (1 < width && width <= STAGED && array##_stride) {                                  \
+        UNROLLED for (int i = 0; i < width; i++) array##_columns[i] = IN_COLUMN(array, i); \
+    } else if (width <= STAGED)                                                            \
+        load_block(array + array##_skip + row * width, width, array##_columns);
+#define READ(array, width, index)                \
+    (width <= STAGED  ? array##_columns[index]   \
+     : array##_stride ? IN_COLUMN(array, index)  \
+                      : load_column(array + array##_skip + row * width + (index), width))
 #define OPEN_OUTPUT(array, width) COLUMNS(array, width);
 #define WRITE(array, width, index, value)                 \
     if (width <= STAGED) array##_columns[index] = value;  \
@@ -31,11 +38,13 @@
 #define CLOSE_OUTPUT(array, width) \
     if (width <= STAGED) store_block(array + row * width, width, array##_columns, rows);
 
-#define EACH_OF_8(F, k) F(k), F(k + 1), F(k + 2), F(k + 3), F(k + 4), F(k + 5), F(k + 6), F(k + 7)
-#if LANES == 8
-#define EACH_LANE(F) EACH_OF_8(F, 0)
+#define FOUR(F, k) F(k), F(k + 1), F(k + 2), F(k + 3)
+#if LANES == 4
+#define EACH_LANE(F) FOUR(F, 0)
+#elif LANES == 8
+#define EACH_LANE(F) FOUR(F, 0), FOUR(F, 4)
 #else
-#define EACH_LANE(F) EACH_OF_8(F, 0), EACH_OF_8(F, 8)
+#define EACH_LANE(F) FOUR(F, 0), FOUR(F, 4), FOUR(F, 8), FOUR(F, 12)
 #endif
 
 typedef lanes __attribute__((aligned(sizeof(scalar)))) unaligned_lanes;

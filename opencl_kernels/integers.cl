@@ -26,6 +26,9 @@ typedef VECTOR(ulong) natural;
 #define WHOLE_TRUTH(mask) TRUTH(PASTE(convert_, VECTOR(int))(mask))
 #endif
 
+/* Processors without AVX-512 convert a float to an integer lane by lane, which this avoids. */
+#define WHOLE_OF_TRUTH(x) (TO_WHOLE(IS_SET(x)) & W(1))
+
 /* A float that does not fit gives what x86 processors give. NumPy leaves that case open. */
 INLINE whole whole_of(real x, real limit, whole invalid)
 {

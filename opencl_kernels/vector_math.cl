@@ -33,16 +33,18 @@ INLINE lanes polynomial(__constant double *fit, const int terms, lanes z)
     return fma(fma(sums[0], z, sums[1]), z, K(fit[0]));
 }
 
-/* exp(x) = 2^n exp(r). Scaling in two steps lets it overflow and underflow as it should. */
+/* exp(x) = 2^n exp(r). Scaling in two steps lets it overflow and underflow as it should. The low
+ * bits of `shifted` hold the sum of the two steps' biased exponents. */
 HEAVY lanes math_exp(lanes x)
 {
     x = x > K(710) ? K(710) : x;
     x = x < K(-746) ? K(-746) : x;
-    const lanes shifted = fma(x, K(0x1.71547652b82fep+0), ROUNDER), n = shifted - ROUNDER;
+    const lanes rounder = ROUNDER + K(2046);
+    const lanes shifted = fma(x, K(0x1.71547652b82fep+0), rounder), n = shifted - rounder;
     const lanes r = fma(-n, LN2_LOW, fma(-n, LN2_HIGH, x));
-    const bits whole = AS_BITS(shifted) - AS_BITS(ROUNDER), part = whole >> 1;
+    const bits part = AS_BITS(shifted) >> 1 << 52;
     const lanes near_one = K(1) + fma(r * r, POLYNOMIAL(EXP_FIT, r), r);
-    return near_one * AS_LANES((part + 1023) << 52) * AS_LANES((whole - part + 1023) << 52);
+    return near_one * AS_LANES(part) * AS_LANES((AS_BITS(shifted) << 52) - part);
 }
 
 /* x = 2^n (1 + f) with 1 + f in [sqrt(1/2), sqrt(2)); log(1 + f) = 2 atanh(s), s = f / (2 + f). */

@@ -62,6 +62,9 @@ class _SelfSimilar(Primitive):
     def __call__(self, x: Number, params: int) -> Number:
         return self.bind((x,), params)
 
+    def result_shape(self, shapes: Sequence[Shape], params: int) -> Shape:
+        return shapes[0]
+
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], params: int
     ) -> Linearization:

@@ -100,6 +100,10 @@ class GraphBuilder:
             self.nodes.append(Node(primitive, tuple(args), params, known))
         return known
 
+    def recorded(self, primitive: Primitive, args: Sequence[Var]) -> tuple[Var, ...] | None:
+        """The results of such a node without parameters, if there is one."""
+        return self._known.get((primitive, *args, None))
+
     def producer(self, var: Var) -> Node | None:
         """The node that defines `var`, or None for an input."""
         position = self._positions.get(var)

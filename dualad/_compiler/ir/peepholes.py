@@ -1,6 +1,7 @@
-"""Rewrites that keep a write to a few elements from touching the whole array.
+"""Rewrites that are made as a node is recorded.
 
-With them, the branches, masks and derivatives of `u[i] = v` in a loop cost no more than it does.
+Most keep a write to a few elements from touching the whole array. With them, the branches, masks
+and derivatives of `u[i] = v` in a loop cost no more than it does.
 """
 
 from __future__ import annotations
@@ -12,7 +13,8 @@ import numpy as np
 from dualad._compiler.ir.builder import GraphBuilder
 from dualad._compiler.ir.graph import Node, Var
 from dualad._core.values import Primitive
-from dualad._rules.chain import ACCUMULATE, WHERE
+from dualad._rules.chain import ACCUMULATE, STRONG_MULTIPLY, WHERE
+from dualad._rules.elementwise import m
 from dualad._rules.indexing import GATHER, UPDATE
 from dualad._rules.structure import BROADCAST, RESHAPE, Move
 
@@ -23,7 +25,27 @@ def rewritten(builder: GraphBuilder, primitive: Primitive, args: Sequence[Var]) 
         return _added(builder, *args) or _added(builder, *args[::-1])
     if primitive is WHERE and not args[0].shape and args[1].shape == args[2].shape != ():
         return _selected(builder, *args)
+    if primitive is STRONG_MULTIPLY and not builder.intervals:
+        return _with_fewer_divisions(builder, *args)
     return None
+
+
+def _with_fewer_divisions(builder: GraphBuilder, derivative: Var, partial: Var) -> Var | None:
+    """The partials of `y = a / b` are `1 / b` and `-y / b`, and one division serves for both."""
+    node = builder.producer(partial)
+    if node is None or node.primitive is not m.divide:
+        return None
+    negated, divisor = node.args
+    sign = builder.producer(negated)
+    quotient = builder.producer(sign.args[0]) if sign and sign.primitive is m.negative else None
+    if quotient is None or quotient.primitive is not m.divide or quotient.args[1] is not divisor:
+        return None
+    inverse = builder.recorded(m.divide, (builder.constant(partial.dtype.type(1)), divisor))
+    if inverse is None:
+        return None
+    (factor,) = builder.emit(STRONG_MULTIPLY, (negated, *inverse), None, [partial.fresh()])
+    result = Var(np.broadcast_shapes(derivative.shape, partial.shape), partial.dtype)
+    return builder.emit(STRONG_MULTIPLY, (derivative, factor), None, [result])[0]
 
 
 def _updates(builder: GraphBuilder, var: Var) -> tuple[Var, list[Node]]:

@@ -37,6 +37,7 @@ from dualad._rules.chain import Elementwise, ExtraElementwise
 from dualad._rules.contractions import Product
 from dualad._rules.elementwise import TO_SINGLE, m
 from dualad._rules.integers import INTEGER_POWER, Cast, cast_to
+from dualad._rules.sequences import CUMSUM
 from dualad._rules.structure import SUM, Linear, broadcast, reshape, unstretched
 from dualad.errors import needs_numbers
 
@@ -153,7 +154,10 @@ class Tracer(Traced, ArrayLike):
         if isinstance(primitive, Cast):
             return self._cast(args[0], primitive.dtype)
         has_formula = isinstance(primitive, ExtraElementwise) and primitive.formula is not None
-        if has_formula or (primitive.composite is not None and primitive is not INTEGER_POWER):
+        is_native = primitive is INTEGER_POWER or (
+            primitive is CUMSUM and dtype_of(args[0]).kind == "f" and not self._encloses
+        )
+        if has_formula or (primitive.composite is not None and not is_native):
             return self._call(primitive, args, params)
         if not complex_pairs.concerns(primitive, args):
             return self._record(primitive, args, params)

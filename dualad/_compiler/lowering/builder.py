@@ -104,6 +104,13 @@ class Builder:
         name, slot = "store" if len(args) == 1 else "scatter", _Slot(loop, -stage)
         self._add(len(self._made), name, args, access, access.memory.dtype, slot)
 
+    def running_sum(self, total: Memory, loop: Loop, term: Scalar) -> Scalar:
+        """The sum of `term` over the passes of `loop` so far. It is kept in `total`."""
+        access, slot = Access(total, 0), self._after([term], loop)
+        self.write(access, [self.constant(0, term.dtype)], loop.parent, loop.stage + 1)
+        self._add(len(self._made), "store", [term], access._replace(adds=True), total.dtype, slot)
+        return self._add(len(self._made), "load", (), access, total.dtype, slot)
+
     def region(self, statement: Repeat | If, stage: int) -> None:
         self._made.append(statement)
         self._slots.append(_Slot(None, -stage))

@@ -33,6 +33,7 @@ from dualad._compiler.lowering.program import Scalar
 from dualad._core.values import FLOAT64, Shape
 from dualad._rules.chain import Elementwise
 from dualad._rules.contractions import Extremum, Product
+from dualad._rules.sequences import CUMSUM
 from dualad._rules.structure import (
     BROADCAST,
     CONCATENATE,
@@ -69,6 +70,11 @@ def _stretched(subscript: Subscript, shape: Shape) -> Subscript:
 def _split(subscript: Subscript, shape: Shape) -> tuple[Subscript, Subscript]:
     cut = len(subscript) - len(shape)
     return subscript[:cut], subscript[cut:]
+
+
+def _directed(node: Node, index: Index) -> Index:
+    """For a running sum: the index along its axis at this turn, and also the reverse."""
+    return combine([index], [node.params], (node.params < 0) * (node.result.shape[-1] - 1))
 
 
 class Elements:
@@ -109,7 +115,21 @@ class Elements:
     def opens_loop(self, node: Node) -> bool:
         return self.has_loops(self.reduced_shape(node))
 
+    def in_order(self, node: Node, stage: int) -> list[Subscript]:
+        """Subscripts that cover the result of `node`, in an order in which it can be computed."""
+        subscripts = self.span(node.result.shape, None, stage)
+        if node.primitive is not CUMSUM:
+            return list(subscripts)
+        return [(*s[:-1], _directed(node, s[-1])) for s in subscripts]
+
     def has_recipe(self, node: Node, subscript: Subscript) -> bool:
+        if node.primitive is CUMSUM:
+            length, loop = node.result.shape[-1], innermost(subscript)
+            if isinstance(subscript[-1], int):
+                return length <= self._unroll
+            if loop is None or loop == innermost(subscript[:-1]):
+                return False
+            return loop.extent == length and _directed(node, subscript[-1]) == counter(loop)
         if node.primitive is CONCATENATE:
             return isinstance(subscript[node.params], int)
         if node.primitive is EMBED:
@@ -131,10 +151,17 @@ class Elements:
             return copy_of((node.args[0], lead + self._source(node, own)))
         if primitive is CONCATENATE:
             return self._part(node, subscript)
+        if primitive is CUMSUM:
+            *lead, last = subscript
+            reads = [
+                (node.args[0], (*lead, k)) for k in range(node.result.shape[-1])[:: node.params]
+            ]
+            count: Any = _directed(node, last)
+            return Recipe(reads[: count + 1], lambda terms: self.fold(node, "accumulate", terms))
         if primitive is EMBED or primitive is SCATTER:
             lead, own = _split(subscript, node.params.new)
             reads = [(node.args[0], lead + source) for source in self._placed_at(node, own)]
-            return Recipe(reads, lambda terms: self._fold(node, "accumulate", terms, []))
+            return Recipe(reads, lambda terms: self.fold(node, "accumulate", terms))
         return self._reduction(node, subscript, stage)
 
     def placements(self, node: Node, stage: int) -> Iterator[tuple[Read, Subscript]]:
@@ -219,7 +246,7 @@ class Elements:
                 pairs = zip(factors[::2], factors[1::2], strict=True)
                 times = "logical_and" if node.result.dtype.kind == "b" else primitive.times
                 terms = [self._build.apply(times, pair) for pair in pairs]
-                return self._fold(node, "accumulate", terms, loops)
+                return self.fold(node, "accumulate", terms, loops)
 
             return Recipe(reads, make)
         for inner in inners:
@@ -228,9 +255,11 @@ class Elements:
                 source[axis] = index
             reads.append((node.args[0], tuple(source)))
         name = primitive.pairwise if isinstance(primitive, Extremum) else "accumulate"
-        return Recipe(reads, lambda terms: self._fold(node, name, terms, loops))
+        return Recipe(reads, lambda terms: self.fold(node, name, terms, loops))
 
-    def _fold(self, node: Node, name: str, terms: Sequence[Scalar], loops: Sequence[Any]) -> Scalar:
+    def fold(
+        self, node: Node, name: str, terms: Sequence[Scalar], loops: Sequence[Any] = ()
+    ) -> Scalar:
         build, dtype = self._build, node.result.dtype
         initial = _initial(name, FLOAT64 if build.intervals else dtype)
         name = "logical_or" if name == "accumulate" and dtype.kind == "b" else name

@@ -11,7 +11,7 @@ The *stage* of a variable counts the loops that must run between it and the outp
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -28,11 +28,15 @@ from dualad._compiler.lowering.simplify_intervals import for_intervals
 from dualad._compiler.lowering.storage import Home, Storage, Unit
 from dualad._domains.interval.arithmetic import Ends
 from dualad._domains.interval.interval import Interval
+from dualad._rules.chain import ACCUMULATE, Elementwise, Trait
 from dualad._rules.indexing import GATHER, UPDATE
-from dualad._rules.structure import CONCATENATE, SCATTER
+from dualad._rules.sequences import CUMSUM
+from dualad._rules.structure import CONCATENATE, EMBED, SCATTER
 
 #: An element may be computed this many times before its array is stored.
 _REPEATS = 3
+#: An elementary function of up to so many elements is stored rather than computed twice.
+_WORTH_STORING = 1024
 
 
 class Store(NamedTuple):
@@ -48,10 +52,11 @@ class Fusion:
     def __init__(self, graph: Graph, batched: Sequence[bool], unit: Unit) -> None:
         self._graph, self._unit = graph, unit
         self._varying = dependents(graph, batched)
+        self._uses = Counter(var for node in graph.nodes for var in node.args)
         simplify = for_intervals if graph.intervals else for_points
         self._build = Builder(simplify, graph.intervals, unit.program.is_single)
         self._elements = Elements(self._build, unit.unroll, unit.positions)
-        self.storage = Storage(self._build, self._elements, unit)
+        self.storage = Storage(self._build, self._elements, unit, self._varying)
         # For each variable, the subscripts that are wanted, and later their scalars
         self._wanted: dict[Var, dict[Subscript, Any]] = defaultdict(dict)
         self._stages: dict[Var, int] = defaultdict(int)
@@ -123,7 +128,51 @@ class Fusion:
             return self._plan_update(node)
         if node.primitive is GATHER:
             return self._plan_gather(node)
-        return self._plan_elements(node, partial(self._elements.recipe, node))
+        if node.primitive is ACCUMULATE and (planned := self._plan_sum(node)):
+            return planned
+        recipe = self._running_sum if node.primitive is CUMSUM else self._elements.recipe
+        return self._plan_elements(node, partial(recipe, node))
+
+    def _plan_sum(self, node: Node) -> Callable[[], None] | None:
+        """The terms of a derivative that are placed among zeros are added into one array."""
+        elements, var, dense, placed = self._elements, node.result, [], []
+        pending = list(node.args) if elements.has_loops(var.shape) else []
+        while pending:
+            term, position = pending[-1], self._graph.positions.get(pending.pop())
+            source = None if position is None else self._graph.nodes[position]
+            if term.shape != var.shape:
+                return None
+            if source and source.primitive is ACCUMULATE and self._uses[term] == 1:
+                pending += source.args
+            elif source and source.primitive in (EMBED, SCATTER):
+                placed.append(source)
+            else:
+                dense.append(term)
+        if all(elements.has_recipe(x, s) for x in placed for s in self._wanted[var]):
+            return None
+        stage, add = self._stages[var], partial(elements.fold, node, "accumulate")
+        self._unit.spend(elements.unrolled(var.shape) * (len(dense) + len(placed)))
+        stores = [
+            Store(flatten(s, var.shape), Recipe([(x, s) for x in dense], add), stage + 1)
+            for s in elements.span(var.shape, None, stage + 1)
+        ]
+        for read, s in (pair for x in placed for pair in elements.placements(x, stage)):
+            stores.append(Store(flatten(s, var.shape), copy_of(read), stage, adds=True))
+        return self._plan_stores(var, stores)
+
+    def _plan_stores(self, var: Var, stores: Sequence[Store]) -> Callable[[], None]:
+        stage = self._stages[var]
+        for store in stores:
+            self._request([store.recipe], store.stage + 1)
+        return lambda: self._settle(var, self._store(self.storage.scratch(var, stage), stores))
+
+    def _running_sum(self, node: Node, subscript: Subscript, stage: int) -> Recipe:
+        if (loop := innermost(subscript[-1:])) is None:
+            return self._elements.recipe(node, subscript, stage)
+        total = self.storage.new("local", Var((), node.result.dtype))
+        return Recipe(
+            [(node.args[0], subscript)], lambda x: self._build.running_sum(total, loop, x[0])
+        )
 
     def _make_constant(self, node: Node) -> None:
         var, value, wanted = node.result, node.params, self._wanted[node.result]
@@ -148,9 +197,7 @@ class Fusion:
         is_fused = all(elements.has_recipe(node, subscript) for subscript in wanted)
         if not is_fused or var in self._resident or self._repeats(node):
             self._unit.spend(elements.unrolled(var.shape) * terms)
-            stores = self._fill(node, recipe, stage)
-            self._request([store.recipe for store in stores], stage + 1)
-            return lambda: self._settle(var, self._store(self.storage.scratch(var, stage), stores))
+            return self._plan_stores(var, self._fill(node, recipe, stage))
         self._unit.spend(len(wanted) * terms)
         recipes = {subscript: recipe(subscript, stage) for subscript in wanted}
         self._request(list(recipes.values()), stage + elements.opens_loop(node))
@@ -163,14 +210,16 @@ class Fusion:
             return False
         work = sum(loop.trips if loop else 1 for loop in map(innermost, wanted))
         most = (_REPEATS + 1) * self._elements.unrolled(var.shape)
-        return work > _REPEATS * var.size or len(wanted) > most
+        is_long = isinstance(node.primitive, Elementwise) and Trait.LONG in node.primitive.traits
+        repeats = 1.5 if is_long and var.size <= _WORTH_STORING else _REPEATS
+        return work > repeats * var.size or len(wanted) > most
 
     def _fill(
         self, node: Node, recipe: Callable[[Subscript, int], Recipe], stage: int
     ) -> list[Store]:
         """The stores that form the whole result of `node` in memory."""
         elements, shape = self._elements, node.result.shape
-        subscripts = list(elements.span(shape, None, stage))
+        subscripts = elements.in_order(node, stage)
         if all(elements.has_recipe(node, s) for s in subscripts):
             return [Store(flatten(s, shape), recipe(s, stage), stage) for s in subscripts]
         zero = Recipe([], lambda _: self._build.constant(0, node.result.dtype))

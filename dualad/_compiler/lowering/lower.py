@@ -19,6 +19,7 @@ from dualad._rules.chain import ELEMENTWISE, ExtraElementwise
 from dualad._rules.contractions import Extremum, Product
 from dualad._rules.indexing import GATHER, UPDATE
 from dualad._rules.integers import Cast
+from dualad._rules.sequences import CUMSUM
 from dualad._rules.structure import Concatenate, Linear
 
 #: The longest axis to unroll, tried in turn until the program is small enough
@@ -36,7 +37,7 @@ def can_lower(primitive: Primitive, intervals: bool) -> bool:
     if isinstance(primitive, ExtraElementwise):
         is_ours = PRIMITIVES.get(primitive.name) is primitive or primitive.in_kernels is not None
         return is_ours and not intervals
-    known = CONSTANT, COND, SCAN, WHILE, GATHER, UPDATE, ELEMENTWISE.get(primitive.name)
+    known = CONSTANT, COND, SCAN, WHILE, GATHER, UPDATE, CUMSUM, ELEMENTWISE.get(primitive.name)
     return primitive in known
 
 

@@ -60,7 +60,7 @@ class Access(NamedTuple):
     adds: bool = False
     #: For a gather or scatter: the number of elements from `position` on that a place can name
     extent: int = 0
-    #: For those too: whether the place is the same for all points
+    #: Whether all points have the same place, or for a load the same integer
     is_uniform: bool = False
 
 

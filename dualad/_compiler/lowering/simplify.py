@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dualad._compiler.ir.promotion import BOOL, INT64
 from dualad._compiler.lowering.builder import Builder, DType
 from dualad._compiler.lowering.program import PRIMITIVES, Scalar
 
@@ -65,7 +66,41 @@ def for_points(build: Builder, name: str, args: Sequence[Scalar], dtype: DType) 
         return None if exponent is None else _power(build, args[0], exponent, dtype)
     if name == "add" and dtype.kind in "iu":
         return build.apply("accumulate", args, dtype)
-    return share_products(build, name, args, dtype)
+    return _fewer_selections(build, name, args, dtype) or share_products(build, name, args, dtype)
+
+
+def _fewer_selections(
+    build: Builder, name: str, args: Sequence[Scalar], dtype: DType
+) -> Scalar | None:
+    """Tidy what branches, their derivatives and `np.any` leave behind."""
+    first = args[0]
+    if name == "logical_not" and first.name == name and first.args[0].dtype == dtype:
+        return first.args[0]
+    if name == "greater" and constant_of(args[1]) == 0 and first.is_integer:
+        return _any_counted(build, first, 0)
+    if name == "where" and first.name == "logical_not" and first.args[0].dtype == first.dtype:
+        return build.apply(name, [first.args[0], args[2], args[1]], dtype)
+    if name == "where" and args[1].name == name and args[1].args[2] is args[2]:
+        both = build.apply("logical_and", [first, args[1].args[0]], BOOL)
+        return build.apply(name, [both, args[1].args[1], args[2]], dtype)
+    if name == "accumulate" and all(x.name == "where" and x.args[0] is first.args[0] for x in args):
+        for a, b in (args, args[::-1]):
+            if constant_of(a.args[2]) == constant_of(b.args[1]) == 0:
+                return build.apply("where", [a.args[0], a.args[1], b.args[2]], dtype)
+    return None
+
+
+def _any_counted(build: Builder, count: Scalar, depth: int) -> Scalar | None:
+    """If `count` is a short sum of Booleans, whether any of them is true."""
+    if count.name == "cast" and count.args[0].dtype == BOOL:
+        return count.args[0]
+    if count.name != "accumulate" or count.dtype != INT64 or depth > _LARGEST_CHAIN:
+        return None
+    last = _any_counted(build, count.args[1], _LARGEST_CHAIN + 1)
+    terms = count.args if last else count.args[::-1]
+    last = last or _any_counted(build, terms[1], _LARGEST_CHAIN + 1)
+    rest = last and _any_counted(build, terms[0], depth + 1)
+    return last and rest and build.apply("logical_or", [rest, last], BOOL)
 
 
 @np.errstate(all="ignore")

@@ -2,8 +2,8 @@
 
 Letting an exact zero win in every product, and reducing huge arguments of sin and cos, would slow
 every point for the sake of a few. Their speculative forms are either right or NaN. So a kernel uses
-them wherever a NaN is sure to reach an output, and the launcher runs the rows that came out NaN
-again, in an exact kernel that is built only if it is needed.
+them wherever a NaN that matters is sure to reach an output, and the launcher runs the rows that
+came out NaN again, in an exact kernel that is built only if it is needed.
 """
 
 from __future__ import annotations
@@ -21,12 +21,8 @@ def _is_safe(scalar: Scalar) -> bool:
 
 
 def starts_exact(program: Program) -> bool:
-    """With `where` it does: a discarded side is so often NaN that a rerun would be the rule."""
-    if program.intervals:  # they have no speculative forms
-        return True
-    if any(x.name == "where" and x.dtype.kind == "f" for x in program.scalars):
-        return True
-    return all(map(_is_safe, speculative_scalars(program, exact=False)))
+    """Whether speculation would change nothing. Intervals have no speculative forms."""
+    return program.intervals or all(map(_is_safe, speculative_scalars(program, exact=False)))
 
 
 def speculative_scalars(program: Program, exact: bool) -> set[Scalar]:
@@ -34,12 +30,15 @@ def speculative_scalars(program: Program, exact: bool) -> set[Scalar]:
     candidates = [x for x in program.scalars if Trait.SPECULATIVE in x.traits]
     if exact or not candidates:
         return set(filter(_is_safe, candidates))
-    hidden = _hidden(program)
-    return {scalar for scalar in candidates if scalar not in hidden or _is_safe(scalar)}
+    excluded = _hidden(program) | _masked(program)
+    return {scalar for scalar in candidates if scalar not in excluded or _is_safe(scalar)}
 
 
 def _hidden(program: Program) -> set[Scalar]:
-    """The operations whose NaN could be lost, as it is in a comparison."""
+    """The operations whose NaN could be lost, as it is in a comparison.
+
+    A side of `where` loses it only in the rows that do not use that side.
+    """
     hidden: set[Scalar] = set()
     regions = (x for x in statements(program.body) if isinstance(x, Repeat | If))
     memories: set[Memory | None] = {region.condition for region in regions}
@@ -49,8 +48,31 @@ def _hidden(program: Program) -> set[Scalar]:
             if scalar.reads and scalar in hidden:
                 memories.add(scalar.data.memory)
             if scalar.writes:
-                hidden.update(scalar.args if scalar.data.memory in memories else ())
-            elif scalar in hidden or Trait.KEEPS_NAN not in scalar.traits:
+                hidden.update(scalar.args if scalar.data.memory in memories else scalar.args[:-1])
+            elif scalar in hidden:
                 hidden.update(scalar.args)
+            elif Trait.KEEPS_NAN not in scalar.traits:
+                hidden.update(scalar.args[: 1 if scalar.name == "where" else None])
         if len(memories) == count or not program.has_regions:  # a loop reads what it writes later
             return hidden
+
+
+def _masked(program: Program) -> set[Scalar]:
+    """The derivatives that are zero in the rows which do not take their side of a branch.
+
+    Such a side is so often NaN in those rows that a second run would be the rule. They are not
+    followed through memory, or the `max` that ends a long payoff would make all of it exact.
+    """
+    masked: set[Scalar] = set()
+    for scalar in program.scalars:
+        if _is_masked(scalar, masked):
+            masked.add(scalar)
+    return masked
+
+
+def _is_masked(scalar: Scalar, masked: set[Scalar]) -> bool:
+    if scalar.name == "where":
+        return any(x in masked or (x.name == "constant" and not x.data) for x in scalar.args[1:])
+    if scalar.name in ("accumulate", "reduce"):
+        return masked.issuperset(scalar.args)
+    return scalar.name in ("strong_multiply", "negative") and not masked.isdisjoint(scalar.args)

@@ -61,8 +61,8 @@ class Home(NamedTuple):
 class Storage:
     """A *reference* is a use of a whole array where it lies: by a gather, an update or a region."""
 
-    def __init__(self, build: Builder, elements: Elements, unit: Unit) -> None:
-        self._build, self._elements, self._unit = build, elements, unit
+    def __init__(self, build: Builder, elements: Elements, unit: Unit, varying: set[Var]) -> None:
+        self._build, self._elements, self._unit, self._varying = build, elements, unit, varying
         self.homes: dict[Var, Home] = {}
         #: For each array, the references to it that are planned and not yet made
         self.references = Counter[Var]()
@@ -90,7 +90,9 @@ class Storage:
         home, position = self.homes[var], flatten(subscript, var.shape)
         if position in home.constants:
             return self._build.constant(home.constants[position], var.dtype)
-        scalar = self._build.read(Access(home.memory, home.position(position)), home.time)
+        is_uniform = var.dtype.kind in "iu" and var not in self._varying
+        access = Access(home.memory, home.position(position), is_uniform=is_uniform)
+        scalar = self._build.read(access, home.time)
         self.note_read(var, self._build.time_of(scalar))
         return scalar
 

@@ -33,7 +33,7 @@ def emit(program: Program, target: Target, exact: bool) -> str:
         "__global const int *restrict positions",
         "__global real *restrict scratch",
         "__global int *flag",
-        *(f"__global const scalar *restrict {name}, const int {name}_skip" for name, _ in inputs),
+        *(f"__global const scalar *restrict {x}, int {x}_skip, int {x}_stride" for x, _ in inputs),
         *(f"__global scalar *restrict {name}" for name, _ in outputs),
     ]
     writer = (

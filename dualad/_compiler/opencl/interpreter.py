@@ -131,7 +131,8 @@ class Interpreter(Launcher):
         rows, real = len(results[0]), self._program.real
         padded = math.ceil(rows / self._lanes) * self._lanes
         given = np.empty((sum(x.shape[1] for x in inputs), padded), real)
-        np.concatenate([given[:0, :rows], *(x.T for x in inputs)], out=given[:, :rows])
+        columns = [given[:0, :rows], *(x.T for x in inputs)]
+        np.concatenate(columns, out=given[:, :rows], casting="unsafe")
         given[:, rows:] = given[:, :1]
         found = np.zeros((sum(y.shape[1] for y in results), padded), real)
         flag = np.zeros(1, np.int32)

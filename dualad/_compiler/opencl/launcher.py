@@ -82,8 +82,7 @@ class Launcher:
             while outputs and start < rows:
                 began, stop = time.perf_counter(), start + self._chunk_rows()
                 results = [output[start:stop] for output in outputs]
-                given = [memory.contiguous(x[start:stop], real) for x in inputs]
-                given = [x.reshape(len(x), -1) for x in given]
+                given = [x[start:stop].reshape(len(results[0]), -1) for x in inputs]
                 is_flagged = self._chunk(not self._may_redo, table, given, results)
                 if is_flagged and self._program.intervals:
                     raise DeviceError(
@@ -147,8 +146,8 @@ class Launcher:
         transfer = (Columns if self._target.shape == "gpu" else InPlace)(runtime)
         try:
             sent = []
-            for buffer, skip in map(transfer.send, inputs):
-                sent += [buffer, np.int32(skip)]
+            for buffer, *numbers in (transfer.send(x, self._program.real) for x in inputs):
+                sent += [buffer, *map(np.int32, numbers)]
             buffers = [transfer.prepare(result) for result in results]
             fixed = np.uint64(rows), table, self._positions, scratch, flag_buffer
             runtime.launch(kernel, items, group, *fixed, *sent, *buffers)

@@ -12,6 +12,7 @@ from collections import deque
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -89,8 +90,16 @@ def contiguous(array: Array, dtype: np.dtype[Any]) -> Array:
     return copy
 
 
+def column_stride(array: Array) -> int:
+    """For a matrix that is stored by columns, the elements from one to the next. Otherwise 0."""
+    (down, across), size = array.strides, array.itemsize
+    is_by_columns = down == size and array.flags.aligned and not array.flags.c_contiguous
+    return across // size if is_by_columns and 0 < across < 2**31 else 0
+
+
 def aligned_down(array: Array) -> tuple[Array, int]:
     """Read-only bytes from an aligned address to the end of `array`, and the elements to skip."""
     skip = _address(array) % ALIGNMENT
-    window = _Window(array, _address(array) - skip, array.nbytes + skip, True)
+    low, high = byte_bounds(array)
+    window = _Window(array, low - skip, high - low + skip, True)
     return np.asarray(window), skip // array.itemsize

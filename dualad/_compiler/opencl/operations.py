@@ -51,7 +51,7 @@ def cast_text(text: str, old: np.dtype[Any], new: np.dtype[Any]) -> str:
     if old.kind in "iu" or new.kind == "f":
         return text
     if old.kind == "b":
-        return f"TO_WHOLE({text})"
+        return f"WHOLE_OF_TRUTH({text})"
     if new == np.uint64:
         return f"uint64_of({text})"
     return f"{'INT32' if np.can_cast(new, np.int32) else 'INT64'}_OF({text})"

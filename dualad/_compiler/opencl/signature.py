@@ -7,10 +7,12 @@ is the bits of 64. An interval is its two ends, in two buffers or side by side i
 from __future__ import annotations
 
 import itertools
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from dualad._compiler.lowering.allocation import allocate
 from dualad._compiler.lowering.program import Memory, Program
 
 
@@ -21,13 +23,6 @@ class Signature:
         #: The name in the source of each buffer with rows, and the number of words in a row
         self.inputs = [(str(memory), self.width(memory)) for memory in points]
         self.outputs = [(str(memory), self.width(memory)) for memory in outputs]
-        #: Where each table and each scratch array starts in the one buffer of its kind
-        self.offsets: dict[Memory, int] = {}
-        for memories in (program.memories("table"), program.memories("scratch")):
-            starts = itertools.accumulate(map(self.width, memories), initial=0)
-            self.offsets |= zip(memories, starts, strict=False)
-        #: The number of values of the kernel's arithmetic that one point has in scratch memory
-        self.scratch = sum(map(self.width, program.memories("scratch")))
         if program.intervals:
             self.inputs = [(f"{name}_{end}", n) for name, n in self.inputs for end in ("lo", "hi")]
             self.outputs = [
@@ -35,6 +30,23 @@ class Signature:
                 for name, n in self.outputs
                 for part, width in (("lo", n), ("hi", n), ("discontinuous", 1))
             ]
+
+    @cached_property
+    def _allocation(self) -> tuple[dict[Memory, int], int]:
+        has_scratch = self._program.memories("scratch")
+        return allocate(self._program.body, self.width) if has_scratch else ({}, 0)
+
+    @cached_property
+    def offsets(self) -> dict[Memory, int]:
+        """Where each table and each scratch array starts in the one buffer of its kind."""
+        tables = self._program.memories("table")
+        starts = itertools.accumulate(map(self.width, tables), initial=0)
+        return self._allocation[0] | dict(zip(tables, starts, strict=False))
+
+    @property
+    def scratch(self) -> int:
+        """The number of values of the kernel's arithmetic that one point has in scratch memory."""
+        return self._allocation[1]
 
     @property
     def scratch_bytes(self) -> int:

@@ -41,7 +41,7 @@ class Single:
                 runtime.allocate(signature.scratch_bytes),
                 runtime.allocate(4),
             )
-            given = [part for x in self._inputs for part in (cl.SVM(x), np.int32(0))]
+            given = [part for x in self._inputs for part in (cl.SVM(x), *np.zeros(2, np.int32))]
             self._queue = cl.CommandQueue(runtime.context)
             self._kernel.set_args(np.uint64(1), *self._fixed, *given, *map(cl.SVM, self._outputs))
         self._numbers = [program.sources[memory] for memory in program.memories("point")]

@@ -10,8 +10,11 @@ import numpy as np
 from dualad._compiler.lowering.program import Program, Scalar
 from dualad._compiler.opencl.devices import Device
 
-#: With fewer operations than this for each step of its longest chain, a core waits on latency.
-_ENOUGH_PARALLELISM = 8
+#: With fewer operations than the first for each step of its longest chain, a core waits on latency.
+#: With more than the second, it lacks registers sooner than work.
+_ENOUGH_PARALLELISM, _AMPLE_PARALLELISM = 8, 12
+#: A program of fewer operations keeps few values at once, even in four registers each.
+_SHORT = 200
 
 
 class Target(NamedTuple):
@@ -21,21 +24,28 @@ class Target(NamedTuple):
     wide: bool
 
     def lanes(self, program: Program) -> int:
-        """How many points a work-item computes at once."""
+        """How many points a work-item computes at once.
+
+        Each further register for a value gives the core another chain of dependencies to work on.
+        """
         if self.shape == "gpu":
             return 1
-        # Two registers a value give the core a second chain of dependencies to work on.
-        doubled = self.wide and (program.intervals or _waits_on_latency(program))
-        return 16 if doubled or program.real == np.float32 else 8
+        if program.real == np.float32 or program.intervals:
+            return 16 if self.wide or not program.intervals else 8
+        parallelism = _parallelism(program)
+        if not self.wide and parallelism > _AMPLE_PARALLELISM:
+            return 4
+        # Wider rows cost more to transpose by 16 than that would gain.
+        narrow = all(memory.size < 8 for memory in (*program.outputs, *program.memories("point")))
+        has_room = self.wide or program.length < _SHORT
+        return 16 if narrow and has_room and parallelism < _ENOUGH_PARALLELISM else 8
 
 
-def _waits_on_latency(program: Program) -> bool:
-    """Only with narrow rows: wider ones cost more to transpose by 16 than that would gain."""
+def _parallelism(program: Program) -> float:
     depths: dict[Scalar, int] = {}
     for scalar in program.scalars:
         depths[scalar] = 1 + max((depths[arg] for arg in scalar.args), default=0)
-    narrow = all(memory.size < 8 for memory in (*program.outputs, *program.memories("point")))
-    return narrow and len(depths) < _ENOUGH_PARALLELISM * max(depths.values(), default=1)
+    return len(depths) / max(depths.values(), default=1)
 
 
 def target_for(device: Device) -> Target:

@@ -24,10 +24,13 @@ class InPlace:
     def _wrap(self, array: Array, flags: int) -> Any:
         return cl.Buffer(self._runtime.context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
 
-    def send(self, array: Array) -> tuple[Any, int]:
-        """A buffer, and how many of its elements come before the array's."""
-        window, skip = memory.aligned_down(array)
-        return self._wrap(window, cl.mem_flags.READ_ONLY), skip
+    def send(self, array: Array, real: np.dtype[Any]) -> tuple[Any, int, int]:
+        """A buffer, the elements that come before the array's, and any stride of its columns."""
+        stride = memory.column_stride(array) if array.dtype == real else 0
+        if stride * array.shape[1] * real.itemsize > self._runtime.largest_buffer // 2:
+            stride = 0
+        window, skip = memory.aligned_down(array if stride else memory.contiguous(array, real))
+        return self._wrap(window, cl.mem_flags.READ_ONLY), skip, stride
 
     def prepare(self, array: Array) -> Any:
         return self._wrap(array, cl.mem_flags.WRITE_ONLY)
@@ -58,8 +61,11 @@ class Columns:
         self._in_use.append(buffer)
         return result
 
-    def send(self, array: Array) -> tuple[Any, int]:
-        return self._transposed(self._runtime.upload(array), array.shape, array.dtype), 0
+    def send(self, array: Array, real: np.dtype[Any]) -> tuple[Any, int, int]:
+        if memory.column_stride(array):
+            return self._runtime.upload(memory.contiguous(array.T, real)), 0, 0
+        rows = self._runtime.upload(memory.contiguous(array, real))
+        return self._transposed(rows, array.shape, real), 0, 0
 
     def prepare(self, array: Array) -> Any:
         return self._runtime.allocate(array.nbytes)

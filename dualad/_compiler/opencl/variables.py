@@ -43,6 +43,8 @@ class Variables(Writer):
 
     def _define(self, scalar: Scalar, expression: str) -> str:
         kind = "whole" if scalar.is_integer else "real"
+        if scalar.name == "load" and scalar.data.is_uniform:  # so that one lane does its arithmetic
+            expression = f"W(FIRST({expression}))"
         return f"{'const ' * (scalar.name != 'reduce')}{kind} {self._names[scalar]} = {expression};"
 
     def _compute(self, scalar: Scalar, name: str, args: Sequence[Scalar]) -> str | None:

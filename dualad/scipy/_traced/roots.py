@@ -69,11 +69,10 @@ class Root(Solver):
             wrap(primal(as_array(x))) for x in (*values[1:3], root, inverse @ residual)
         )
         is_root = is_near_root(z, step, xtol + rtol * np.max(abs(z))) & np.all(np.isfinite(slopes))
-        root = voided(root, ~is_root)
         for _ in range(depth(top) - depth(top._value)):
             residual = self.function(*self.witness(operands, root))[0]
             root = root - inverse @ (residual - peeled(top._level, [as_array(residual)])[0][0])
-        return root
+        return voided(root, ~is_root)
 
 
 def _have_other_signs(a: Any, b: Any) -> Any:

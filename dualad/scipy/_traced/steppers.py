@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import polynomial
 
+from dualad._array.array import wrap
 from dualad._linalg.elimination import solve
+from dualad._rules.chain import ACCUMULATE, STRONG_MULTIPLY
 from dualad.scipy._traced.regions import EPS, repeat
 from dualad.scipy._traced.systems import System
 
@@ -50,8 +52,10 @@ class Norm(NamedTuple):
 
 
 def _combined(weights: Any, stages: Sequence[Any]) -> Any:
-    terms = [float(w) * stage for w, stage in zip(weights, stages, strict=False) if w]
-    return functools.reduce(np.add, terms)
+    """In the arithmetic of derivatives, whose products and sums a kernel may fuse."""
+    pairs = zip(weights, stages, strict=False)
+    terms = [STRONG_MULTIPLY(float(w), stage) for w, stage in pairs if w]
+    return wrap(functools.reduce(ACCUMULATE, terms))
 
 
 def _polynomial(coefficients: Sequence[Any], x: Any) -> Any:
