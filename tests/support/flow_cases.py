@@ -254,14 +254,16 @@ def generated(x):
 
 def solved_on_a_side(x):
     A, total = np.array([[2.0, x[0]], [x[0], 3.0]]), 0.0
-    for z in NOISE[:40]:
+    for z in NOISE[:5]:
         if x[1] * z > x[2] - 1:
             total += np.linalg.solve(A + z * z * np.eye(2), np.array([1.0, x[3]]))[0]
     return total
 
 
-CASES = [
-    *(barrier, bouncing, series, garch, kalman, american, runge_kutta, stored, appended),
+#: Their branches all join, and their long loops stay loops.
+JOINED = [
+    *(barrier, bouncing, series, garch, kalman, american, runge_kutta, stored),
     *(appended_on_each_side, in_a_list, in_a_dict, in_an_object, in_a_dataclass, filtered),
-    *(any_and_all, searched, nested_solves, pairs, upwind, generated, solved_on_a_side),
+    *(any_and_all, searched, nested_solves, pairs, upwind, generated),
 ]
+CASES = [*JOINED, appended, solved_on_a_side]

@@ -19,6 +19,7 @@ import dualad as ad
 INPUTS, ROWS, LENGTH = 4, 24, 34
 TABLE = np.cos(np.arange(LENGTH) ** 2)
 REALS, ARRAYS = ["a", "b", "c"], ["u", "v"]
+FIELDS = ["box['k']", "pair[0]", "pair[-1]", "state.level"]
 #: What each kind of program leaves out. A tame one holds nothing that may be refused.
 WILD, TAME, BOXES = "wild", "tame", "boxes"
 
@@ -30,6 +31,11 @@ def define(source, name="f", **variables):
     namespace = {"__name__": "cell", "np": np, "math": math, "ad": ad, **variables}
     exec(compile(source, path, "exec"), namespace)
     return namespace[name]
+
+
+class State:
+    def __init__(self):
+        self.level = 0.4
 
 
 class Writer:
@@ -51,6 +57,7 @@ class Writer:
         if not depth or self.random.random() < 0.2:
             leaves = [*REALS, *REALS, f"x[{self.random.randrange(INPUTS)}]", self.constant()]
             leaves += [f"{self.pick(*ARRAYS)}[{self.index()}]", f"TABLE[{self.index()}]"]
+            leaves += FIELDS
             return self.pick(*leaves, "(n % 7) / 7.1", *(f"0.013 * {i}" for i in self.counters))
         p, q, r = (self.real(depth - 1) for _ in range(3))
         forms = [
@@ -64,6 +71,7 @@ class Writer:
             f"(math.sqrt({p}) if {p} > 0.1013 else {q})",
             f"(np.log({p}) / 3 if {p} > 0.2017 else {q})",
             f"0.3 * ({self.test(depth - 1)})",
+            f"sum(np.sin(w * {self.real(0)}) for w in TABLE if w < {self.real(0)} + 0.0131) / 9",
         ]
         helpers = (f"h{k}(x, {p}, {q}, u)" for k in range(self.helpers) if self.rounds < 40)
         return self.pick(*forms, *helpers)
@@ -75,7 +83,8 @@ class Writer:
             return self.pick(compared, compared, compared, "flag", "n % 2 == 0", *counted)
         p, q = self.test(depth - 1), self.test(depth - 1)
         chain = f"-0.4131 < {self.real(depth - 1)} <= {self.real(0)} + 0.3117"
-        return self.pick(f"({p} and {q})", f"({p} or {q})", f"(not {p})", f"({chain})")
+        quantified = f"all([{p}, {q}])", f"any(w > {self.real(0)} + 0.9113 for w in TABLE[:9])"
+        return self.pick(f"({p} and {q})", f"({p} or {q})", f"(not {p})", f"({chain})", *quantified)
 
     def block(self, depth, most=3):
         count = self.random.randint(1, most)
@@ -94,6 +103,8 @@ class Writer:
             [f"{name} = {self.real()}"],
             [f"{name} = {self.real()}"],
             [f"{temporary} = {self.real()}", f"{name} = 0.6 * {name} + 0.3 * {temporary}"],
+            [f"{self.pick(*FIELDS)} = {self.real()}"],
+            [f"bump({self.real(1)})"],
             [f"a, b = {self.real(1)}, a"],
             [f"n += {self.pick('1', '2', f'bool({self.test(1)})')}"],
             [f"flag = {self.test()}"],
@@ -105,8 +116,10 @@ class Writer:
         if self.kind == WILD and self.random.random() < 0.25:
             forms = [
                 [f"log.append({self.real(1)})"],
-                [f"box['k'] = {self.real(1)}"],
-                [f"{name} = box['k']"],
+                [f"log.append({self.real(1)})", f"{name} = log.pop(0)"],
+                [self.pick("other = pair", "pair = other", "pair, other = other, pair")],
+                [self.pick("pair = [a, pair[0]]", "pair.reverse()", "other[0] = b")],
+                [self.pick("box = dict(box)", "box['k'] = box.pop('k') / 2", "box['new'] = a")],
                 [f"{array} = np.sin({array}) * 0.9"],
                 [self.pick("u = v", "u, v = v, u", "v = u[::-1]", "v = u.copy()")],
                 [f"{name} = [0.1, a, 0.5][n % 3]"],
@@ -114,7 +127,6 @@ class Writer:
                 [f"{name} = sorted([a, b + 0.0107])[0]"],
                 [f"{name} = 0.2 if isinstance(n, int) else 0.7"],
                 [f"{name} = len(str(n)) / 9.1"],
-                [f"bump({self.real(1)})"],
                 [f"{name} = draws.uniform()"],
                 [f"{name} = 0"],
             ]
@@ -180,10 +192,14 @@ class Writer:
     def function(self, head, first, depth):
         lines = [*first, "c, n, flag = 0.25, 0, False", "v = TABLE * np.cos(x[2])"]
         result = "a + 0.7 * b + 0.3 * c + 0.01 * n + 0.1 * flag + u @ TABLE / 9 + v[3] - v[-1]"
+        lines += ["box, pair, state = {'k': 0.1}, [0.3, x[1] / 2], State()"]
+        lines += self.nested(
+            "def bump(by):", ["nonlocal c", "if by > 0.0313:", "    c = 0.5 * (c + by)"]
+        )
+        result += " + " + " - ".join(FIELDS)
         if self.kind == WILD:
-            lines += ["log, box, draws = [], {'k': 0.1}, np.random.default_rng(3)"]
-            lines += self.nested("def bump(by):", ["nonlocal c", "c = 0.5 * (c + by)"])
-            result += " + sum(log) / 50 + box['k']"
+            lines += ["log, other, draws = [], [0.7, 0.2], np.random.default_rng(3)"]
+            result += " + sum(log) / 50 + other[0] + len(box)"
         return self.nested(head, [*lines, *self.block(depth, 4), f"return np.sin({result})"])
 
     def program(self):
@@ -198,7 +214,7 @@ class Writer:
 
 def program(seed, kind=None):
     source = Writer(seed, kind or (TAME, WILD)[seed % 2]).program()
-    return source, define(source, TABLE=TABLE)
+    return source, define(source, TABLE=TABLE, State=State)
 
 
 def _eagerly(g, x):

@@ -39,6 +39,8 @@ _MOST_DECISIONS = 2_000
 _MOST_PATHS_IN_REGION = 32
 #: Where a graph passes this many nodes, the user's line is noted as a cause of its length.
 _LONG = 5_000
+#: A longer trace would take minutes to make and to lower.
+LONGEST_TRACE = 500_000
 
 EXPLICIT_FORMS = (
     "Write it with np.where, np.minimum or np.maximum, dualad.while_loop or dualad.fori_loop, or "
@@ -69,6 +71,10 @@ class _Run(NamedTuple):
 
 class _TooDeep(BaseException):
     """Unwinds the user's function, past its own `except Exception`."""
+
+
+class Overlong(BaseException):
+    """Unwinds the user's function too. Its argument is the line at which the trace is too long."""
 
 
 class TooManyPaths(TraceError):
@@ -193,6 +199,17 @@ class Paths(Control):
             state.lines[primitive.name] = user_line()
         if len(self._builder.nodes) >= _LONG and not state.long_at:
             state.long_at = user_line()
+        self.expect(0)
+
+    @property
+    def size(self) -> int:
+        """The number of nodes so far."""
+        return len(self._builder.nodes)
+
+    def expect(self, nodes: int, line: str = "") -> None:
+        """Give the trace up if it has no room for so many more `nodes`."""
+        if self.size + nodes > LONGEST_TRACE:
+            raise Overlong(line or user_line())
 
     def note_text(self) -> None:
         if self.state.flow is not None:

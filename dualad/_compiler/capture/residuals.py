@@ -20,8 +20,11 @@ def split_backward(graph: Graph, loop: Loop, totals: int, incoming: int) -> tupl
     """
     carries, slices, rest = loop.split(graph.inputs)
     cotangents, invariants = rest[: totals + incoming], rest[totals + incoming :]
-    late = dependents(graph, [var in cotangents for var in graph.inputs])
-    changing = dependents(graph, [var in carries or var in slices for var in graph.inputs]) - late
+    late, changing = (
+        dependents(graph, [var in own for var in graph.inputs], opens_loops=False)
+        for own in (cotangents, carries + slices)
+    )
+    changing -= late
     early = [node for node in graph.nodes if late.isdisjoint(node.args)]
     later = [node for node in graph.nodes if not late.isdisjoint(node.args)]
     outputs = graph.outputs[len(loop.body.outputs) :]

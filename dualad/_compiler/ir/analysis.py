@@ -22,17 +22,20 @@ def as_derivative(node: Node, result: Var) -> bool:
     return node.primitive.differentiable and result.dtype.kind == "f"
 
 
-def dependents(graph: Graph, marked: Iterable[bool], passes: Passes = always) -> set[Var]:
+def dependents(
+    graph: Graph, marked: Iterable[bool], passes: Passes = always, opens_loops: bool = True
+) -> set[Var]:
     """The `marked` inputs, and all variables that depend on them.
 
     It serves every such question: what differs from row to row, what has a derivative, and what
-    changes from one iteration to the next.
+    changes from one iteration to the next. A caller that splits the graph between its nodes does
+    not open loops, so that all results of one depend on all its operands.
     """
     found = set(compress(graph.inputs, marked))
     for node in graph.nodes:
         if not found.isdisjoint(node.args):
             results: Iterable[Var] = node.results
-            if isinstance(node.params, Loop):
+            if opens_loops and isinstance(node.params, Loop):
                 _, outputs = through_loop(node.params, [x in found for x in node.args], passes)
                 results = compress(results, outputs)
             found.update(var for var in results if passes(node, var))

@@ -33,7 +33,7 @@ from dualad._compiler.pipeline.plan import Plan, Request, highest
 from dualad._compiler.pipeline.progress import Progress
 from dualad._compiler.pipeline.rows import run_rows
 from dualad._compiler.pipeline.sums import MOST_PARTIAL, Summation, sum_rows
-from dualad._compiler.pipeline.traces import Trace
+from dualad._compiler.pipeline.traces import TooLong, Trace
 from dualad._compiler.pipeline.warming import WarmUp
 from dualad._core.pytrees import TreeDef
 from dualad._core.values import Number, is_complex, is_tracer, primal
@@ -116,7 +116,7 @@ class Runner:
             raise DeviceError(str(error)) from error
         if isinstance(error, FormsDiffer):
             raise error
-        is_by_rows = isinstance(error, NeedsNumbersError | StateMoves)
+        is_by_rows = isinstance(error, NeedsNumbersError | StateMoves | TooLong)
         if (arguments.intervals and not is_by_rows) or (
             self._for_proof and isinstance(error, StateMoves)
         ):

@@ -10,7 +10,7 @@ from dualad._adapt.adapt import adapt
 from dualad._adapt.probing import with_handlers_known
 from dualad._array.boundary import call_traced, result_leaves
 from dualad._array.convert import as_number
-from dualad._compiler.capture.paths import Branch, Paths
+from dualad._compiler.capture.paths import LONGEST_TRACE, Branch, Overlong, Paths
 from dualad._compiler.capture.sample import Sample
 from dualad._compiler.capture.state import CaptureState
 from dualad._compiler.ir.builder import building
@@ -24,8 +24,17 @@ from dualad._compiler.syntax.running import run_converted
 from dualad._core.pytrees import TreeDef
 from dualad._core.values import Number, Value, is_complex, primal
 from dualad._domains.interval.interval import Interval
+from dualad.errors import TraceError
 
 Function = Callable[..., object]
+
+
+class TooLong(TraceError):
+    def __init__(self, line: str) -> None:
+        super().__init__(
+            f"Its trace would have more than {LONGEST_TRACE:,} operations:{line}\nLet a long loop "
+            "change only variables and arrays, so that it stays a loop, or use dualad.scan."
+        )
 
 
 @dataclass
@@ -86,6 +95,8 @@ def trace(
             break
         except Restart:
             known.root = None  # its decisions are those of another program
+        except Overlong as overlong:
+            raise TooLong(*overlong.args) from None
     if found.state.endless and found.count <= known.count:
         found.overflow = found.overflow or found.state.endless  # the rows lack no path, but rounds
     constants = (node.params for node in found.graph.walk() if node.primitive is CONSTANT)

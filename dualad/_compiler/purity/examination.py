@@ -20,6 +20,7 @@ import numpy as np
 
 from dualad._array.boundary import after_each_run
 from dualad._compiler.purity.entropy import Entropy, watched
+from dualad._compiler.purity.fields import Field, fields_of
 from dualad._compiler.purity.namespaces import Location
 from dualad._compiler.purity.state import Draws, Generator, State
 from dualad._compiler.purity.survey import Survey, survey
@@ -279,10 +280,14 @@ class Watch:
     """Notices the side effects of code that runs from now on, and can reach only `root`."""
 
     def __init__(self, root: Any, ignores_logs: bool) -> None:
-        ongoing = _ongoing.get() if ignores_logs else None
-        self._before = _Snapshot(root, ongoing.logs if ongoing else frozenset())
+        self._logs = (_ongoing.get() or _Ongoing()).logs
+        self._before = _Snapshot(root, self._logs if ignores_logs else frozenset())
         #: If set, the reason why an effect might go unseen
         self.obstacle = _uses_iterator(self._before.found) or _uses_unknown(self._before.found)
+
+    def fields(self) -> list[Field]:
+        """All but the logs, which are the user's to read afterwards."""
+        return [x for x in fields_of(self._before.found) if x.location not in self._logs]
 
     def undo(self) -> str | None:
         """Put back what has changed, as far as that is possible, and say what it was."""

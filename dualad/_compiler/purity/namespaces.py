@@ -22,7 +22,7 @@ import numpy as np
 
 from dualad._adapt.twins import original
 from dualad._compiler.purity import libraries
-from dualad._compiler.purity.state import ABSENT, State
+from dualad._compiler.purity.state import ABSENT, State, Undo
 from dualad._compiler.purity.usage import READ, Effect, Step, Use
 from dualad._core.values import Value
 
@@ -115,6 +115,8 @@ class Names:
         #: Whether some code can read attributes that it does not name, or call any class
         self.reflects = self.constructs = False
         self._noted: set[Location] = set()
+        #: For the places that were noted and can be set, what `State.noting` gives
+        self.variables: dict[Location, tuple[tuple[Any, ...], Undo]] = {}
         self._logs: list[Place] = []
         #: The logs that are added to, as by `total += x`
         self.accumulators: list[Place] = []
@@ -131,7 +133,8 @@ class Names:
     def note(self, place: Place) -> Any:
         if place.location not in self._noted:
             self._noted.add(place.location)
-            place.note(self._state)
+            if (access := self._state.noting(place.note)) is not None:
+                self.variables[place.location] = access
         return place.value
 
     def follow(self, start: Place, use: Use, label: str) -> None:

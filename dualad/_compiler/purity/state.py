@@ -71,6 +71,8 @@ class State:
         self._contents: list[Any] = []
         self._arrays: list[tuple[Any, tuple[int, ...], np.dtype[Any], bytes]] = []
         self._restorers: list[Callable[[], None]] = []
+        #: The mutable containers that were noted, each with its base
+        self.containers: list[tuple[Any, Any]] = []
         #: False if something can change that `is_untouched` would not see
         self.is_complete = True
 
@@ -81,6 +83,13 @@ class State:
         self._held.append(value)
         self._undos.append(undo)
         return value
+
+    def noting(self, note: Callable[[State], Any]) -> tuple[tuple[Any, ...], Undo] | None:
+        """Call `note`. If it notes a place that can be put back, the result reads and sets that."""
+        count = len(self._reads)
+        note(self)
+        undo = self._undos[-1] if len(self._reads) > count else None
+        return undo and (self._reads[-1], undo)
 
     def entry(self, mapping: MutableMapping[Any, Any], key: Any, is_ours: bool = True) -> Any:
         """Note an entry of a dict. Unless it `is_ours`, it is never put back."""
@@ -138,6 +147,7 @@ class State:
 
     def container(self, item: Any, base: Any) -> list[Any]:
         """Note and return the contents of an instance of a `base` such as `list`."""
+        self.containers.append((item, base))
         views = [base.keys(item), base.values(item)] if issubclass(base, dict) else [item]
         if type(item) is not base and not issubclass(base, dict):
             views = [_Plainly(item, base)]
@@ -222,7 +232,7 @@ def _are_same(these: list[Any], those: list[Any]) -> bool:
     return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
-def contents_of(cell: types.CellType) -> Any:
+def contents_of(cell: Any) -> Any:
     try:
         return cell.cell_contents
     except ValueError:

@@ -4,7 +4,8 @@ Code always runs for some of the rows: those for which all `Assumption`s hold. A
 where rows meet again: the end of an `if`, of a round, of a loop or of the function. Rows that jump
 to one while others remain leave an `Exit`, with a snapshot of the variables and the arrays. The
 remaining rows go on under the assumption that they have not left, and the scope's end selects
-among its exits. Nothing else may change meanwhile, which a `Watch` makes sure of.
+among its exits. The items and attributes that hold numbers count as variables too. Nothing else
+may change meanwhile, which a `Watch` makes sure of.
 
 A side that raises becomes an assertion that no row takes it. The assertions and the loops inside
 a side see its assumption through `Paths.condition`, so they leave the other rows alone.
@@ -13,11 +14,12 @@ a side see its assumption through `Paths.condition`, so they leave the other row
 from __future__ import annotations
 
 import functools
+import linecache
 import opcode
 import sys
 import traceback
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -32,9 +34,10 @@ from dualad._compiler.capture.regions import current_paths
 from dualad._compiler.capture.state import CaptureState
 from dualad._compiler.ir.tracer import Tracer
 from dualad._compiler.purity.examination import Watch
+from dualad._compiler.purity.fields import Field
 from dualad._compiler.purity.state import ABSENT, contents_of
 from dualad._compiler.syntax.choices import Choices, Refused
-from dualad._compiler.syntax.joins import Copies, Join, Mismatch, is_same
+from dualad._compiler.syntax.joins import Copies, Join, Mismatch, is_array, is_same, is_scalar
 from dualad._compiler.syntax.liveness import Live, Names
 from dualad._core.values import Number, Primitive, Traced, Value, primal, unwrap
 from dualad._rules.chain import Elementwise
@@ -50,8 +53,9 @@ _MOST_EXITS = 64
 #: The name under which a jump's value is joined with the variables
 VALUE = "<value>"
 
-Variables: TypeAlias = dict[str, Any]
-Cells: TypeAlias = dict[str, CellType]
+#: A local variable goes by its name, and a `Field` by itself.
+Variables: TypeAlias = dict[Any, Any]
+Cells: TypeAlias = dict[Any, CellType | Field]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +67,12 @@ class Place:
     live: Live
     #: The number of `with` and `finally` blocks of its function around it
     depth: int
+
+    @property
+    def quoted(self) -> str:
+        """Its line, as a message shows it."""
+        text = linecache.getline(self.path, self.line).strip()
+        return f'\n  File "{self.path}", line {self.line}\n    {text}'
 
 
 class Jump(NamedTuple):
@@ -98,18 +108,21 @@ def assign(cells: Cells, variables: Variables) -> None:
 class Snapshot:
     """Some variables at one moment. `arrays` gets what a cell held then when it is next written."""
 
-    def __init__(self, variables: Variables) -> None:
+    def __init__(self, variables: Variables, fields: Cells) -> None:
         self.variables, self.serial = variables, next_serial()
+        self.fields, self.held = fields, read(fields)
         self.arrays: dict[Cell, Number] = {}
 
 
 class Guard(NamedTuple):
-    """A watch on all that lies outside the `cells`, which held the `variables` when it began."""
+    """A watch on all but the `cells`, which held the `variables` when it began."""
 
     site: Place
     watch: Watch
     cells: Cells
     variables: Variables
+    #: Those of the cells that are no local variables
+    fields: Cells
 
     def check(self) -> None:
         now = read(self.cells)
@@ -235,8 +248,9 @@ class Flow:
 
     # Snapshots
 
-    def snapshot(self, variables: Variables) -> Snapshot:
-        self._snapshots.add(snapshot := Snapshot(variables))
+    def snapshot(self, variables: Variables, guards: Sequence[Guard] = ()) -> Snapshot:
+        fields = {x: x for guard in guards for x in guard.fields}
+        self._snapshots.add(snapshot := Snapshot(variables, fields))
         return snapshot
 
     def store(self, cell: Cell, value: Number) -> None:
@@ -248,14 +262,23 @@ class Flow:
 
     def restore(self, cells: Cells, snapshot: Snapshot) -> None:
         assign(cells, snapshot.variables)
+        assign(snapshot.fields, snapshot.held)
         for cell, value in list(snapshot.arrays.items()):
             self.store(cell, value)
 
-    def guard(self, site: Place, root: Any, cells: Cells, ignores_logs: bool = False) -> Guard:
-        watch = Watch(root, ignores_logs)
+    def guard(self, site: Place, root: Any, cells: Cells, is_loop: bool = False) -> Guard:
+        """The sides of a branch may append to a list, but the one trace of a loop's body not."""
+        watch = Watch(root, ignores_logs=is_loop)
         if watch.obstacle:
             self.refuse(site, watch.obstacle)
-        return Guard(site, watch, cells, read(cells))
+        local = {(id(cell), None) for cell in cells.values()}
+        fields: Cells = {
+            x: x
+            for x in watch.fields()
+            if (not is_loop if x.is_tail else _is_numeric(x.cell_contents))
+            and x.location not in local
+        }
+        return Guard(site, watch, cells | fields, read(cells | fields), fields)
 
     # Branches
 
@@ -298,7 +321,7 @@ class Flow:
         scope = Scope(site, "end", site.live.after, cells, guards=[self.guard(site, root, cells)])
 
         def both() -> Jump | None:
-            before, shown = self.snapshot(read(cells)), self.has_shown
+            before, shown = self.snapshot(read(cells), scope.guards), self.has_shown
             self.assumed.append(side := Assumption(site, test, current_paths()))
             try:
                 self.leave(site, then() or Jump(site, "end"), site.depth)
@@ -338,10 +361,10 @@ class Flow:
         # The rows that have left for this scope or a later one need no test: theirs is asked first.
         own = (x for x in self.assumed[scope.start :] if not x.scope or x.scope.rank > scope.rank)
         test = functools.reduce(m.logical_and, (x.test for x in own if x.test is not None))
-        scope.exits.append(Exit(site, test, self.snapshot(scope.state(jump))))
         inner = (guard for other in self.scopes[scope.rank + 1 :] for guard in other.guards)
         known = set(map(id, scope.guards))
         scope.guards += [guard for guard in inner if id(guard) not in known]
+        scope.exits.append(Exit(site, test, self.snapshot(scope.state(jump), scope.guards)))
         self.assumed.append(Assumption(site, m.logical_not(test), current_paths(), scope))
 
     def within(self, scope: Scope, block: Block, *args: Any) -> tuple[Jump | None, Any]:
@@ -390,6 +413,8 @@ class Flow:
             try:
                 for cell, value in list(snapshot.arrays.items()):
                     self.store(cell, join.contents(value, cell.read()))
+                now = read(snapshot.fields)
+                assign(snapshot.fields, {x: join(snapshot.held[x], y) for x, y in now.items()})
                 state = state | {
                     name: _joined(join, name, x, state[name]) if name in state else x
                     for name, x in snapshot.variables.items()
@@ -399,6 +424,10 @@ class Flow:
             self.note_join(site, join.has_invented)
         assign(scope.cells, state)
         return state
+
+
+def _is_numeric(x: Any) -> bool:
+    return is_array(x) or is_scalar(x)
 
 
 def _joined(join: Join, name: str, a: Any, b: Any) -> Any:

@@ -16,10 +16,12 @@ instruction keeps its line. Generators, coroutines and the bodies of classes sta
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any, TypeVar
 
+from dualad._compiler.syntax.folds import Comprehension, as_loop, fold_in
 from dualad._compiler.syntax.liveness import NONE, Live, Liveness, declared, in_scope, local_names
 from dualad._compiler.syntax.sources import (
     Definition,
@@ -54,6 +56,8 @@ def converted_code(code: CodeType, source: Source, make_site: MakeSite) -> CodeT
 
     if not _can_convert(node):
         return code
+    if isinstance(node, ast.Lambda):
+        node = _located(_definition(_OURS, node.args, [ast.Return(node.body)]), node)
     _Converter(site, "__class__" in code.co_freevars).convert(node)
     if not sites:
         return code
@@ -63,8 +67,7 @@ def converted_code(code: CodeType, source: Source, make_site: MakeSite) -> CodeT
     for parameter in ast.walk(arguments):
         if isinstance(parameter, ast.arg):
             parameter.annotation = None
-    body: list[ast.stmt] = node.body if isinstance(node.body, list) else [ast.Return(node.body)]
-    inner = _definition(f"{_OURS}function>", arguments, body)
+    inner = _definition(f"{_OURS}function>", arguments, node.body)
     outer: ast.stmt = _definition(f"{_OURS}scope>", _parameters(*code.co_freevars), [inner])
     if source.owner is not None:
         outer = ast.ClassDef(
@@ -158,6 +161,8 @@ class _Converter(ast.NodeTransformer):
         self._function: ast.expr | None = None
         self._loops: list[ast.expr] = []
         self._depth = self._blocks = 0
+        #: The functions to define before the current statement, or None where none can be
+        self._hoisted: list[ast.stmt] | None = None
 
     def convert(self, function: Definition) -> None:
         positional = function.args.posonlyargs + function.args.args
@@ -191,8 +196,13 @@ class _Converter(ast.NodeTransformer):
         return self._make_site(node, self._live.get(node, Live(NONE)), self._depth)
 
     def _statements(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        each = map(self.visit, body)
-        return [x for new in each for x in (new if isinstance(new, list) else [new])]
+        outer, statements = self._hoisted, list[ast.stmt]()
+        for statement in body:
+            self._hoisted = hoisted = []
+            new = self.visit(statement)
+            statements += hoisted + (new if isinstance(new, list) else [new])
+        self._hoisted = outer
+        return statements
 
     def _block(self, body: list[ast.stmt], *parameters: str) -> ast.FunctionDef:
         self._blocks += 1
@@ -363,7 +373,31 @@ class _Converter(ast.NodeTransformer):
             result = _call(self._site(node), "on_and", tests[k - 2], rest)
         return ast.Call(_lazy(result, *names[:2]), operands[:2], [])
 
+    def visit_ListComp(self, node: ast.expr) -> ast.AST:
+        """Its variables are not in reach of a function that is defined outside it."""
+        outer, self._hoisted = self._hoisted, None
+        self.generic_visit(node)
+        self._hoisted = outer
+        return node
+
+    visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
+
+    def _fold(self, node: ast.Call, name: str, terms: Comprehension) -> ast.expr:
+        """The call gets the comprehension both as a loop and as it is, each over its iterable."""
+        assert self._hoisted is not None
+        site, first, items = self._site(node), terms.generators[0], f"{_OURS}items>"
+        iterable, first.iter = self._iterable(site, first.iter), _located(_load(items), first.iter)
+        self._blocks += 1
+        total = f"{_OURS}total>"
+        parameters, body = _parameters(items, total), as_loop(name, copy.deepcopy(terms), total)
+        loop = _located(_definition(f"{_OURS}block {self._blocks}>", parameters, body), node)
+        self._hoisted.append(self.visit(loop))
+        forms = ast.Constant(name), _load(loop.name), _lazy(self.visit(terms), items)
+        return _call(site, "on_fold", node.func, *forms, iterable, *map(self.visit, node.args[1:]))
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        if self._hoisted is not None and (fold := fold_in(node)) and _can_defer(node.args):
+            return self._fold(node, *fold)
         self.generic_visit(node)
         if getattr(node.func, "id", None) == "super" and not node.args and self._self:
             return ast.Call(node.func, [_load("__class__"), _load(self._self)], [])

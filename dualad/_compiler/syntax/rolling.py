@@ -8,7 +8,6 @@ all is put back, and the caller unrolls the loop.
 
 from __future__ import annotations
 
-import linecache
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -127,8 +126,7 @@ def roll(flow: Flow, site: Place, body: Block, head: Rounds | Test, done: int) -
     reason = choices.refused[key]
     may_settle = reason.startswith(_UNSETTLED)
     if reason and not is_short and not may_settle:
-        text = linecache.getline(site.path, site.line).strip()
-        state.unrolled[f'{reason}\n  File "{site.path}", line {site.line}\n    {text}'] = None
+        state.unrolled[reason + site.quoted] = None
     return may_settle
 
 
@@ -206,7 +204,8 @@ class _Trial:
         if isinstance(self._head, Rounds):
             items = self._head.reader(self._copy)
             self._before.serial = flow.snapshot({}).serial
-        self._guard = flow.guard(site, (self._body, self._test), self._cells, ignores_logs=True)
+        self._guard = flow.guard(site, (self._body, self._test), self._cells, is_loop=True)
+        self._before.variables |= read(self._guard.fields)
         while True:
             state = [0, self._first, [self._before.arrays[cell] for cell in self._arrays]]
             self._carries = carries = Carries(state)
@@ -238,9 +237,11 @@ class _Trial:
                 raise escape.args[0] from None
             finally:
                 del flow.assumed[depth:]
-                flow.restore(self._cells, self._before)
-                self._guard.check()
-                flow.copies.check_since(mark)
+                try:
+                    flow.copies.check_since(mark)
+                finally:
+                    flow.restore(self._guard.cells, self._before)
+                    self._guard.check()
 
     def _step(self, inputs: list[Number], items: Any) -> tuple[list[Number], TreeDef]:
         self._flow.assumed.append(Assumption(self._site, None, current_paths()))
@@ -261,8 +262,8 @@ class _Trial:
             flow.store(cell, number_of(array))
         variables = self._standing_for(variables, [[x] for x in opened(self._first)[0]])
         given = {name: x for name, x in variables.items() if name not in self._unset}
-        assign(self._cells, before.variables | given)
-        start = flow.snapshot(read(self._cells))
+        assign(self._guard.cells, before.variables | given)
+        start = flow.snapshot(read(self._guard.cells))
         item = []
         if items is not None:
             most = self._length._bounds()[1] if isinstance(self._length, Traced) else self._length
@@ -281,6 +282,7 @@ class _Trial:
         after = flow.within(_Round(site, "", flow.frames[-1].site.live.after, self._cells), run)[1]
         if flow.failure is not None:
             raise flow.failure
+        after |= read(self._guard.fields)
         self._next, shown = after.pop(_GOING), start.variables | {_BROKEN: False, _RETURNED: False}
         self._learn(after, shown, list(start.arrays))
         if items is not None and self._is_while:
@@ -302,6 +304,7 @@ class _Trial:
         for name in names:
             old = before.variables.get(name, ABSENT)
             is_read = name in self._site.live.at_start or name in (_BROKEN, _RETURNED)
+            is_read |= name in self._guard.fields
             if after[name] is ABSENT or (old is ABSENT and is_read):
                 raise Mismatch(f"`{name}` has a value in some rounds only")
             if not is_read and (old is ABSENT or self._going is True):
@@ -364,7 +367,8 @@ class _Trial:
         else:
             limit, failure = _MOST_ROUNDS, Failure.LIMIT
             if region.graph.intervals:
-                limit, failure, flow.state.endless = _MOST_OVER_BOXES, Failure.GUARD, self._line()
+                limit, failure = _MOST_OVER_BOXES, Failure.GUARD
+                flow.state.endless = self._site.quoted
             if length is not None:
                 limit = length if type(length) is int else min(length._bounds()[1], 2**31 - 1)
             if self._unset - {VALUE}:  # without a round, they have no value
@@ -376,14 +380,9 @@ class _Trial:
         pairs = zip(opened(self._first)[0], self._sources, strict=True)
         sources = [[*group, x] if self._going is not True else group for x, group in pairs]
         variables = self._standing_for(variables, sources)
-        live = self._site.live.between
-        assign(self._cells, {k: x for k, x in (read(self._cells) | variables).items() if k in live})
+        cells, live = self._guard.cells, self._site.live.between | self._guard.fields.keys()
+        assign(cells, {k: x for k, x in (read(cells) | variables).items() if k in live})
         return Ending(*(variables.get(name, False) for name in (_BROKEN, _RETURNED, VALUE)))
-
-    def _line(self) -> str:
-        site = self._site
-        text = linecache.getline(site.path, site.line).strip()
-        return f'\n  File "{site.path}", line {site.line}\n    {text}'
 
 
 class _Escape(BaseException):

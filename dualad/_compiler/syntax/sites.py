@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from dualad._adapt.twins import original
+from dualad._compiler.capture.paths import Paths
+from dualad._compiler.capture.regions import current_paths
 from dualad._compiler.ir.tracer import kind_of
+from dualad._compiler.purity.state import contents_of
 from dualad._compiler.syntax import calls
 from dualad._compiler.syntax.flow import VALUE, Block, Flow, Frame, Jump, Place, Scope, current_flow
-from dualad._compiler.syntax.iterables import Described, realized, rounds_of
-from dualad._compiler.syntax.joins import is_scalar
+from dualad._compiler.syntax.iterables import Described, Rounds, realized, rounds_of
+from dualad._compiler.syntax.joins import is_array, is_scalar
 from dualad._compiler.syntax.rolling import Ending, roll
 from dualad._core.values import Traced, dtype_of
 from dualad._rules.elementwise import m
@@ -21,6 +26,8 @@ from dualad._rules.elementwise import m
 _MOST_PEELED = 2
 #: A loop on plain values that is this long may be one that never ends, on a side that no row takes.
 _MOST_SPECULATED = 100_000
+#: The rounds of an unrolled loop between which the growth of the trace is measured
+_MEASURED = 64, 128
 
 Thunk = Callable[[], Any]
 
@@ -100,11 +107,33 @@ class Site(Place):
         flow = current_flow()
         if flow.choices.is_off:
             return callee
-        return (
-            self._as_bool
-            if callee is bool
-            else calls.special(flow, self, callee) or convert(callee)
-        )
+        if callee is any or callee is all:
+            return functools.partial(self._quantified, callee)
+        if callee is bool:
+            return self._as_bool
+        return calls.special(flow, self, callee) or convert(callee)
+
+    def _quantified(self, callee: Any, items: Any, /) -> Any:
+        """`any` or `all`. Only for items that are computed already is it safe to test them all."""
+        if type(items) not in (list, tuple) and not is_array(items):
+            return callee(items)
+        tests = []
+        for item in items:
+            if not isinstance(test := self.on_truth(item), bool):
+                tests.append(test)
+            elif test is (callee is any):
+                return test
+        combine = m.logical_or if callee is any else m.logical_and
+        return self._as_bool(functools.reduce(combine, tests)) if tests else callee is all
+
+    def on_fold(
+        self, callee: Any, name: str, loop: Any, terms: Any, items: Any, *start: Any
+    ) -> Any:
+        """`callee(terms(items), *start)`, or the same as a `loop` if traced values are in reach."""
+        reach = [items, *map(contents_of, loop.__closure__ or ())]
+        if original(callee) is vars(builtins)[name] and any(map(_holds_traced, reach)):
+            return loop(items, *start or [0])
+        return self.on_call(callee)(terms(realized(items)), *start)
 
     def on_inspection(self, x: Any) -> Any:
         if calls.is_traced(x):
@@ -124,13 +153,16 @@ class Site(Place):
         flow = current_flow()
 
         def run() -> Jump | None:
-            items, done, may_roll = None, 0, not flow.choices.is_off
+            items, done, may_roll, sizes = None, 0, not flow.choices.is_off, []
             while True:
                 if may_roll and done <= _MOST_PEELED and (rounds := rounds_of(iterable)):
                     ending = roll(flow, self, body, rounds, done)
                     if isinstance(ending, Ending):
                         return self._after(flow, ending, orelse)
                     may_roll = ending
+                if done in _MEASURED and (paths := current_paths()) and not _may_jump(body):
+                    sizes.append(paths.size)
+                    self._foresee(paths, rounds_of(iterable), sizes)
                 items = items or enumerate(realized(iterable))
                 if (found := next(items, None)) is None:
                     return orelse and orelse()
@@ -139,6 +171,13 @@ class Site(Place):
                 done += 1
 
         return self._loop(flow, run)
+
+    def _foresee(self, paths: Paths, rounds: Rounds | None, sizes: list[int]) -> None:
+        """An unrolled loop that would make the trace too long ends it at once."""
+        if len(sizes) == len(_MEASURED) and rounds and type(rounds.length) is int:
+            first, last = _MEASURED
+            rest = (rounds.length - last) * (sizes[1] - sizes[0]) // (last - first)
+            paths.expect(rest, self.quoted)
 
     def on_while(self, test: Thunk, body: Block, orelse: Block | None) -> Jump | None:
         flow = current_flow()
@@ -182,6 +221,14 @@ class Site(Place):
             return flow.fork(self, flag, then, otherwise, frame.cells, frame.body)[0]
 
         return branch(ending.has_returned, lambda: Jump(frame.site, "return", ending.value), rest)
+
+
+def _holds_traced(x: Any) -> bool:
+    if type(x) is Described:
+        return any(map(_holds_traced, x.args))
+    if type(x) in (list, tuple, dict):
+        return any(map(calls.is_traced, x.values() if type(x) is dict else x))
+    return calls.is_traced(x)
 
 
 def _knowing(x: Any, truth: bool) -> Any:
