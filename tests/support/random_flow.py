@@ -59,6 +59,7 @@ class Writer:
             leaves += [f"{self.pick(*ARRAYS)}[{self.index()}]", f"TABLE[{self.index()}]"]
             leaves += FIELDS
             return self.pick(*leaves, "(n % 7) / 7.1", *(f"0.013 * {i}" for i in self.counters))
+        table = "TABLE" if self.rounds == 1 else "TABLE[:2]"
         p, q, r = (self.real(depth - 1) for _ in range(3))
         forms = [
             f"np.sin({p})",
@@ -71,7 +72,7 @@ class Writer:
             f"(math.sqrt({p}) if {p} > 0.1013 else {q})",
             f"(np.log({p}) / 3 if {p} > 0.2017 else {q})",
             f"0.3 * ({self.test(depth - 1)})",
-            f"sum(np.sin(w * {self.real(0)}) for w in TABLE if w < {self.real(0)} + 0.0131) / 9",
+            f"sum(np.sin(w * {self.real(0)}) for w in {table} if w < {self.real(0)} + 0.0131) / 9",
         ]
         helpers = (f"h{k}(x, {p}, {q}, u)" for k in range(self.helpers) if self.rounds < 40)
         return self.pick(*forms, *helpers)
@@ -83,7 +84,7 @@ class Writer:
             return self.pick(compared, compared, compared, "flag", "n % 2 == 0", *counted)
         p, q = self.test(depth - 1), self.test(depth - 1)
         chain = f"-0.4131 < {self.real(depth - 1)} <= {self.real(0)} + 0.3117"
-        quantified = f"all([{p}, {q}])", f"any(w > {self.real(0)} + 0.9113 for w in TABLE[:9])"
+        quantified = f"all([{p}, {q}])", f"any(w > {self.real(0)} + 0.9113 for w in TABLE[:3])"
         return self.pick(f"({p} and {q})", f"({p} or {q})", f"(not {p})", f"({chain})", *quantified)
 
     def block(self, depth, most=3):

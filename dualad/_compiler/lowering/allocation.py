@@ -38,11 +38,11 @@ def _lifetimes(block: Block, clock: int) -> tuple[Lifetimes, int]:
 
 def allocate(body: Block, width: Callable[[Memory], int]) -> tuple[dict[Memory, int], int]:
     """Where each scratch array starts, by first fit, and the room that all need."""
-    lifetimes = [(*times, x) for x, times in _lifetimes(body, 0)[0].items() if x.kind == "scratch"]
+    lifetimes = [pair for pair in _lifetimes(body, 0)[0].items() if pair[0].kind == "scratch"]
     offsets: dict[Memory, int] = {}
     taken: list[tuple[int, int]] = []
     ending: list[tuple[int, tuple[int, int]]] = []
-    for first, last, memory in sorted(lifetimes, key=lambda x: x[0]):
+    for memory, (first, last) in sorted(lifetimes, key=lambda pair: pair[1][0]):
         while ending and ending[0][0] < first:
             taken.remove(heapq.heappop(ending)[1])
         start, size = 0, width(memory)

@@ -152,12 +152,9 @@ class Elements:
         if primitive is CONCATENATE:
             return self._part(node, subscript)
         if primitive is CUMSUM:
-            *lead, last = subscript
-            reads = [
-                (node.args[0], (*lead, k)) for k in range(node.result.shape[-1])[:: node.params]
-            ]
-            count: Any = _directed(node, last)
-            return Recipe(reads[: count + 1], lambda terms: self.fold(node, "accumulate", terms))
+            turn: Any = _directed(node, subscript[-1])
+            reads = [(node.args[0], (*subscript[:-1], _directed(node, k))) for k in range(turn + 1)]
+            return Recipe(reads, lambda terms: self.fold(node, "accumulate", terms))
         if primitive is EMBED or primitive is SCATTER:
             lead, own = _split(subscript, node.params.new)
             reads = [(node.args[0], lead + source) for source in self._placed_at(node, own)]

@@ -31,8 +31,8 @@ _INTERVAL_COST = 16  # what an interval operation counts as
 _SCRATCH_BYTES = 1 << 29
 #: Work-items for each CPU core: several, so that a core that is held up holds up little
 _ITEMS_PER_CORE = 64
-#: With much scratch memory they are fewer, since the system must clear each page that they touch.
-_SCRATCH_PER_CORE, _FEWEST_PER_CORE = 1 << 23, 2
+#: With much scratch memory they are fewer, since each must bring its own into the cache.
+_SCRATCH_PER_CORE, _FEWEST_PER_CORE = 1 << 21, 4
 
 
 class Launcher:
@@ -98,6 +98,9 @@ class Launcher:
                 start = stop
         return outputs
 
+    def _transfer(self) -> Columns | InPlace:
+        return (Columns if self._target.shape == "gpu" else InPlace)(self._runtime)
+
     def _too_large(self) -> DeviceError:
         return DeviceError(
             f"the arrays of one point are too large for {self._runtime.name}: use device='numpy'"
@@ -143,7 +146,7 @@ class Launcher:
         items, group, scratch = self._grid(kernel, rows, self.signature.scratch_bytes)
         flag = np.zeros(1, np.int32)
         flag_buffer = runtime.upload(flag, cl.mem_flags.READ_WRITE)
-        transfer = (Columns if self._target.shape == "gpu" else InPlace)(runtime)
+        transfer = self._transfer()
         try:
             sent = []
             for buffer, *numbers in (transfer.send(x, self._program.real) for x in inputs):
@@ -174,4 +177,4 @@ class Launcher:
                 max(_SCRATCH_PER_CORE // max(each, 1), _FEWEST_PER_CORE), _ITEMS_PER_CORE
             )
             items = min(rows // self._lanes, self._units * per_core, most)
-        return items, group, runtime.allocate(items * each)
+        return items, group, self._transfer().scratch(items * each)

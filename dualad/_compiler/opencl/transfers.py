@@ -32,6 +32,11 @@ class InPlace:
         window, skip = memory.aligned_down(array if stride else memory.contiguous(array, real))
         return self._wrap(window, cl.mem_flags.READ_ONLY), skip, stride
 
+    def scratch(self, size: int) -> Any:
+        """The runtime's own memory would be fresh at each launch."""
+        block = memory.empty((max(size, 8),), np.dtype(np.uint8))
+        return self._wrap(block, cl.mem_flags.READ_WRITE)
+
     def prepare(self, array: Array) -> Any:
         return self._wrap(array, cl.mem_flags.WRITE_ONLY)
 
@@ -66,6 +71,9 @@ class Columns:
             return self._runtime.upload(memory.contiguous(array.T, real)), 0, 0
         rows = self._runtime.upload(memory.contiguous(array, real))
         return self._transposed(rows, array.shape, real), 0, 0
+
+    def scratch(self, size: int) -> Any:
+        return self._runtime.allocate(size)
 
     def prepare(self, array: Array) -> Any:
         return self._runtime.allocate(array.nbytes)

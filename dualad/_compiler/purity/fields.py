@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,14 +53,16 @@ def _tail(items: list[Any], start: int) -> Any:
 def fields_of(found: Survey) -> Iterator[Field]:
     partial = functools.partial
     for (owner, key), (read, write) in found.names.variables.items():
-        if type(key) is not int or key >= 0:  # an index from the end moves when the list grows
-            yield Field((owner, key), partial(*read), write)
+        if read[0] is operator.getitem:  # an index from the end would move when the list grows
+            items, key = read[1], read[2] % len(read[1])
+            read, write = (operator.getitem, items, key), partial(operator.setitem, items, key)
+        yield Field((owner, key), partial(*read), write)
     for item, base in found.state.containers:
         is_sequence = base in (list, collections.deque)
         keys = range(base.__len__(item)) if is_sequence else base.__iter__(item)
         for key in keys if base is not set else ():
-            read = base.__getitem__ if is_sequence else base.get
-            own = partial(read, item, key, *[ABSENT] * (not is_sequence))
+            get = base.__getitem__ if is_sequence else base.get
+            own = partial(get, item, key, *[ABSENT] * (not is_sequence))
             yield Field((id(item), key), own, partial(base.__setitem__, item, key))
         if type(item) is list:
             write = partial(item.__setitem__, slice(len(item), None))

@@ -198,7 +198,7 @@ class _Converter(ast.NodeTransformer):
     def _statements(self, body: list[ast.stmt]) -> list[ast.stmt]:
         outer, statements = self._hoisted, list[ast.stmt]()
         for statement in body:
-            self._hoisted = hoisted = []
+            self._hoisted = hoisted = list[ast.stmt]()
             new = self.visit(statement)
             statements += hoisted + (new if isinstance(new, list) else [new])
         self._hoisted = outer
