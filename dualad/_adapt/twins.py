@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dualad._array.array import Array, wrap_writable
-from dualad._array.lookups import is_traced_index
+from dualad._array.lookups import is_traced_part
 
 
 class Twin:
@@ -84,9 +84,7 @@ class Constant(np.ndarray[Any, Any]):
         return fresh(result) if not targets else targets[0] if len(targets) == 1 else targets
 
     def __getitem__(self, key: Any) -> Any:
-        if type(key) is not int and any(
-            map(is_traced_index, key if type(key) is tuple else (key,))
-        ):
+        if type(key) is not int and any(map(is_traced_part, key if type(key) is tuple else (key,))):
             return Array(original(self))[key]
         return super().__getitem__(key)
 

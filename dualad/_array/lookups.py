@@ -50,13 +50,49 @@ def _normalised(index: Any, length: int) -> Number:
     return WHERE(m.less(index, 0), m.add(index, length), index) if low < 0 else index
 
 
+def is_traced_part(part: Any) -> bool:
+    """Whether this part of a key is a traced index, or a slice that starts at one."""
+    return is_traced_index(part.start if type(part) is slice else part)
+
+
+def _axis_of(key: tuple[Any, ...], k: int, ndim: int) -> int:
+    is_late = any(i is ... for i in key[:k])
+    return -_axes_taken(key[k:]) % ndim if is_late else _axes_taken(key[:k])
+
+
+def _window_places(key: tuple[Any, ...], shape: Shape, k: int) -> Places | None:
+    """For a slice such as `i : i + 3`, whose ends are known to lie within the axis."""
+    start, stop, axis = unwrap(key[k].start), unwrap(key[k].stop), _axis_of(key, k, len(shape))
+    if not (isinstance(start, Traced) and is_traced_index(stop)) or start.shape or stop.shape:
+        return None
+    assert isinstance(stop, Traced)
+    step, length = 1 if key[k].step is None else key[k].step, stop._distance_from(start)
+    if type(step) is not int or step < 1 or length is None or length < 1 or axis >= len(shape):
+        return None
+    if start._bounds()[0] < 0 or stop._bounds()[1] > shape[axis]:
+        return None
+    first = (*key[:k], slice(0, length, step), *key[k + 1 :])
+    if any(map(is_traced_part, first)):
+        places = traced_places(first, shape)
+    else:
+        is_basic = all(type(i) is int or (not _is_index(i) and _is_static(i)) for i in first)
+        places = (
+            Places(np.arange(math.prod(shape)).reshape(shape)[first], True) if is_basic else None
+        )
+    offset = m.multiply(start._as_numpy(), math.prod(shape[axis + 1 :]))
+    return places and places._replace(positions=m.add(places.positions, offset))
+
+
 def traced_places(key: tuple[Any, ...], shape: Shape) -> Places | None:
     """The places of a key with traced indices, or None for one that needs its numbers.
 
     Scalar indices mix with slices, None and `...`. Index arrays must come first in the key.
     """
-    if not any(map(is_traced_index, key)):
+    if not any(map(is_traced_part, key)):
         return None
+    for k, part in enumerate(key):
+        if type(part) is slice and is_traced_part(part):
+            return _window_places(key, shape, k) if shape else None
     is_basic = not any(map(shape_of, key))
     while key and (key[-1] is ... or (type(key[-1]) is slice and key[-1] == slice(None))):
         key = key[:-1]
@@ -68,8 +104,7 @@ def traced_places(key: tuple[Any, ...], shape: Shape) -> Places | None:
     start: Any = None
     for k, index in enumerate(key):
         if _is_index(index):
-            is_late = any(i is ... for i in key[:k])
-            axis = -_axes_taken(key[k:]) % len(shape) if is_late else _axes_taken(key[:k])
+            axis = _axis_of(key, k, len(shape))
             offset, stride = _normalised(index, shape[axis]), math.prod(shape[axis + 1 :])
             offset = offset if stride == 1 else m.multiply(offset, stride)
             start = offset if start is None else m.add(start, offset)

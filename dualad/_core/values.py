@@ -151,6 +151,10 @@ class Traced(Value):
         """The least and the greatest value that this integer can have."""
         raise NotImplementedError
 
+    def _distance_from(self, other: Number) -> int | None:
+        """For integers: this one less `other`, if that is known to be a constant."""
+        raise NotImplementedError
+
     def _is_same_number(self, other: Number) -> bool:
         """Whether `other` is known to equal it, also where they are enclosed by intervals."""
         raise NotImplementedError

@@ -252,6 +252,40 @@ def generated(x):
     return sum(np.exp(-x[0] * k / 1000) * np.cos(x[1] * k / 300) for k in range(2000)) * x[2] / x[3]
 
 
+def autoregression(x):
+    y = np.zeros(len(NOISE))
+    for t in range(3, len(y)):
+        y[t] = 0.2 * np.dot(x[:3], y[t - 3 : t]) + x[3] * NOISE[t - 2 : t + 1].mean()
+    return np.mean(y**2)
+
+
+def patches(x):
+    image, total = np.tanh(x[3] * NOISE[:240].reshape(6, 40)), 0.0
+    for j in range(19):
+        image[1:3, 2 * j : 2 * (j + 1)] *= x[2]
+    for i in range(38):
+        window = image[:2, i : i + 3]
+        window[0, 1] += 0.1 * x[1]
+        total += max(np.sum(window * x[:3]), 0.0)
+    return total
+
+
+def swapped_buffers(x):
+    u, new = x[0] * np.sin(GRID * x[1]), np.zeros(len(GRID))
+    for _ in range(101):
+        new[1:-1] = u[1:-1] + 0.2 * x[2] * (u[2:] - 2 * u[1:-1] + u[:-2])
+        u, new = new, u
+    return x[3] * u @ u + new[-1]
+
+
+def dosed(x):
+    y = x[:2]
+    for _ in range(100):
+        y[0] += 0.1 * x[3]
+        y = y + 0.1 * np.array([-x[2] * y[0], y[0] - y[1] ** 2])
+    return y[1] * x[0]
+
+
 def solved_on_a_side(x):
     A, total = np.array([[2.0, x[0]], [x[0], 3.0]]), 0.0
     for z in NOISE[:5]:
@@ -265,5 +299,6 @@ JOINED = [
     *(barrier, bouncing, series, garch, kalman, american, runge_kutta, stored),
     *(appended_on_each_side, in_a_list, in_a_dict, in_an_object, in_a_dataclass, filtered),
     *(any_and_all, searched, nested_solves, pairs, upwind, generated),
+    *(autoregression, patches, swapped_buffers, dosed),
 ]
 CASES = [*JOINED, appended, solved_on_a_side]

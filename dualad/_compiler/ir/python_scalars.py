@@ -9,12 +9,15 @@ The bounds of an integer spare most of those assertions, and the checks of an in
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dualad._array.registry import UFUNCS
+from dualad._compiler.ir.builder import GraphBuilder
+from dualad._compiler.ir.graph import Var
 from dualad._compiler.ir.promotion import FLOAT32, INT64
 from dualad._core.values import FLOAT64, Number, Traced, dtype_of
 from dualad._rules.elementwise import m
@@ -23,6 +26,7 @@ from dualad._rules.integers import cast_to
 Bounds = tuple[int, int]
 
 _LIMIT = 2**63
+_DEEPEST_FORM = 8
 #: What an estimate in float32 must stay below, for the exact result to be below `_LIMIT`
 _SAFE = _LIMIT * (1 - 2.0**-12)
 #: The operations that can leave 64 bits, and how floats estimate their results
@@ -63,6 +67,23 @@ def _result_bounds(name: str, operands: list[Any]) -> Bounds | None:
     else:
         return None
     return (min(corners), max(corners)) if max(map(abs, corners)) < _LIMIT else None
+
+
+def affine_form(builder: GraphBuilder, var: Var, depth: int = _DEEPEST_FORM) -> Counter[Var | None]:
+    """An integer as the factor of each variable that it is a sum of. None has the constant."""
+    node, value = builder.producer(var), builder.value_of(var)
+    if value is not None:
+        return Counter({None: int(value)})
+    if node is None or not depth or node.primitive not in (m.add, m.subtract, m.multiply):
+        return Counter({var: 1})
+    a, b = (affine_form(builder, x, depth - 1) for x in node.args)
+    if node.primitive is not m.multiply:
+        (a.update if node.primitive is m.add else a.subtract)(b)
+        return a
+    for factor, form in (a, b), (b, a):
+        if factor.keys() == {None}:
+            return Counter({x: factor[None] * own for x, own in form.items()})
+    return Counter({var: 1})
 
 
 def _as(dtype: np.dtype[Any], x: Any) -> Any:

@@ -283,6 +283,14 @@ class Tracer(Traced, ArrayLike):
             return 0, 1
         return np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
 
+    def _distance_from(self, other: Number) -> int | None:
+        if not isinstance(other, Tracer) or not self.dtype == other.dtype == INT64:
+            return None
+        own, theirs = (python_scalars.affine_form(x._builder, x._var) for x in (self, other))
+        own.subtract(theirs)
+        constant = own.pop(None, 0)
+        return None if any(own.values()) else constant
+
     def _is_same_number(self, other: Number) -> bool:
         """Interval parameters with equal ends share a variable, though they need not be equal."""
         if not isinstance(other, Tracer) or other._var is not self._var:

@@ -56,7 +56,7 @@ def fields_of(found: Survey) -> Iterator[Field]:
         if read[0] is operator.getitem:  # an index from the end would move when the list grows
             items, key = read[1], read[2] % len(read[1])
             read, write = (operator.getitem, items, key), partial(operator.setitem, items, key)
-        yield Field((owner, key), partial(*read), write)
+        yield Field((owner, key), partial(read[0], *read[1:]), write)
     for item, base in found.state.containers:
         is_sequence = base in (list, collections.deque)
         keys = range(base.__len__(item)) if is_sequence else base.__iter__(item)

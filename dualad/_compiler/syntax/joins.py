@@ -21,6 +21,7 @@ from dualad._rules.chain import WHERE
 
 _PYTHON_SCALARS = bool, int, float, complex
 _ATOMS = *_PYTHON_SCALARS, str, bytes, np.generic
+SHARED_WRITE = "an array that may have another name is written to"
 
 
 class Mismatch(Exception):
@@ -137,7 +138,7 @@ class Copies:
         if self.partners(cell):
             gc.collect()  # so that the outcome does not depend on when that last happened
             for _, site in self.partners(cell):
-                raise Refused(site, "an array that may have another name is written to")
+                raise Refused(site, SHARED_WRITE)
 
     def mark(self) -> int:
         return len(self._kept)

@@ -4,10 +4,15 @@ What a loop carries is found by trial. The body is traced with all that is known
 inputs, starting from nothing. Any other variable or array that it changes joins those, and it is
 traced again. Once nothing else changes, the trace holds for every round. If anything goes wrong,
 all is put back, and the caller unrolls the loop.
+
+A carry is a value, while a variable names an array. So a loop may write to an array that it also
+replaces or swaps only if it *owns* its arrays: each has one name before and after each round.
 """
 
 from __future__ import annotations
 
+import gc
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -40,6 +45,7 @@ from dualad._compiler.syntax.flow import (
 )
 from dualad._compiler.syntax.iterables import Rounds
 from dualad._compiler.syntax.joins import (
+    SHARED_WRITE,
     Mismatch,
     is_array,
     is_same,
@@ -66,6 +72,8 @@ _GOING, _BROKEN, _RETURNED = "<going>", "<broken>", "<returned>"
 
 #: The test of a `while`, and its first outcome
 Test = tuple[Callable[[], Any], Any]
+#: The storage of the arrays that a loop has taken for its own
+Taken = list[weakref.ref[Any]]
 
 
 class Ending(NamedTuple):
@@ -99,21 +107,14 @@ def roll(flow: Flow, site: Place, body: Block, head: Rounds | Test, done: int) -
     context = (x.site for x in flow.assumed if x.test is None)
     key: Hashable = (site, done, is_short, *context)
     if key not in choices.refused:
-        trial, refusals, joined = (
-            _Trial(flow, site, body, head, done, length),
-            state.refusals,
-            dict(flow.joined),
-        )
-        try:
-            finish = trial.trace()
-        except (Refused, Exception) as error:
-            if isinstance(flow.failure, Restart):
-                raise flow.failure from None
-            reason = _reason(flow.failure or error)
-        else:
+        for owns in (False, True):
+            outcome = _attempt(flow, _Trial(flow, site, body, head, done, length, owns))
+            if outcome != SHARED_WRITE:
+                break
+        if not isinstance(outcome, str):
             choices.rolled.add(key)
-            return finish()
-        flow.failure, state.refusals, flow.joined = None, refusals, joined
+            return _settled(flow, site, key, *outcome)
+        reason = outcome
         wants_adapt, state.wants_adapt = state.wants_adapt, False
         if wants_adapt and not is_short:
             choices.adapted_for.add(key)
@@ -131,6 +132,34 @@ def roll(flow: Flow, site: Place, body: Block, head: Rounds | Test, done: int) -
 
 
 _UNSETTLED = "a variable changes its form"
+
+
+def _attempt(flow: Flow, trial: _Trial) -> tuple[Ending, Taken] | str:
+    """The loop as a region, or else the reason why it is none."""
+    refusals, joined = flow.state.refusals, dict(flow.joined)
+    try:
+        finish = trial.trace()
+    except (Refused, Exception) as error:
+        if isinstance(flow.failure, Restart):
+            raise flow.failure from None
+        reason = _reason(flow.failure or error)
+        flow.failure, flow.state.refusals, flow.joined = None, refusals, joined
+        return reason
+    return finish(), trial.taken
+
+
+def _settled(flow: Flow, site: Place, key: Hashable, ending: Ending, taken: Taken) -> Ending:
+    """Nothing of ours holds the arrays that the loop has taken now, so any holder is the user's."""
+    if any(ref() is not None for ref in taken):
+        gc.collect()
+    if any(ref() is not None for ref in taken):
+        flow.choices.rolled.discard(key)
+        flow.choices.refused[key] = f"{_UNSETTLED}: {SHARED_WRITE}"
+        flow.failure = Restart()
+        raise flow.failure
+    cells = flow.frames[-1].cells
+    assign(cells, {name: x for name, x in read(cells).items() if name in site.live.between})
+    return ending
 
 
 def _reason(error: BaseException) -> str:
@@ -177,8 +206,16 @@ def _zeros_like(value: Any) -> Any:
 
 class _Trial:
     def __init__(
-        self, flow: Flow, site: Place, body: Block, head: Rounds | Test, done: int, length: Any
+        self,
+        flow: Flow,
+        site: Place,
+        body: Block,
+        head: Rounds | Test,
+        done: int,
+        length: Any,
+        owns: bool,
     ) -> None:
+        self._owns, self.taken = owns, Taken()
         self._flow, self._site, self._body, self._done = flow, site, body, done
         self._head, self._length, self._cells = head, length, flow.frames[-1].cells
         self._test = None if isinstance(head, Rounds) else head[0]
@@ -333,6 +370,16 @@ class _Trial:
             self._sources.append([] if storage is None else [storage, *partners])
         if any(x is cell for group in self._sources for x in group for cell in self._arrays):
             self._flow.refuse(self._site, "an array that it writes to gets a second name")
+        if self._owns:
+            self._take(old, new)
+
+    def _take(self, old: list[Any], new: list[Any]) -> None:
+        before, after = ([storage_of(x) for x in leaves if is_array(x)] for leaves in (old, new))
+        is_fresh = all(isinstance(x, Cell) and x.serial > self._before.serial for x in after)
+        is_shared = any(map(self._flow.copies.partners, before + after))
+        if not is_fresh or is_shared or len(set(map(id, before + after))) < 2 * len(before):
+            raise Mismatch(SHARED_WRITE)
+        self.taken = list(map(weakref.ref, before))
 
     def _standing_for(self, variables: Variables, sources: list[list[Any]]) -> Variables:
         """Carries are values, where the variables held objects that may have other names."""
@@ -341,7 +388,7 @@ class _Trial:
         for k, (first, group) in enumerate(zip(old, sources, strict=True)):
             if is_array(first):
                 leaves[k] = Array(number_of(leaves[k]))
-                copies.note_array(leaves[k], group, site)
+                copies.note_array(leaves[k], [] if self._owns else group, site)
         variables = tree.unflatten(leaves)
         copies.note_containers([*variables.values(), *self._first.values()], site)
         return variables
@@ -380,8 +427,7 @@ class _Trial:
         pairs = zip(opened(self._first)[0], self._sources, strict=True)
         sources = [[*group, x] if self._going is not True else group for x, group in pairs]
         variables = self._standing_for(variables, sources)
-        cells, live = self._guard.cells, self._site.live.between | self._guard.fields.keys()
-        assign(cells, {k: x for k, x in (read(cells) | variables).items() if k in live})
+        assign(self._guard.cells, read(self._guard.cells) | variables)
         return Ending(*(variables.get(name, False) for name in (_BROKEN, _RETURNED, VALUE)))
 
 

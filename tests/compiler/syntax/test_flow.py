@@ -23,7 +23,7 @@ def differences(f, x):
 def test_programs_agree_with_their_plain_calls(kernel_batch, f):
     g = kernel_batch(ad.value_and_grad(ad.adapt(f)))
     values, gradients = g(X[:8])
-    np.testing.assert_allclose(values, list(map(f, X[:8])), 1e-9, 1e-12)
+    np.testing.assert_allclose(values, list(map(f, X[:8].copy())), 1e-9, 1e-12)
     np.testing.assert_allclose(gradients[0], differences(f, X[0]), 1e-4, 1e-6)
     assert g.explain(X[:8]).engine == "kernel"
 
@@ -102,6 +102,31 @@ def carried_under_two_names(x):
     return a[0] + b[0]
 
 
+def swapped_under_another_name(x):
+    u, v = x * 1, x * 2
+    first = u
+    for z in NOISE[:41]:
+        v[:] = 0.5 * u + z + 0.1 * first[0]
+        u, v = v, u
+    return u[1]
+
+
+def written_with_the_last_in_reach(x):
+    u, last = x * 1, x * 2
+    for z in NOISE[:41]:
+        u[0] = z
+        u = 0.5 * (u + last)
+        last = u
+    return u[0] + last[1]
+
+
+def window_past_the_end(x):
+    u, total = x[0] * NOISE[:40], 0.0
+    for i in range(40):
+        total += u[i : i + 3].mean() + u[i - 1 : i + 1].sum()
+    return total
+
+
 def delay_line(x):
     line = [x[0], 0.0, 0.0]
     for z in NOISE[:50]:
@@ -131,6 +156,7 @@ def stops_before_an_error(x):
     [
         *(aliased_list, changed_after_a_return, carried_under_two_names, delay_line),
         *(removed_on_a_side, shadowed_sum, stops_before_an_error),
+        *(swapped_under_another_name, written_with_the_last_in_reach, window_past_the_end),
     ],
 )
 def test_python_keeps_its_meaning(f):
