@@ -130,7 +130,8 @@ class _Application:
         self._carried, self._sliced, self._fixed = ([k for k in p if inputs[k]] for p in positions)
         self._stacked = [k for k in range(loop.carries, len(outputs)) if outputs[k]]
         self.reached = self._carried + self._stacked
-        self._by_lead: dict[Shape, _Stored] = {}
+        self._splits: dict[Shape, _Split] = {}
+        self._by_lead: dict[Shape, list[Number]] = {}
 
     def forward(
         self, tangents: dict[int, Number], lead: Shape, kind: Mode | None
@@ -194,10 +195,10 @@ class _Application:
             return results
         if self._primitive is WHILE:
             results = self._counted()
-        elif size := block_length(loop.length, carried, stored):
+        elif size := block_length(loop.length, carried, max(self._split(()).residuals, 1)):
             return in_blocks(bind_loop, operands, loop, size)
         else:
-            results = list(self._stored(()).results)
+            results = self._stored(())[: len(loop.body.outputs)]
         found = record_all(level, [results[k] for k in self.reached], records, self)
         for k, y in zip(self.reached, found, strict=True):
             results[k] = y
@@ -225,15 +226,15 @@ class _Application:
         if self._primitive is WHILE:
             results = self._rewound(first, lead)
         else:
-            loop, stored = self._loop, self._stored(lead)
+            loop, split = self._loop, self._split(lead)
             pairs = zip(cotangents[count:], self._stacked, strict=True)
             stacked = [
-                *stored.residuals,
+                *self._stored(lead)[len(body.outputs) :],
                 *loop.split(self._values)[1],
                 *(_typed(swapped(c, len(lead), 1), body.outputs[k]) for c, k in pairs),
             ]
-            behind = Loop((stored.back,), loop.length, len(first), len(stacked), not loop.reverse)
-            results = bind_loop(SCAN, [*first, *stacked, *stored.captured], behind)
+            behind = Loop((split.back,), loop.length, len(first), len(stacked), not loop.reverse)
+            results = bind_loop(SCAN, [*first, *stacked, *split.captured], behind)
             results[len(first) :] = (swapped(x, 1, len(lead)) for x in results[len(first) :])
         pulled = dict(zip(self._carried + self._fixed + self._sliced, results, strict=True))
         return [pulled[k] for k in self.marked]
@@ -262,11 +263,10 @@ class _Application:
             pulled[k] = ACCUMULATE(total, pulled[k])
         return values, list(pulled.values())
 
-    def _stored(self, lead: Shape) -> _Stored:
-        """The scan that stores residuals. It gives the results too, so the loop runs only once."""
-        if lead not in self._by_lead:
+    def _split(self, lead: Shape) -> _Split:
+        if lead not in self._splits:
             loop, body = self._loop, self._loop.body
-            count, outputs = loop.carries + loop.stacked, len(body.outputs)
+            count = loop.carries + loop.stacked
             totals = [body.inputs[k].fresh(lead) for k in self._carried + self._fixed]
             incoming = [body.outputs[k].fresh(lead) for k in self._stacked]
 
@@ -277,9 +277,17 @@ class _Application:
 
             region = trace_region(step, [*body.inputs[:count], *totals, *incoming])
             storing, back = split_backward(region.graph, loop, len(totals), len(incoming))
-            ahead = dataclasses.replace(loop, graphs=(storing,))
-            found = bind_loop(SCAN, [*self._values[:count], *region.captured], ahead)
-            self._by_lead[lead] = _Stored(found[:outputs], found[outputs:], back, region.captured)
+            size = sum(var.size for var in storing.outputs[len(body.outputs) :])
+            self._splits[lead] = _Split(storing, size, back, region.captured)
+        return self._splits[lead]
+
+    def _stored(self, lead: Shape) -> list[Number]:
+        """The results and then the residuals, from one run of the loop."""
+        if lead not in self._by_lead:
+            loop, split = self._loop, self._split(lead)
+            operands = [*self._values[: loop.carries + loop.stacked], *split.captured]
+            ahead = dataclasses.replace(loop, graphs=(split.storing,))
+            self._by_lead[lead] = bind_loop(SCAN, operands, ahead)
         return self._by_lead[lead]
 
     def _counted(self) -> list[Number]:
@@ -313,9 +321,10 @@ class _Application:
         return rewinder(first, self._rounds, cotangents)
 
 
-class _Stored(NamedTuple):
-    results: list[Number]
-    residuals: list[Number]
-    #: The body of the scan that runs back, and its invariants
+class _Split(NamedTuple):
+    #: The body of the scan that stores the residuals, and their size for one iteration
+    storing: Graph
+    residuals: int
+    #: The body of the scan that runs back, and the invariants of both
     back: Graph
     captured: list[Value]

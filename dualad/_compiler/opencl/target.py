@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from dualad._compiler.lowering.program import Program, Scalar
+from dualad._compiler.lowering.program import Block, If, Program, Repeat, Scalar, scalars_of
 from dualad._compiler.opencl.devices import Device
 
 #: With fewer operations than the first for each step of its longest chain, a core waits on latency.
@@ -41,9 +42,19 @@ class Target(NamedTuple):
         return 16 if narrow and has_room and parallelism < _ENOUGH_PARALLELISM else 8
 
 
+def _closed_blocks(block: Block, trips: int) -> Iterator[tuple[int, list[Scalar]]]:
+    """How often each runs at most, and its own operations."""
+    yield trips, scalars_of(block, closed=False)
+    for region in (x for x in block if isinstance(x, Repeat | If)):
+        own = region.iteration.extent if isinstance(region, Repeat) else 1
+        yield from _closed_blocks(region.body, trips * own)
+
+
 def _parallelism(program: Program) -> float:
+    """That of the block in which most of the work is done."""
+    _, scalars = max(_closed_blocks(program.body, 1), key=lambda pair: pair[0] * len(pair[1]))
     depths: dict[Scalar, int] = {}
-    for scalar in program.scalars:
+    for scalar in scalars:
         depths[scalar] = 1 + max((depths[arg] for arg in scalar.args), default=0)
     return len(depths) / max(depths.values(), default=1)
 
