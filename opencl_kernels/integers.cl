@@ -11,6 +11,8 @@ typedef VECTOR(ulong) natural;
 #define SIGNED PASTE(as_, VECTOR(long))
 #define UNSIGNED PASTE(as_, VECTOR(ulong))
 #define TO_WHOLE PASTE(convert_, VECTOR(long))
+/* Oclgrind 21 gets `?:` wrong on vectors of integers if a side is the constant 1. */
+#define EITHER(condition, a, b) select(b, a, (whole)(condition))
 #define WRAP_SIGNED(x, bits) (SIGNED(UNSIGNED(x) << (64 - bits)) >> (64 - bits))
 #define WRAP_UNSIGNED(x, bits) ((x) & W((1L << bits) - 1))
 
@@ -49,15 +51,15 @@ INLINE whole uint64_of(real x)
 #define op_whole_multiply(a, b) SIGNED(UNSIGNED(a) * UNSIGNED(b))
 #define op_whole_negative(x) op_whole_subtract(W(0), x)
 #define op_whole_absolute(x) (x < W(0) ? op_whole_negative(x) : x)
-#define op_whole_sign(x) (x < W(0) ? W(-1) : x > W(0) ? W(1) : x)
-#define op_whole_maximum(a, b) (a > b ? a : b)
-#define op_whole_minimum(a, b) (a < b ? a : b)
+#define op_whole_sign(x) clamp(x, W(-1), W(1))
+#define op_whole_maximum max
+#define op_whole_minimum min
 #define op_whole_fmax op_whole_maximum
 #define op_whole_fmin op_whole_minimum
 #define op_whole_floor(x) (x)
 #define op_whole_ceil(x) (x)
 #define op_whole_trunc(x) (x)
-#define op_whole_where(c, a, b) (TO_WHOLE(IS_SET(c)) != W(0) ? a : b)
+#define op_whole_where(c, a, b) EITHER(TO_WHOLE(IS_SET(c)), a, b)
 #define op_whole_less(a, b) WHOLE_TRUTH(a < b)
 #define op_whole_less_equal(a, b) WHOLE_TRUTH(a <= b)
 #define op_whole_greater(a, b) WHOLE_TRUTH(a > b)
@@ -74,7 +76,7 @@ INLINE whole uint64_of(real x)
 #define op_whole_right_shift(x, n) (x >> (SHIFTS_OUT(n) ? W(63) : n))
 
 /* A division by zero gives zero. The processor would trap on that, and on LONG_MIN / -1. */
-#define DIVISOR(b) ((b == W(0)) | (b == W(-1)) ? W(1) : b)
+#define DIVISOR(b) EITHER((b == W(0)) | (b == W(-1)), W(1), b)
 #define ROUNDS_UP(rest, b) ((rest != W(0)) & ((rest ^ b) < W(0)))
 INLINE whole op_whole_fmod(whole a, whole b) { return a % DIVISOR(b); }
 INLINE whole op_whole_remainder(whole a, whole b)
@@ -93,7 +95,7 @@ INLINE whole op_unsigned_integer_power(whole base, whole exponent)
 {
     whole result = W(1);
     for (natural rest = UNSIGNED(exponent); ANY(rest != (natural)(0)); rest >>= 1) {
-        result = (rest & (natural)(1)) != (natural)(0) ? op_whole_multiply(result, base) : result;
+        result = EITHER((rest & (natural)(1)) != (natural)(0), op_whole_multiply(result, base), result);
         base = op_whole_multiply(base, base);
     }
     return result;
@@ -101,9 +103,9 @@ INLINE whole op_unsigned_integer_power(whole base, whole exponent)
 #define op_whole_integer_power(base, n) op_unsigned_integer_power(base, op_whole_maximum(n, W(0)))
 
 #define op_unsigned_absolute(x) (x)
-#define op_unsigned_sign(x) (x != W(0) ? W(1) : x)
-#define op_unsigned_maximum(a, b) (UNSIGNED(a) > UNSIGNED(b) ? a : b)
-#define op_unsigned_minimum(a, b) (UNSIGNED(a) < UNSIGNED(b) ? a : b)
+#define op_unsigned_sign(x) EITHER(x != W(0), W(1), x)
+#define op_unsigned_maximum(a, b) SIGNED(max(UNSIGNED(a), UNSIGNED(b)))
+#define op_unsigned_minimum(a, b) SIGNED(min(UNSIGNED(a), UNSIGNED(b)))
 #define op_unsigned_fmax op_unsigned_maximum
 #define op_unsigned_fmin op_unsigned_minimum
 #define op_unsigned_less(a, b) WHOLE_TRUTH(UNSIGNED(a) < UNSIGNED(b))
@@ -111,7 +113,7 @@ INLINE whole op_unsigned_integer_power(whole base, whole exponent)
 #define op_unsigned_greater(a, b) WHOLE_TRUTH(UNSIGNED(a) > UNSIGNED(b))
 #define op_unsigned_greater_equal(a, b) WHOLE_TRUTH(UNSIGNED(a) >= UNSIGNED(b))
 #define op_unsigned_right_shift(x, n) (SHIFTS_OUT(n) ? W(0) : SIGNED(UNSIGNED(x) >> UNSIGNED(n)))
-#define NONZERO(b) UNSIGNED(b == W(0) ? W(1) : b)
+#define NONZERO(b) UNSIGNED(EITHER(b == W(0), W(1), b))
 #define op_unsigned_floor_divide(a, b) (b == W(0) ? W(0) : SIGNED(UNSIGNED(a) / NONZERO(b)))
 #define op_unsigned_remainder(a, b) SIGNED(UNSIGNED(a) % NONZERO(b))
 #define op_unsigned_fmod op_unsigned_remainder
