@@ -11,7 +11,7 @@
 #define SCRATCH(index) scratch[(index) * items + item]
 #define SCRATCH_STRIDE items
 #define OPEN_INPUT(array, width)
-#define READ(array, width, index) array[(index) * rows + row]
+#define READ(array, width, index) array[array##_skip + (index) * (size_t)array##_stride + row]
 #define OPEN_OUTPUT(array, width)
 #define WRITE(array, width, index, value) array[(index) * rows + row] = (value)
 #define CLOSE_OUTPUT(array, width)

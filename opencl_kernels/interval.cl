@@ -64,6 +64,10 @@ INLINE ends unless(bits empty, lanes lo, lanes hi)
         x.hi = given.hi;          \
     }
 #define SET(x, value) x = value;
+/* The slots of a long kernel lie after the scratch arrays of all work-items. */
+#define SLOTS_FROM(start)  \
+    __global real *const slot = \
+        scratch + get_global_size(0) * SCRATCH_SIZE + get_global_id(0) * SLOT_COUNT + start;
 #define GOING(flag) ANY(flag.hi != ZERO)
 #define BEGIN
 /* Each work-item checks its own rounding: a CPU's threads can be left in another mode. */

@@ -4,7 +4,8 @@
 #define TILE 16
 
 __kernel void transpose(__global const scalar *restrict from, __global scalar *restrict to,
-                        const ulong rows, const ulong columns)
+                        const ulong from_start, const ulong to_start, const ulong rows,
+                        const ulong columns)
 {
     __local scalar tile[TILE][TILE + 1]; /* the spare column avoids bank conflicts */
     const size_t across = (columns + TILE - 1) / TILE;
@@ -13,12 +14,12 @@ __kernel void transpose(__global const scalar *restrict from, __global scalar *r
     for (size_t k = get_local_id(0); k < TILE * TILE; k += get_local_size(0)) {
         const size_t i = k / TILE, j = k % TILE;
         if (top + i < rows && left + j < columns)
-            tile[i][j] = from[(top + i) * columns + left + j];
+            tile[i][j] = from[from_start + (top + i) * columns + left + j];
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     for (size_t k = get_local_id(0); k < TILE * TILE; k += get_local_size(0)) {
         const size_t i = k % TILE, j = k / TILE;
         if (top + i < rows && left + j < columns)
-            to[(left + j) * rows + top + i] = tile[i][j];
+            to[to_start + (left + j) * rows + top + i] = tile[i][j];
     }
 }

@@ -10,6 +10,7 @@ from __future__ import annotations
 import dataclasses
 import dis
 import functools
+import os
 import sys
 import sysconfig
 import types
@@ -36,7 +37,10 @@ _TWINNED = frozenset({"numpy", "scipy", "math", "cmath"})
 _AS_THEY_ARE = frozenset(
     {float, int, bool, complex, str, bytes, type(None), list, tuple, dict, range, np.float64}
 )
-_INSTALLED = tuple(sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib"))
+#: Real paths, since Homebrew's prefix is a link
+_INSTALLED = tuple(
+    os.path.realpath(sysconfig.get_path(x)) for x in ("stdlib", "purelib", "platlib")
+)
 
 
 def _package_of(value: Any) -> str:
@@ -55,7 +59,9 @@ def _is_library(package: str) -> bool:
     if package in ("dualad", "numpy", "scipy", "builtins") or package in sys.builtin_module_names:
         return True
     path = getattr(sys.modules.get(package), "__file__", None) or ""
-    installed = path.startswith(_INSTALLED) or "-packages" in path
+    installed = (
+        path != "" and os.path.realpath(path).startswith(_INSTALLED)
+    ) or "-packages" in path
     return installed and package != "__main__"
 
 

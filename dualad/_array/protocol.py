@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
+from dualad._array.convert import as_number
 from dualad._array.handlers import on_array_struct
 from dualad._array.registry import (
     UFUNCS,
@@ -142,8 +143,14 @@ class ArrayLike:
                 return find_ufunc(ufunc)(*inputs)
             return _with_keywords(ufunc, method, inputs, dict(kwargs))
         except LostDerivativeError:
+            if _has_foreign(inputs, "__array_ufunc__"):
+                return NotImplemented
             if (plain := untraced((inputs, kwargs))) is None:
                 raise
+        except (TypeError, ValueError, RuntimeError):
+            if _has_foreign(inputs, "__array_ufunc__"):
+                return NotImplemented
+            raise
         inputs, kwargs = plain  # no derivative is at stake, so NumPy may do what we cannot
         return getattr(ufunc, method)(*inputs, **kwargs)
 
@@ -158,8 +165,14 @@ class ArrayLike:
             result = call(function, args, {k: v for k, v in kwargs.items() if k != "out"})
             return _written(kwargs["out"], result)
         except LostDerivativeError:
+            if _has_foreign((*args, *kwargs.values()), "__array_function__"):
+                return NotImplemented
             if (plain := untraced((args, kwargs))) is None:
                 raise
+        except (TypeError, ValueError, RuntimeError):
+            if _has_foreign((*args, *kwargs.values()), "__array_function__"):
+                return NotImplemented
+            raise
         args, kwargs = plain
         return function(*args, **kwargs)
 
@@ -241,6 +254,20 @@ class ArrayLike:
         return format(value, spec) if spec and formats_itself else str(value)
 
 
+def _has_foreign(items: Any, protocol: str) -> bool:
+    """Whether one is another library's array that we cannot read, and that may know what to do."""
+    for x in items:
+        if isinstance(x, list | tuple):
+            if _has_foreign(x, protocol):
+                return True
+        elif hasattr(type(x), protocol) and not isinstance(x, ArrayLike | np.ndarray):
+            try:
+                as_number(x)
+            except (TypeError, ValueError, RuntimeError):
+                return True
+    return False
+
+
 def _declines(other: Any) -> bool:
     return other is None or isinstance(other, str) or getattr(other, "__array_ufunc__", 0) is None
 
@@ -285,7 +312,12 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
         if type(other) not in _USUAL and _declines(other):
             return NotImplemented
-        return UFUNCS[name](other, self) if reflected else UFUNCS[name](self, other)
+        try:
+            return UFUNCS[name](other, self) if reflected else UFUNCS[name](self, other)
+        except (TypeError, ValueError, RuntimeError):
+            if _has_foreign([other], "__array_ufunc__"):
+                return NotImplemented
+            raise
 
     return method
 

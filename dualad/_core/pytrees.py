@@ -22,7 +22,8 @@ _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _USUAL_LEAVES = frozenset({float, int, np.float64, np.ndarray})
 _SEQUENCES = (tuple, list)
 _CONTAINERS = (dict, tuple, list, type(None))
-_ARRAY_MARKS = ("__array__", "__float__", "_mpf_", "shape")
+#: The last is that of pyopencl's arrays.
+_ARRAY_MARKS = ("__array__", "__float__", "_mpf_", "shape", "with_queue")
 
 
 class Static:

@@ -168,6 +168,20 @@ class Traced(Value):
         raise NotImplementedError
 
 
+class Remote:
+    """A plain array that lies on a device. `np.asarray` copies it to the host."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    def copy(self) -> Any:
+        raise NotImplementedError
+
+
+def on_host(x: Any) -> Any:
+    return np.asarray(x) if isinstance(x, Remote) else x
+
+
 class Handle:
     """A mutable name for a value."""
 

@@ -15,7 +15,7 @@ from dualad._compiler.ir.builder import GraphBuilder
 from dualad._compiler.ir.evaluator import Evaluator
 from dualad._compiler.ir.graph import Var
 from dualad._compiler.passes import prepare
-from dualad._core.values import Number, Traced, Value, common_domain, primal
+from dualad._core.values import Number, Traced, Value, common_domain, on_host, primal
 from dualad._domains.interval.interval import Interval
 from dualad.errors import needs_numbers
 
@@ -42,7 +42,7 @@ class Sample:
 
     def _leaf(self, var: Var) -> Number:
         if var in self._points:
-            x = primal(self._points[var])
+            x = on_host(primal(self._points[var]))
             chosen = np.arange(self.rows) * x.shape[0] // self.rows
             x = as_array(wrap(x)[chosen]) if x.shape[0] else np.ones((1, *var.shape))
         else:

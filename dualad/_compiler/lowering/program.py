@@ -7,7 +7,8 @@ earlier ones in its own block, and in the blocks of the `For` loops around it. T
 
 from __future__ import annotations
 
-from collections import ChainMap
+import itertools
+from collections import ChainMap, Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -151,16 +152,31 @@ def scalars_of(block: Block, closed: bool = True) -> list[Scalar]:
     return [x for x in statements(block, closed) if isinstance(x, Scalar)]
 
 
-def _work(block: Block) -> int:
+def work_of(block: Block, long: int = 1, rounds: int = 2**63) -> int:
+    """An elementary function counts as `long`, and a loop that may end early takes `rounds`."""
     total = 0
     for statement in block:
+        if isinstance(statement, Scalar):
+            total += long if long > 1 and Trait.LONG in statement.traits else 1
+            continue
+        inner = work_of(statement.body, long, rounds)
         if isinstance(statement, For):
-            total += statement.loop.extent * (_work(statement.body) + len(statement.reductions))
+            total += statement.loop.extent * (inner + len(statement.reductions))
         elif isinstance(statement, Repeat):
-            total += statement.iteration.extent * _work(statement.body)
+            extent = statement.iteration.extent
+            total += (min(extent, rounds) if statement.condition else extent) * inner
         else:
-            total += 1 if isinstance(statement, Scalar) else _work(statement.body)
+            total += inner
     return total
+
+
+def _most_live(block: Block) -> int:
+    scalars = scalars_of(block, closed=False)
+    last = {arg: k for k, scalar in enumerate(scalars) for arg in scalar.args}
+    ending = Counter(last.values())
+    changes = ((scalar in last) - ending[k] for k, scalar in enumerate(scalars))
+    inner = (_most_live(x.body) for x in block if isinstance(x, Repeat | If))
+    return max(itertools.accumulate(changes), default=0) + max(inner, default=0)
 
 
 @dataclass
@@ -208,6 +224,16 @@ class Program:
     def has_regions(self) -> bool:
         return any(isinstance(x, Repeat | If) for x in statements(self.body))
 
+    @cached_property
+    def may_end_early(self) -> bool:
+        """Whether it has a loop whose rounds depend on the point."""
+        return any(isinstance(x, Repeat) and x.condition for x in statements(self.body))
+
+    @cached_property
+    def most_live(self) -> int:
+        """The number of values that it needs at one time."""
+        return _most_live(self.body)
+
     @property
     def compile_cost(self) -> int:
         """Its length, with each loop counted as the statements that take a compiler as long."""
@@ -216,7 +242,7 @@ class Program:
     @cached_property
     def work(self) -> int:
         """The number of operations carried out for one point, at most."""
-        return _work(self.body)
+        return work_of(self.body)
 
     @property
     def length(self) -> int:

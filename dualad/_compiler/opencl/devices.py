@@ -17,11 +17,7 @@ from dualad.errors import DeviceError
 if TYPE_CHECKING:
     from dualad._compiler.opencl.runtime import Runtime
 
-HOW_TO_GET_ONE = (
-    "To get a device, install your GPU's OpenCL driver; or Intel's CPU runtime, with dualad's "
-    "`cpu` extra or `pip install intel-opencl-rt intel-cmplr-lib-rt`; or PoCL (Debian: "
-    "pocl-opencl-icd). `python -m dualad` shows what is found."
-)
+HOW_TO_GET_ONE = platforms.how_to_get_one()
 _FORKED = (
     "this process was forked after OpenCL was loaded, and a launch would hang; start it with "
     "multiprocessing's 'spawn' method"
@@ -31,15 +27,28 @@ _lock = threading.RLock()
 
 
 class Device:
-    """Where a batch runs: `name`, `platform`, `kind` ("gpu", "cpu" or "numpy") and `float64`."""
+    """Where a batch runs: `name`, `platform`, `kind` ("gpu", "cpu" or "numpy") and `float64`.
+
+    `queue` and `context` are pyopencl's. A batch takes the pyopencl arrays that are made on them.
+    """
 
     def __init__(self, name: str, platform: str, kind: str, float64: bool, handle: Any) -> None:
         self.name, self.platform, self.kind, self.float64 = name, platform, kind, float64
         self._handle = handle
         self._tested: Runtime | str | None = None
 
+    @property
+    def queue(self) -> Any:
+        return self._runtime().queue
+
+    @property
+    def context(self) -> Any:
+        return self._runtime().context
+
     def _failure(self) -> str | None:
         """Why the device cannot be used, or None. The self-test runs once."""
+        if self._handle is None:
+            return "it is no OpenCL device"
         if platforms.is_forked():
             return _FORKED
         with _lock, default_environment():  # a CPU runtime's threads inherit it
@@ -110,16 +119,23 @@ def _discover() -> tuple[list[Device], list[str]]:
 
 
 def _preference(device: Device) -> tuple[Any, ...]:
-    """Best first. Of the CPU runtimes, Intel's has the fastest maths and the quickest compiler."""
-    size = device._handle.max_compute_units * device._handle.max_clock_frequency
-    is_cpu = device.kind == "cpu"
-    return not device.float64, is_cpu, is_cpu and "Intel" not in device.platform, -size
+    """Best first. Of the CPU runtimes, Intel's has the fastest maths and the quickest compiler.
+
+    A GPU with memory of its own comes before one without. Compute units do not compare.
+    """
+    is_cpu, is_integrated = device.kind == "cpu", device._handle.host_unified_memory
+    return not device.float64, is_cpu, is_cpu and "Intel" not in device.platform, is_integrated
 
 
 def discover() -> tuple[list[Device], list[str]]:
     """The devices, best first and not yet tested, and what went wrong in looking for them."""
     with _lock, default_environment():
         return _discover()
+
+
+def opened() -> list[tuple[Device, Runtime]]:
+    """The devices that have passed their self-test so far."""
+    return [(x, x._tested) for x in discover()[0] if not isinstance(x._tested, str | None)]
 
 
 def devices() -> list[Device]:

@@ -14,12 +14,14 @@ from dualad._compiler.lowering.speculation import speculative_scalars
 from dualad._compiler.opencl import sources
 from dualad._compiler.opencl.operations import INTERVAL_FILES, POINT_FILES
 from dualad._compiler.opencl.signature import Signature
-from dualad._compiler.opencl.slots import Slots
+from dualad._compiler.opencl.slots import Shared, Slots
 from dualad._compiler.opencl.target import Target
 from dualad._compiler.opencl.variables import Variables
 from dualad._rules.chain import Trait
 
 _MOST_INLINED, _MOST_UNROLLED = 48, 16
+#: On a GPU, an interval kernel of up to this length is inlined. A function counts as the second.
+_IN_REGISTERS, _LONG = 300, 25
 
 
 def emit(program: Program, target: Target, exact: bool) -> str:
@@ -37,11 +39,11 @@ def emit(program: Program, target: Target, exact: bool) -> str:
         *(f"__global scalar *restrict {name}" for name, _ in outputs),
     ]
     writer = (
-        Slots(program, signature, program.body)
+        Slots(program, signature, program.body, _shared(program, target))
         if program.intervals
         else Variables(program, signature, program.body, speculative_scalars(program, exact))
     )
-    body = writer.lines()
+    body, declarations = writer.lines(), writer.declarations()
     lines = [
         _library(program, target),
         f"#define SCRATCH_SIZE {signature.scratch}",
@@ -49,7 +51,7 @@ def emit(program: Program, target: Target, exact: bool) -> str:
         "",
         "KERNEL void run(\n    " + ",\n    ".join(parameters) + ")",
         "{",
-        *(f"    {line}" for line in writer.declarations()),
+        *(f"    {line}" for line in declarations),
         *(
             f"    {'whole' if signature.is_whole(x) else 'real'} {x}[{max(x.size, 1)}];"
             for x in program.memories("local")
@@ -67,6 +69,23 @@ def emit(program: Program, target: Target, exact: bool) -> str:
         "}\n",
     ]
     return "\n".join(lines)
+
+
+def _shared(program: Program, target: Target) -> Shared:
+    heavy = sum(Trait.LONG in scalar.traits for scalar in program.scalars)
+    is_small = program.length + _LONG * heavy <= _IN_REGISTERS
+    return Shared(target.keeps_slots(program), target.shape == "gpu" and is_small)
+
+
+def scratch_bytes(program: Program, target: Target) -> int:
+    """What the kernel needs for each point."""
+    signature = Signature(program)
+    if not program.intervals or target.keeps_slots(program):
+        return signature.scratch_bytes
+    writer = Slots(program, signature, program.body, shared := _shared(program, target))
+    writer.lines()
+    writer.declarations()
+    return signature.scratch_bytes + 3 * program.real.itemsize * shared.count
 
 
 def arithmetic_files(program: Program, target: Target, with_integers: bool) -> list[str]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,10 @@ from dualad._compiler.opencl.assembler import INDICES, Assembly, Form, Op
 from dualad._compiler.opencl.emitter import arithmetic_files
 from dualad._compiler.opencl.expressions import call_text
 from dualad._compiler.opencl.launcher import Launcher
-from dualad._compiler.opencl.memory import Array
 from dualad._compiler.opencl.operations import cast_text
 from dualad._compiler.opencl.runtime import Runtime
 from dualad._compiler.opencl.target import Target
+from dualad._compiler.opencl.transfers import Transfer
 
 #: On a CPU, an instruction serves so many vectors.
 _VECTORS = 4
@@ -95,6 +96,9 @@ class Interpreter(Launcher):
     def _points(self) -> int:
         return self._vectors * self._vector
 
+    def _scratch_bytes(self) -> int:
+        return self.signature.scratch_bytes
+
     def _source(self, forms: list[Form]) -> str:
         program = self._program
         cases = (_case(k, form, program.intervals) for k, form in enumerate(forms, len(Op) + 1))
@@ -126,28 +130,31 @@ class Interpreter(Launcher):
             stored = runtime.upload(code), runtime.upload(np.array(assembly.numbers, program.real))
         return runtime.kernel(self._source(forms)), *stored, np.uint64(assembly.size)
 
-    def _chunk(self, exact: bool, table: Any, inputs: list[Array], results: list[Array]) -> bool:
-        (kernel, code, numbers, registers), runtime = self._kernel(exact), self._runtime
+    def _launch(
+        self,
+        kernel: Any,
+        table: Any,
+        inputs: list[Any],
+        results: list[Any],
+        cleanup: contextlib.ExitStack,
+    ) -> Callable[[], bool]:
+        (kernel, code, numbers, registers), runtime = kernel, self._runtime
         rows, real = len(results[0]), self._program.real
         padded = math.ceil(rows / self._lanes) * self._lanes
         given = np.empty((sum(x.shape[1] for x in inputs), padded), real)
-        columns = [given[:0, :rows], *(x.T for x in inputs)]
+        columns = [given[:0, :rows], *(np.asarray(x).T for x in inputs)]
         np.concatenate(columns, out=given[:, :rows], casting="unsafe")
         given[:, rows:] = given[:, :1]
         found = np.zeros((sum(y.shape[1] for y in results), padded), real)
-        flag = np.zeros(1, np.int32)
         each = int(registers) * real.itemsize * (3 if self._program.intervals else 1)
-        items, group, scratch = self._grid(kernel, padded, each)
-        flagged, out = (runtime.upload(x, cl.mem_flags.READ_WRITE) for x in (flag, found))
-        arguments = flagged, code, numbers, registers, runtime.upload(given), out
-        try:
-            fixed = np.uint64(padded), table, self._positions, scratch
-            runtime.launch(kernel, items, group, *fixed, *arguments)
-            cl.enqueue_copy(runtime.queue, found, out, is_blocking=False)
-            cl.enqueue_copy(runtime.queue, flag, flagged)
-        finally:
-            runtime.queue.finish()
+        items, group = self._grid(kernel, padded, each)
+        transfer = self._open(Transfer, cleanup)
+        buffers = [transfer.upload(x) for x in (given, found)]
+        scratch = transfer.allocate(items * self._lanes * each)
+        fixed = np.uint64(padded), table, self._positions, scratch, transfer.flag()
+        runtime.launch(kernel, items, group, *fixed, code, numbers, registers, *buffers)
+        cl.enqueue_copy(runtime.queue, found, buffers[1])
         start = 0
         for result in results:
             result[...] = found[start : (start := start + result.shape[1]), :rows].T
-        return bool(flag[0])
+        return transfer.finish

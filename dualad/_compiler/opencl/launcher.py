@@ -1,32 +1,33 @@
-"""Runs a scalar program on an OpenCL device, from NumPy arrays to NumPy arrays."""
+"""Runs a scalar program on an OpenCL device, in chunks of rows."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyopencl as cl
 
 from dualad._compiler.lowering.program import Program
 from dualad._compiler.lowering.speculation import starts_exact
 from dualad._compiler.opencl import memory
-from dualad._compiler.opencl.emitter import emit
-from dualad._compiler.opencl.memory import Array
+from dualad._compiler.opencl.arrays import DeviceArray
+from dualad._compiler.opencl.emitter import emit, scratch_bytes
 from dualad._compiler.opencl.runtime import GPU_GROUP, Runtime
 from dualad._compiler.opencl.signature import Signature
 from dualad._compiler.opencl.target import Target
-from dualad._compiler.opencl.transfers import Columns, InPlace
+from dualad._compiler.opencl.transfers import InPlace, Resident, Staged, Transfer
 from dualad.errors import DeviceError
 
-#: A chunk holds at most this many bytes of input and output, which keeps copies small. The first
-#: has at most this many operations; later ones are sized by the clock, so that Ctrl-C and a
-#: display's watchdog get in between launches. A loop that may end early counts as if it did not.
-_CHUNK_BYTES = 1 << 27
-_FIRST_WORK, _MOST_WORK = 1 << 31, 1 << 35
-_CHUNK_SECONDS = 0.2
+#: A chunk of NumPy's arrays holds at most this many bytes of input and output, which keeps copies
+#: small. One that goes to a GPU holds fewer, so that its copies can overlap another's kernel.
+_CHUNK_BYTES, _STAGED_BYTES = 1 << 27, 1 << 24
+#: The first chunk has at most this many operations. Later ones are sized by the clock, so that
+#: Ctrl-C and a display's watchdog get in between launches.
+_FIRST_WORK, _CHUNK_SECONDS, _MOST_GROWTH = 1 << 31, 0.2, 16
 _INTERVAL_COST = 16  # what an interval operation counts as
 _SCRATCH_BYTES = 1 << 29
 #: Work-items for each CPU core: several, so that a core that is held up holds up little
@@ -35,17 +36,28 @@ _ITEMS_PER_CORE = 64
 _SCRATCH_PER_CORE, _FEWEST_PER_CORE = 1 << 21, 4
 
 
+class _Chunk(NamedTuple):
+    began: float
+    inputs: list[Any]
+    results: list[Any]
+    #: It waits for the results, and gives the kernel's flag. That tells of NaN, or of bad rounding.
+    finish: Callable[[], bool]
+    #: Whatever must be done when it has finished, or will never
+    cleanup: contextlib.ExitStack
+
+
 class Launcher:
-    """A program built for one device."""
+    """A program built for one device. Its arrays are all NumPy's, or all `DeviceArray`s."""
 
     def __init__(self, runtime: Runtime, program: Program, target: Target) -> None:
         self._runtime, self._program, self._target = runtime, program, target
         self.signature = Signature(program)
-        self._lanes = self._points()
+        self._lanes, self._scratch = self._points(), self._scratch_bytes()
         self._itemsize = program.real.itemsize
         self._kernels: dict[bool, Any] = {}
-        self._work = (program.work + 1) * (_INTERVAL_COST if program.intervals else 1)
-        self._allowance: float = _FIRST_WORK
+        work = (program.work + 1) * (_INTERVAL_COST if program.intervals else 1)
+        #: The rows that the first launch of a call may take
+        self._allowance: float = _FIRST_WORK / work
         self._units: int = runtime.device.max_compute_units
         self._may_redo = not starts_exact(program)
         self._kernel(exact=not self._may_redo)
@@ -55,6 +67,9 @@ class Launcher:
     def _points(self) -> int:
         """How many a work-item computes at once."""
         return self._target.lanes(self._program)
+
+    def _scratch_bytes(self) -> int:
+        return scratch_bytes(self._program, self._target)
 
     def _build(self, exact: bool) -> Any:
         return self._runtime.kernel(emit(self._program, self._target, exact))
@@ -67,65 +82,114 @@ class Launcher:
     def run(
         self,
         rows: int,
-        inputs: Sequence[Array],
-        tables: Sequence[Array],
-        done: Callable[[list[Array]], None],
-    ) -> list[Array]:
+        inputs: Sequence[Any],
+        tables: Sequence[Any],
+        done: Callable[[list[Any]], None],
+        is_resident: bool = False,
+    ) -> list[Any]:
         """The arrays of the signature's outputs, of shape `(rows, width)`, from its inputs'.
 
         `done` is given those of each chunk.
         """
-        real, start = self._program.real, 0
-        outputs = [memory.empty((rows, width), real) for _, width in self.signature.outputs]
-        with self._runtime.reporting("run a kernel"):
-            table = self._runtime.upload_joined(tables, real)
-            while outputs and start < rows:
-                began, stop = time.perf_counter(), start + self._chunk_rows()
-                results = [output[start:stop] for output in outputs]
-                given = [x[start:stop].reshape(len(results[0]), -1) for x in inputs]
-                is_flagged = self._chunk(not self._may_redo, table, given, results)
-                if is_flagged and self._program.intervals:
-                    raise DeviceError(
-                        f"{self._runtime.name} has stopped rounding as intervals need, as when a "
-                        "library changes its threads' rounding mode: use device='numpy'"
-                    )
-                if is_flagged and self._may_redo:
-                    self._redo(table, given, results)
-                if stop <= rows:
-                    pace = min(_CHUNK_SECONDS / (time.perf_counter() - began), 4)
-                    self._allowance = min(pace * (stop - start) * self._work, _MOST_WORK)
-                done(results)
-                start = stop
+        runtime, real = self._runtime, self._program.real
+        shapes = [(rows, width) for _, width in self.signature.outputs]
+        with runtime.reporting("run a kernel"):
+            if is_resident:
+                outputs: list[Any] = [DeviceArray.empty(runtime, x, real) for x in shapes]
+                inputs = [DeviceArray.on(runtime, x) for x in inputs]
+            else:
+                outputs = [memory.empty(shape, real) for shape in shapes]
+            if outputs:
+                self._in_chunks(self._table(tables), inputs, outputs, done)
         return outputs
 
-    def _transfer(self) -> Columns | InPlace:
-        return (Columns if self._target.shape == "gpu" else InPlace)(self._runtime)
+    def _table(self, parts: Sequence[Any]) -> Any:
+        runtime, real = self._runtime, self._program.real
+        if not any(isinstance(x, DeviceArray) for x in parts):
+            return runtime.upload_joined(parts, real)
+        table, start = DeviceArray.empty(runtime, (sum(map(np.size, parts)),), real), 0
+        for part in (DeviceArray.on(runtime, x) for x in parts):
+            part.copy_to(table[start : (start := start + part.size)].reshape(*part.shape))
+        return table.buffer
+
+    def _in_chunks(
+        self, table: Any, inputs: Sequence[Any], outputs: list[Any], done: Callable[..., None]
+    ) -> None:
+        rows, start, allowance, clock = len(outputs[0]), 0, self._allowance, 0.0
+        kind, pending = self._transfer_for(outputs), deque[_Chunk]()
+        least, most = self._chunk_rows(kind)
+        try:
+            while start < rows or pending:
+                if start < rows:
+                    count = int(min(most, max(least, allowance)))
+                    stop = start + (count - count % memory.ALIGNMENT or count)  # it stays aligned
+                    results = [output[start:stop] for output in outputs]
+                    given = [x[start:stop].reshape(len(results[0]), -1) for x in inputs]
+                    pending.append(self._begin(not self._may_redo, table, given, results))
+                    start = stop
+                    if kind is Staged and count == most and len(pending) < 2:
+                        continue
+                self._complete(table, chunk := pending.popleft())
+                began, clock = max(chunk.began, clock), time.perf_counter()
+                if start <= rows or pending:
+                    pace = min(_CHUNK_SECONDS / (clock - began), _MOST_GROWTH)
+                    allowance = pace * len(chunk.results[0])
+                done(chunk.results)
+        finally:
+            for chunk in pending:
+                chunk.cleanup.close()
+        if not self._program.may_end_early:  # or else the next call's rows may take far longer
+            self._allowance = allowance
+
+    def _complete(self, table: Any, chunk: _Chunk) -> None:
+        with chunk.cleanup:
+            is_flagged = chunk.finish()
+        if is_flagged and self._program.intervals:
+            raise DeviceError(
+                f"{self._runtime.name} has stopped rounding as intervals need, as when a "
+                "library changes its threads' rounding mode: use device='numpy'"
+            )
+        if is_flagged and self._may_redo:
+            self._redo(table, chunk.inputs, chunk.results)
+
+    def _transfer_for(self, results: Sequence[Any]) -> type[Transfer]:
+        if isinstance(results[0], DeviceArray):
+            return Resident
+        return Staged if self._target.shape == "gpu" else InPlace
 
     def _too_large(self) -> DeviceError:
         return DeviceError(
             f"the arrays of one point are too large for {self._runtime.name}: use device='numpy'"
         )
 
-    def _chunk_rows(self) -> int:
+    def _chunk_rows(self, kind: type[Transfer]) -> tuple[int, int]:
+        """The fewest that keep the device busy, and the most for which there is room."""
         runtime = self._runtime
         sizes = [1, *(width for _, width in self.signature.inputs + self.signature.outputs)]
         fits = min(
             (runtime.largest_buffer - memory.ALIGNMENT) // (max(sizes) * self._itemsize),
-            runtime.memory // (2 * sum(sizes) * self._itemsize),
+            runtime.memory // (4 * sum(sizes) * self._itemsize),
+            2**30,
         )
         if fits < self._lanes:
             raise self._too_large()
-        comfortable = min(
-            _CHUNK_BYTES // (sum(sizes) * self._itemsize), self._allowance // self._work
-        )
-        group = GPU_GROUP if self._target.shape == "gpu" else self._lanes
-        rows = int(min(fits, max(comfortable, self._units * group)))
-        return rows - rows % memory.ALIGNMENT or rows  # so that every chunk is aligned
+        least = self._units * (GPU_GROUP if self._target.shape == "gpu" else self._lanes)
+        room = min(_CHUNK_BYTES, _STAGED_BYTES) if kind is Staged else _CHUNK_BYTES
+        comfortable = fits if kind is Resident else room // (sum(sizes) * self._itemsize)
+        return least, min(fits, max(comfortable, least))
 
-    def _redo(self, table: Any, inputs: list[Array], results: list[Array]) -> None:
+    def _redo(self, table: Any, inputs: list[Any], results: list[Any]) -> None:
         """Compute the rows that hold a NaN again, letting exact zeros win."""
         outputs = (memory for memory in self._program.outputs if memory.size)
         reals = [x for x, own in zip(results, outputs, strict=True) if own.dtype.kind == "f"]
+        if isinstance(first := results[0], DeviceArray):
+            marks, redone = first.marks(len(first)), [x.copy() for x in results]
+            self._chunk(True, table, inputs, redone)
+            for x in reals:
+                x.each("if (a != a) mark = 1", x, marks)
+            for result, part in zip(results, redone, strict=True):
+                part.each("if (mark) b = a", result, marks)
+            return
         rows = np.flatnonzero(np.any([np.isnan(result).any(axis=1) for result in reals], axis=0))
         if rows.size:
             redone = [result[rows] for result in results]
@@ -133,36 +197,55 @@ class Launcher:
             for result, part in zip(results, redone, strict=True):
                 result[rows] = part
 
-    def _chunk(self, exact: bool, table: Any, inputs: list[Array], results: list[Array]) -> bool:
-        """Fill `results`, and return the kernel's flag. It tells of NaN, or of bad rounding."""
-        runtime, kernel, rows = self._runtime, self._kernel(exact), len(results[0])
-        if rows < self._lanes:
+    def _chunk(self, exact: bool, table: Any, inputs: list[Any], results: list[Any]) -> bool:
+        chunk = self._begin(exact, table, inputs, results)
+        with chunk.cleanup:
+            return chunk.finish()
+
+    def _begin(self, exact: bool, table: Any, inputs: list[Any], results: list[Any]) -> _Chunk:
+        began = time.perf_counter()
+        with contextlib.ExitStack() as cleanup:
+            finish = self._launch(self._kernel(exact), table, inputs, results, cleanup)
+            return _Chunk(began, inputs, results, finish, cleanup.pop_all())
+
+    def _open(self, kind: type[Transfer], cleanup: contextlib.ExitStack) -> Transfer:
+        transfer = kind(self._runtime, self._program.real, self._target.shape == "gpu")
+        cleanup.callback(transfer.close)
+        return transfer
+
+    def _launch(
+        self,
+        kernel: Any,
+        table: Any,
+        inputs: list[Any],
+        results: list[Any],
+        cleanup: contextlib.ExitStack,
+    ) -> Callable[[], bool]:
+        """Start to fill `results`. What comes back is the `finish` of a chunk."""
+        if (rows := len(results[0])) < self._lanes:
             padding = np.arange(self._lanes) % rows
-            padded = [result[padding] for result in results]
-            is_flagged = self._chunk(exact, table, [x[padding] for x in inputs], padded)
+            padded = [memory.empty((self._lanes, y.shape[1]), y.dtype) for y in results]
+            is_flagged = self._launch(
+                kernel, table, [x[padding] for x in inputs], padded, cleanup
+            )()
             for result, part in zip(results, padded, strict=True):
                 result[...] = part[:rows]
-            return is_flagged
-        items, group, scratch = self._grid(kernel, rows, self.signature.scratch_bytes)
-        flag = np.zeros(1, np.int32)
-        flag_buffer = runtime.upload(flag, cl.mem_flags.READ_WRITE)
-        transfer = self._transfer()
-        try:
-            sent = []
-            for buffer, *numbers in (transfer.send(x, self._program.real) for x in inputs):
-                sent += [buffer, *map(np.int32, numbers)]
-            buffers = [transfer.prepare(result) for result in results]
-            fixed = np.uint64(rows), table, self._positions, scratch, flag_buffer
-            runtime.launch(kernel, items, group, *fixed, *sent, *buffers)
-            for result, buffer in zip(results, buffers, strict=True):
-                transfer.receive(result, buffer)
-            cl.enqueue_copy(runtime.queue, flag, flag_buffer)
-        finally:
-            runtime.queue.finish()  # even on Ctrl-C: the device must be done with our arrays
-        return bool(flag[0])
+            return lambda: is_flagged
+        transfer = self._open(self._transfer_for(results), cleanup)
+        items, group = self._grid(kernel, rows, self._scratch)
+        scratch = transfer.allocate(items * self._lanes * self._scratch)
+        args = [np.uint64(rows), table, self._positions, scratch, transfer.flag()]
+        for buffer, skip, stride in transfer.send(inputs):
+            args += buffer, np.int32(skip), np.int32(stride)
+        buffers = list(map(transfer.prepare, results))
+        self._runtime.launch(kernel, items, group, *args, *buffers, queue=transfer.queue)
+        for result, buffer in zip(results, buffers, strict=True):
+            transfer.receive(result, buffer)
+        transfer.queue.flush()
+        return transfer.finish
 
-    def _grid(self, kernel: Any, rows: int, scratch: int) -> tuple[int, int, Any]:
-        """The number of work-items, the size of a group, and `scratch` bytes for each point."""
+    def _grid(self, kernel: Any, rows: int, scratch: int) -> tuple[int, int]:
+        """The number of work-items and the size of a group, with `scratch` bytes for each point."""
         runtime = self._runtime
         each = scratch * self._lanes
         if each > runtime.largest_buffer:
@@ -170,11 +253,7 @@ class Launcher:
         most = max(1, min(_SCRATCH_BYTES, runtime.largest_buffer) // max(each, 1))
         if self._target.shape == "gpu":
             group = min(runtime.group_size(kernel), most)
-            items = min(math.ceil(rows / group), most // group) * group
-        else:  # one group size for every batch, or PoCL would compile again
-            group = 1
-            per_core = min(
-                max(_SCRATCH_PER_CORE // max(each, 1), _FEWEST_PER_CORE), _ITEMS_PER_CORE
-            )
-            items = min(rows // self._lanes, self._units * per_core, most)
-        return items, group, self._transfer().scratch(items * each)
+            return min(math.ceil(rows / group), most // group) * group, group
+        per_core = min(max(_SCRATCH_PER_CORE // max(each, 1), _FEWEST_PER_CORE), _ITEMS_PER_CORE)
+        # One group size serves every batch, or PoCL would compile again.
+        return min(rows // self._lanes, self._units * per_core, most), 1

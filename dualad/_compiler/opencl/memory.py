@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ Array: TypeAlias = np.ndarray[Any, Any]
 #: No CPU runtime asks for more. It divides the page size, so aligning down stays on the page.
 ALIGNMENT = 128
 _SMALLEST_KEPT = 1 << 18
-_MOST_KEPT = 1 << 29
+MOST_KEPT = 1 << 29
 
 # A deque's methods are atomic. A lock could deadlock: blocks come back from `__del__`.
 _spare: deque[Array] = deque()
@@ -28,7 +29,7 @@ _spare: deque[Array] = deque()
 class _Window:
     """`size` bytes at `address`, which stay valid while `owner` lives."""
 
-    def __init__(self, owner: Array, address: int, size: int, read_only: bool) -> None:
+    def __init__(self, owner: Any, address: int, size: int, read_only: bool) -> None:
         self._owner = owner
         self.__array_interface__ = {
             "version": 3,
@@ -41,7 +42,7 @@ class _Window:
 class _Loan(_Window):
     """Gives its block back once no array views it. The defaults outlast the module at exit."""
 
-    def __del__(self, spare: deque[Array] = _spare, most: int = _MOST_KEPT) -> None:
+    def __del__(self, spare: deque[Array] = _spare, most: int = MOST_KEPT) -> None:
         spare.append(self._owner)
         try:
             while sum(block.size for block in spare.copy()) > most:
@@ -69,10 +70,11 @@ def _spare_block(size: int) -> Array | None:
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An aligned array that no other array shares."""
     size = math.prod(shape) * dtype.itemsize
-    kept = _SMALLEST_KEPT <= size <= _MOST_KEPT - ALIGNMENT
-    block = _spare_block(size + ALIGNMENT) if kept else None
+    padded = size + 2 * ALIGNMENT  # so that no other array reaches into it by being aligned down
+    kept = _SMALLEST_KEPT <= padded <= MOST_KEPT
+    block = _spare_block(padded) if kept else None
     if block is None:
-        block = np.empty(size + ALIGNMENT, np.uint8)
+        block = np.empty(padded, np.uint8)
     start = -_address(block) % ALIGNMENT
     if kept:
         content = np.asarray(_Loan(block, _address(block) + start, size, False))
@@ -85,9 +87,13 @@ def contiguous(array: Array, dtype: np.dtype[Any]) -> Array:
     """`array` itself if a kernel can read it as it is, else a copy that it can."""
     if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
         return array
-    copy = empty(array.shape, dtype)
-    copy[...] = array
-    return copy
+    return copy(array, dtype)
+
+
+def copy(array: Array, dtype: np.dtype[Any]) -> Array:
+    result = empty(array.shape, dtype)
+    result[...] = array
+    return result
 
 
 def column_stride(array: Array) -> int:
@@ -97,9 +103,22 @@ def column_stride(array: Array) -> int:
     return across // size if is_by_columns and 0 < across < 2**31 else 0
 
 
-def aligned_down(array: Array) -> tuple[Array, int]:
-    """Read-only bytes from an aligned address to the end of `array`, and the elements to skip."""
-    skip = _address(array) % ALIGNMENT
+def _span(array: Array) -> tuple[int, int]:
     low, high = byte_bounds(array)
-    window = _Window(array, low - skip, high - low + skip, True)
-    return np.asarray(window), skip // array.itemsize
+    return low - low % ALIGNMENT, high
+
+
+def overlapping(arrays: Sequence[Array]) -> list[list[int]]:
+    """Their numbers, in groups whose memory does not meet even if it is aligned down."""
+    groups, end = list[list[int]](), 0
+    for (low, high), k in sorted((_span(array), k) for k, array in enumerate(arrays)):
+        groups += [[]] * (low >= end)
+        groups[-1].append(k)
+        end = max(end, high)
+    return groups
+
+
+def aligned_down(arrays: Sequence[Array]) -> Array:
+    """The bytes of such a group from an aligned address on, read-only."""
+    lows, highs = zip(*map(_span, arrays), strict=True)
+    return np.asarray(_Window(arrays, min(lows), max(highs) - min(lows), True))

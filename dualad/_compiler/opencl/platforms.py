@@ -5,12 +5,16 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+import platform
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from typing import Any
+
+from dualad._compiler.opencl.process import environment_with, signals_kept
 
 _INTEL_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
 _loaded_in: int | None = None
@@ -26,9 +30,29 @@ def intel_runtime() -> str | None:
     return next((path for path in paths if os.path.exists(path)), None)
 
 
-def advice(platform: str) -> str:
-    """What may be known about why a device of `platform` failed."""
-    if "Intel" in platform and " " in os.path.realpath(intel_runtime() or "/") and os.name != "nt":
+def how_to_get_one() -> str:
+    """The ways to a device that work on this machine."""
+    conda = "`conda install -c conda-forge pyopencl pocl`"
+    if sys.platform == "darwin":
+        ways = (
+            f"use a conda environment and run {conda}. The pyopencl that pip installs sees only "
+            "Apple's runtime, whose GPU has no float64 and takes only float32 jobs"
+        )
+    else:
+        ways = "install your GPU's OpenCL driver"
+        if platform.machine() in ("x86_64", "AMD64"):
+            ways += (
+                "; or Intel's CPU runtime, with dualad's `cpu` extra or "
+                "`pip install intel-opencl-rt intel-cmplr-lib-rt`"
+            )
+        if sys.platform != "win32":
+            ways += f"; or PoCL (Debian: pocl-opencl-icd; anywhere: {conda})"
+    return f"To get a device, {ways}. `python -m dualad` shows what is found."
+
+
+def advice(name: str) -> str:
+    """What may be known about why a device of the platform `name` failed."""
+    if "Intel" in name and " " in os.path.realpath(intel_runtime() or "/") and os.name != "nt":
         return " (Intel's CPU runtime does not work from a path with a space; install it elsewhere)"
     return ""
 
@@ -66,16 +90,8 @@ def our_settings() -> Iterator[None]:
     intel, listed = intel_runtime(), os.environ.get("OCL_ICD_FILENAMES", "")
     if intel and intel not in listed:
         settings["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, [listed, intel]))
-    before = {name: os.environ.get(name) for name in settings}
-    os.environ.update(settings)
-    try:
+    with environment_with(settings, ["PYOPENCL_HOME"]), signals_kept():
         yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
 
 
 def list_platforms() -> list[Any]:

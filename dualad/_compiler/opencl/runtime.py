@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import os
 import platform
@@ -16,6 +17,8 @@ import numpy as np
 import pyopencl as cl
 
 from dualad._compiler.opencl import binaries, sources
+from dualad._compiler.opencl.buffers import Buffers
+from dualad._compiler.opencl.process import signals_kept
 from dualad.errors import DeviceError
 
 GPU_GROUP = 64
@@ -48,13 +51,18 @@ class Runtime:
         with self.reporting("open"):
             self.context = cl.Context([device])
             self.queue = cl.CommandQueue(self.context)
+            #: The queues on which launches with NumPy's arrays take turns
+            self.streams = itertools.cycle([self.queue, cl.CommandQueue(self.context)])
+            self.buffers = Buffers(self.queue)
+        exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
         #: The size in bytes of the largest buffer, and of all of one launch's buffers together
         self.largest_buffer: int = device.max_mem_alloc_size
         self.memory: int = device.global_mem_size // 4
         self._launching = threading.Lock()  # a kernel's arguments are shared state
         #: By source, never by the user's function, whose globals and closure can change
         self._kernels = functools.lru_cache(_KERNELS_KEPT)(self._build)
-        self._identity = device.platform.version, device.name, device.driver_version, _processor()
+        self.identity = device.platform.version, device.name, device.driver_version, _processor()
         self._rounds_right_with: set[str] = set()
 
     @contextmanager
@@ -80,45 +88,44 @@ class Runtime:
             raise DeviceError(
                 f"PYOPENCL_BUILD_OPTIONS holds {min(unsafe)}, which changes results; remove it"
             )
-        with _building, self.reporting("build a kernel"), warnings.catch_warnings():
+        with _building, signals_kept(), self.reporting("build a kernel"), warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            key = "\n".join([*self._identity, options, source])
+            key = "\n".join([*self.identity, options, *self._options, source])
             if (binary := binaries.load(key)) is not None:
                 with suppress(cl.Error):
                     program = cl.Program(self.context, [self.device], [binary]).build()
                     return program, program.all_kernels()[0]
-            program = cl.Program(self.context, source).build(["-w"])
+            program = cl.Program(self.context, source).build(self._options)
             with suppress(cl.Error):
                 binaries.store(key, program.binaries[0])
             return program, program.all_kernels()[0]
 
-    def launch(self, kernel: Any, items: int, group: int, *args: Any) -> None:
+    def launch(self, kernel: Any, items: int, group: int, *args: Any, queue: Any = None) -> Any:
         with self._launching:
             kernel.set_args(*args)
-            cl.enqueue_nd_range_kernel(self.queue, kernel, (items,), (group,))
+            return cl.enqueue_nd_range_kernel(queue or self.queue, kernel, (items,), (group,))
 
     def group_size(self, kernel: Any) -> int:
         """The size of a work-group in the frame for GPUs."""
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
         return int(min(GPU_GROUP, limit))
 
-    def upload(self, array: np.ndarray[Any, Any], flags: int = cl.mem_flags.READ_ONLY) -> Any:
-        """A buffer with a copy of `array`. OpenCL has no empty buffers."""
-        content = array if array.size else np.zeros(1, array.dtype)
-        return cl.Buffer(self.context, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=content)
+    def upload(self, array: np.ndarray[Any, Any]) -> Any:
+        """A buffer with a copy of `array`."""
+        buffer = self.buffers.allocate(array.nbytes)
+        if array.size:
+            cl.enqueue_copy(self.queue, buffer, array)
+        return buffer
 
     def upload_joined(self, parts: Sequence[Any], dtype: Any) -> Any:
         """A buffer with the elements of all `parts`, end to end."""
         return self.upload(np.concatenate([np.zeros(0, dtype), *parts], axis=None, dtype=dtype))
 
-    def allocate(self, size: int) -> Any:
-        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 8))
-
     def _try(self, name: str, x: Any, items: int, count: int) -> Any:
         """The `count` results of the test kernel `name`, on vectors of four."""
         kernel, y = self.kernel(sources.preamble(x.dtype, 4, name)), np.zeros(count, x.dtype)
         with self.reporting("run a kernel"):
-            given, result = self.upload(x), self.allocate(y.nbytes)
+            given, result = self.upload(x), self.buffers.allocate(y.nbytes)
             self.launch(kernel, items, 1, given, result)
             cl.enqueue_copy(self.queue, y, result)
         return y
@@ -127,8 +134,11 @@ class Runtime:
         """Build and run a small kernel; raise `DeviceError` unless its results are right."""
         x = np.linspace(0.1, 2.0, 8, dtype=real)
         expected = np.exp(x) * np.sin(x) + np.sqrt(x) / (x + 1)
-        if not np.allclose(self._try("self_test", x, 2, 8), expected, 32 * np.finfo(real).eps, 0):
+        found, remainders = self._try("self_test", np.append(x, x * x), 2, 16).reshape(2, 8)
+        if not np.allclose(found, expected, 32 * np.finfo(real).eps, 0):
             raise DeviceError(f"{self.name} computed wrong results in its self-test")
+        if remainders.any():
+            raise DeviceError(f"{self.name} fuses products and sums, which changes results")
 
     def require_ieee_rounding(self) -> None:
         """Raise `DeviceError` unless intervals can rely on this device, as it builds right now."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from dualad._compiler.lowering.allocation import allocate
 from dualad._compiler.lowering.program import Memory, Program
+from dualad._core.values import Remote
 
 
 class Signature:
@@ -67,7 +68,9 @@ class Signature:
         """The elements of `x` as words, or as numbers that convert to them."""
         if not self.is_whole(memory):
             return x
-        whole = np.ascontiguousarray(x).astype(np.int64, copy=False)
+        whole = (x if isinstance(x, Remote) else np.ascontiguousarray(x)).astype(
+            np.int64, copy=False
+        )
         return whole.reshape(len(x) if has_rows else 1, -1).view(self._program.real)
 
     def decoded(self, memory: Memory, words: Any) -> Any:

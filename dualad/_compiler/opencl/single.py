@@ -15,7 +15,14 @@ from dualad._compiler.opencl.memory import ALIGNMENT
 from dualad._compiler.opencl.runtime import Runtime
 from dualad._compiler.opencl.signature import Signature
 from dualad._compiler.opencl.target import Target
-from dualad.errors import DeviceError
+
+
+def can_share_memory(runtime: Runtime) -> bool:
+    """A pyopencl that is built for OpenCL 1.2, as it is on a Mac, has not even the names for it."""
+    try:
+        return bool(runtime.device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_BUFFER)
+    except (AttributeError, cl.Error):
+        return False
 
 
 class Single:
@@ -26,8 +33,6 @@ class Single:
         tables = [signature.encoded(x, program.sources[x]) for x in program.memories("table")]
         self._kernel = runtime.own_kernel(emit(program, Target("gpu", False), exact=True))
         with runtime.reporting("share memory"):
-            if not runtime.device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_BUFFER:
-                raise DeviceError(f"{runtime.name} cannot share memory")
             self._inputs, self._outputs = (
                 [
                     cl.fsvm_empty(runtime.context, size, real, alignment=ALIGNMENT)
@@ -38,10 +43,10 @@ class Single:
             self._fixed = (
                 runtime.upload_joined(tables, real),
                 runtime.upload_joined(program.positions, np.int32),
-                runtime.allocate(signature.scratch_bytes),
-                runtime.allocate(4),
+                runtime.buffers.allocate(signature.scratch_bytes),
+                runtime.buffers.allocate(4),
             )
-            given = [part for x in self._inputs for part in (cl.SVM(x), *np.zeros(2, np.int32))]
+            given = [part for x in self._inputs for part in (cl.SVM(x), np.int32(0), np.int32(1))]
             self._queue = cl.CommandQueue(runtime.context)
             self._kernel.set_args(np.uint64(1), *self._fixed, *given, *map(cl.SVM, self._outputs))
         self._numbers = [program.sources[memory] for memory in program.memories("point")]

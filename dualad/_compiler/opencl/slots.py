@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from dualad._compiler.lowering.program import Block, Program, Scalar
 from dualad._compiler.opencl.signature import Signature
@@ -23,6 +24,20 @@ def _is_smooth(scalar: Scalar) -> bool:
     return Trait.TOTAL in scalar.traits
 
 
+@dataclass
+class Shared:
+    """What the blocks of one kernel have in common."""
+
+    #: Whether the slots lie in private memory, and not after the scratch arrays of all work-items
+    is_private: bool
+    #: Whether the functions are inlined, so that a compiler can keep the slots in registers
+    is_inlined: bool
+    #: The name of each function, by its body and its number of operands
+    functions: dict[tuple[str, int], str] = field(default_factory=dict)
+    #: The number of slots that are not private
+    count: int = 0
+
+
 class Slots(Writer):
     """Values in one private array, and each statement a call that names its elements.
 
@@ -36,14 +51,14 @@ class Slots(Writer):
         program: Program,
         signature: Signature,
         block: Block,
-        functions: dict[tuple[str, int], str] | None = None,
+        shared: Shared,
     ) -> None:
         super().__init__(program, signature, block)
+        self._shared = shared
         self._count = 0
         self._free: list[int] = []
         self._slots: dict[Scalar, int] = {}
-        # The name of each function, by its body and its number of operands
-        self._functions = {} if functions is None else functions
+        self._functions = shared.functions
         self._smooth: set[Scalar] = set()
         for scalar in self._scalars:
             if _is_smooth(scalar) and self._smooth.issuperset(scalar.args):
@@ -67,7 +82,7 @@ class Slots(Writer):
                         self._absorbed.add(arg)
 
     def _inner(self, block: Block) -> Writer:
-        return Slots(self._program, self._signature, block, self._functions)
+        return Slots(self._program, self._signature, block, self._shared)
 
     def _slot(self, scalar: Scalar) -> int:
         if scalar not in self._slots:
@@ -115,11 +130,16 @@ class Slots(Writer):
                 self._free.append(self._slots[arg])
 
     def functions(self) -> list[str]:
-        return [
-            f"APART void {name}(real *slot, {', '.join(f'size_t a{i}' for i in range(count + 1))})"
+        kind = "INLINE" if self._shared.is_inlined else "APART"
+        slots = "real *slot" if self._shared.is_private else "__global real *slot"
+        return [f"#define SLOT_COUNT {self._shared.count}"] + [
+            f"{kind} void {name}({slots}, {', '.join(f'size_t a{i}' for i in range(count + 1))})"
             f" {{ {tree} }}"
             for (tree, count), name in self._functions.items()
         ]
 
     def declarations(self) -> list[str]:
-        return [f"real slot[{max(self._count, 1)}];", *self._constants]
+        if self._shared.is_private:
+            return [f"real slot[{max(self._count, 1)}];", *self._constants]
+        self._shared.count += self._count
+        return [f"SLOTS_FROM({self._shared.count - self._count})", *self._constants]

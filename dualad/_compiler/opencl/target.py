@@ -16,6 +16,10 @@ from dualad._compiler.opencl.devices import Device
 _ENOUGH_PARALLELISM, _AMPLE_PARALLELISM = 8, 12
 #: A program of fewer operations keeps few values at once, even in four registers each.
 _SHORT = 200
+#: A work-item's private memory lies on the stack of a thread, and a Mac's have 512 KB in all.
+PRIVATE_BYTES, FEWEST_LANES = 1 << 18, 4
+_INTERVAL_BYTES = 24
+_STAGED = 128  # as in frame_cpu.cl
 
 
 class Target(NamedTuple):
@@ -25,12 +29,21 @@ class Target(NamedTuple):
     wide: bool
 
     def lanes(self, program: Program) -> int:
-        """How many points a work-item computes at once.
-
-        Each further register for a value gives the core another chain of dependencies to work on.
-        """
+        """How many points a work-item computes at once."""
         if self.shape == "gpu":
             return 1
+        lanes, size = self._fastest_lanes(program), private_bytes(program)
+        while lanes > FEWEST_LANES and lanes * size > PRIVATE_BYTES:
+            lanes //= 2
+        return lanes
+
+    def keeps_slots(self, program: Program) -> bool:
+        """Whether the values of an interval kernel have room in private memory."""
+        size = private_bytes(program) + _INTERVAL_BYTES * program.most_live
+        return max(self.lanes(program), FEWEST_LANES) * size <= PRIVATE_BYTES
+
+    def _fastest_lanes(self, program: Program) -> int:
+        """Each further register for a value gives the core another chain of dependencies."""
         if program.real == np.float32 or program.intervals:
             return 16 if self.wide or not program.intervals else 8
         parallelism = _parallelism(program)
@@ -40,6 +53,15 @@ class Target(NamedTuple):
         narrow = all(memory.size < 8 for memory in (*program.outputs, *program.memories("point")))
         has_room = self.wide or program.length < _SHORT
         return 16 if narrow and has_room and parallelism < _ENOUGH_PARALLELISM else 8
+
+
+def private_bytes(program: Program) -> int:
+    """For one lane: its rows, its local arrays and, unless they can lie elsewhere, its values."""
+    rows = sum(x.size for x in (*program.memories("point"), *program.outputs) if x.size <= _STAGED)
+    count = rows + sum(x.size for x in program.memories("local"))
+    if program.intervals:
+        return _INTERVAL_BYTES * count
+    return program.real.itemsize * (count + program.most_live)
 
 
 def _closed_blocks(block: Block, trips: int) -> Iterator[tuple[int, list[Scalar]]]:

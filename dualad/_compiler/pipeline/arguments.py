@@ -15,15 +15,18 @@ from dualad._array.convert import as_array, as_inexact
 from dualad._compiler.ir.float_errors import raising_errors
 from dualad._compiler.ir.graph import Var
 from dualad._compiler.ir.promotion import supported
+from dualad._compiler.pipeline.resident import is_pyopencl, taken
 from dualad._core.instances import is_dataclass
 from dualad._core.pytrees import LEAF, TreeDef, flatten, flatten_all, flatten_numbers
 from dualad._core.values import (
     FLOAT64,
     Handle,
     Number,
+    Remote,
     Value,
     common_domain,
     defensive_copy,
+    on_host,
     primal,
 )
 from dualad._domains.interval.interval import Interval
@@ -95,8 +98,11 @@ class Arguments(NamedTuple):
         """For the positional arguments as they are now."""
         return self.tree.unflatten(0 if role is Role.BATCHED else None for role in self.roles)[0]
 
+    def on_host(self) -> Arguments:
+        return self._replace(leaves=list(map(on_host, self.leaves)))
+
     def at(self, rows: Any) -> Arguments:
-        pairs = zip(self.leaves, self.roles, strict=True)
+        pairs = zip(map(on_host, self.leaves), self.roles, strict=True)
         return self._replace(
             leaves=[as_array(wrap(x)[rows]) if r is Role.BATCHED else x for x, r in pairs]
         )
@@ -113,7 +119,8 @@ class Arguments(NamedTuple):
         pairs = zip(self.leaves, self.roles, strict=True)
         changed = [role is Role.BATCHED and x.dtype.kind in "iu" for x, role in pairs]
         leaves = [
-            as_inexact(x) if ours else x for x, ours in zip(self.leaves, changed, strict=True)
+            as_inexact(on_host(x)) if ours else x
+            for x, ours in zip(self.leaves, changed, strict=True)
         ]
         return self._replace(leaves=leaves) if any(changed) else None
 
@@ -121,7 +128,7 @@ class Arguments(NamedTuple):
         """With the plain shared data as a part of the trace."""
         return self._replace(
             roles=[
-                Role.STATIC if r is Role.UNIFORM and not isinstance(x, Value) else r
+                Role.STATIC if r is Role.UNIFORM and not isinstance(x, Value | Remote) else r
                 for x, r in zip(self.leaves, self.roles, strict=True)
             ]
         )
@@ -198,7 +205,7 @@ def is_lazy(x: Any) -> bool:
 
 
 def _point(leaf: Any, axis: int) -> Number:
-    array: Any = leaf if is_lazy(leaf) else as_array(leaf)
+    array: Any = taken(leaf) if is_pyopencl(leaf) else leaf if is_lazy(leaf) else as_array(leaf)
     if not array.ndim:
         raise ValueError(
             "a batched argument needs an axis of points, but this one is a scalar; to share it "
@@ -208,10 +215,18 @@ def _point(leaf: Any, axis: int) -> Number:
         raise TypeError("batch takes real numbers, not complex ones")
     axis = normalize_axis_index(axis, array.ndim)
     order = [axis, *(i for i in range(array.ndim) if i != axis)]
-    return array.transpose(order) if is_lazy(array) else permute(array, order)
+    return (
+        array.transpose(order)
+        if is_lazy(array) or isinstance(array, Remote)
+        else permute(array, order)
+    )
 
 
 def _shared(leaf: Any) -> tuple[Any, Role]:
+    if is_pyopencl(leaf):
+        return (
+            (x, Role.UNIFORM) if (x := taken(leaf)).dtype.kind == "f" else (on_host(x), Role.STATIC)
+        )
     numeric = (
         isinstance(leaf, float | list | Value | Handle)
         or hasattr(leaf, "__array__")

@@ -28,10 +28,11 @@ from dualad._compiler.pipeline.dask import outline_arguments, run_lazily
 from dualad._compiler.pipeline.directions import Share, is_forward, share_for, spread
 from dualad._compiler.pipeline.plan import Plan, Request
 from dualad._compiler.pipeline.progress import check_progress
+from dualad._compiler.pipeline.resident import handed_over, owner
 from dualad._compiler.pipeline.running import Results, Runner
 from dualad._core.levels import innermost, inside_transform
 from dualad._core.pytrees import flatten_numbers
-from dualad._core.values import Number, common_domain
+from dualad._core.values import Number, Value, common_domain
 
 
 class Batched(Transformed):
@@ -79,8 +80,8 @@ class Batched(Transformed):
 
     @property
     def device(self) -> Device:
-        """The device chosen: `.name`, and `.kind`, which is "gpu", "cpu" or "numpy"."""
-        return self._request.chosen()[0]
+        """The device chosen for the latest call: its `.kind` is "gpu", "cpu" or "numpy"."""
+        return self._request.latest or self._request.chosen()[0]
 
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
         """The plan for such a call, with its `.engine` and `.reason`. Print it to see its IR."""
@@ -107,18 +108,23 @@ class Batched(Transformed):
             each = partial(Batched, self._function, arguments.in_axes, progress=False)
             results = run_lazily(each(self._request.given), each("numpy"), arguments)
             return self._reduced(results)
-        if current_paths() is not None and (results := self._as_region(arguments)):
+        if current_paths() is not None and (results := self._as_region(arguments.on_host())):
             return self._reduced(_for_the_user(results))
+        device = owner(arguments.leaves)
         if self._reduce is not None:
             sums, tree = self._runner.summed(arguments)
-            is_mean = self._reduce == "mean"
-            return tree.unflatten(to_output(y / arguments.rows if is_mean else y) for y in sums)
-        if is_forward(self._function) and (share := self._share(args[0], arguments)):
+            sums = [y / arguments.rows for y in sums] if self._reduce == "mean" else sums
+            return (
+                _for_the_user((sums, tree), device)
+                if device
+                else tree.unflatten(map(to_output, sums))
+            )
+        if not device and is_forward(self._function) and (share := self._share(args[0], arguments)):
             if (key := (share.size, len(args))) not in self._spread:
                 axes = 0, 0, *[None] * len(args[1:])
                 self._spread[key] = Batched(share, axes, self._request.given, self._progress)
             return spread(share, self._spread[key]._call_for_rows, *args, **kwargs)
-        return _for_the_user(self._runner(arguments))
+        return _for_the_user(self._runner(arguments), device)
 
     def _reduced(self, results: Any) -> Any:
         """For results whose rows are lazy or traced, and so take no memory."""
@@ -147,8 +153,11 @@ class Batched(Transformed):
         return share_for(self._function, x, self.device) if alone else None
 
 
-def _for_the_user(results: Results) -> Any:
+def _for_the_user(results: Results, device: Device | None = None) -> Any:
     leaves, tree = results
+    if device is not None:
+        found = (handed_over(x, device) for x in leaves)
+        return tree.unflatten(to_output(x) if isinstance(x, Value) else x for x in found)
     return tree.unflatten(
         x if type(x) is np.ndarray and x.flags.writeable else to_output(x) for x in leaves
     )

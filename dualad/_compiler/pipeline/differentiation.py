@@ -37,7 +37,7 @@ from dualad._compiler.pipeline.progress import Progress
 from dualad._compiler.pipeline.sums import Summation, sum_rows
 from dualad._core.levels import Level, new_level
 from dualad._core.pytrees import LEAF
-from dualad._core.values import Number, Shape, primal
+from dualad._core.values import Number, Remote, Shape, on_host, primal
 from dualad._rules.structure import concatenate, full, reshape
 
 Evaluate: TypeAlias = Callable[[list[Number]], Sequence[Number]]
@@ -52,14 +52,16 @@ def run_modes(
 
     Work on shared data alone is left to the modes, so its derivative is not found for each row.
     """
+    pairs = zip(operands, executable.batched, strict=True)
+    stays = [has_rows or isinstance(x, Remote) for x, has_rows in pairs]
 
     def split() -> tuple[Graph, Executable]:
-        prelude, rest = hoist_uniform(discharge(executable.source), executable.batched, calls=True)
+        prelude, rest = hoist_uniform(discharge(executable.source), stays, calls=True)
         batched = [*executable.batched, *[False] * len(prelude.outputs)]
         return prepare(prelude, keep_rules=True), executable.like(rest, batched)
 
-    prelude, rest = executable.derived("modes", split)
-    shared = [x for x, own in zip(operands, executable.batched, strict=True) if not own]
+    prelude, rest = executable.derived(("modes", *stays), split)
+    shared = [x for x, own in zip(operands, stays, strict=True) if not own]
     with np.errstate(all="ignore"):
         hoisted = Evaluator(prelude, [False] * len(shared))(shared)
     summed = [is_summed] * len(rest.source.outputs)
@@ -81,7 +83,7 @@ def _run(
 
             if any(summed):
                 return Summation(engines, executable, operands, rows, summed).run(done)
-            return engines.run(executable, operands, rows, done)
+            return list(map(on_host, engines.run(executable, operands, rows, done)))
     top = max(modes, key=lambda x: x._level.rank)
     level = top._level
     level.require_alive()
@@ -102,11 +104,11 @@ def _boxed(x: Any) -> Number:
 
 def _kept(x: Number) -> Number:
     """`x`, safe from the user's later writes. Memory that was in use is quicker to fill."""
+    if isinstance(x, Remote):
+        return x.copy()
     if not isinstance(x, np.ndarray) or (isinstance(x, np.memmap) and x.mode == "r"):
         return x
-    copy = memory.empty(x.shape, x.dtype)
-    copy[...] = x
-    return copy
+    return memory.copy(x, x.dtype)
 
 
 class _Application:

@@ -46,7 +46,7 @@ class Executable:
         #: About how many seconds its rows so far take the interpreter
         self.spent = 0.0
         self._derived: dict[Hashable, Any] = {}
-        self._lowered: dict[bool, Lowered | str] = {}
+        self._lowered: dict[tuple[bool, bool], Lowered | str] = {}
 
     @cached_property
     def graph(self) -> Graph:
@@ -77,16 +77,19 @@ class Executable:
     def is_lowered(self) -> bool:
         return bool(self._lowered)
 
-    def lowered(self, is_single: bool = False) -> Lowered:
-        """It raises `DeviceError` with the reason if there can be no kernel."""
-        if is_single not in self._lowered:
-            self._lowered[is_single] = self._lower(is_single)
-        if isinstance(found := self._lowered[is_single], str):
+    def lowered(self, is_single: bool = False, hoists: bool = True) -> Lowered:
+        """It raises `DeviceError` with the reason if there can be no kernel.
+
+        If it `hoists`, NumPy does the work on shared data, which must then be on the host.
+        """
+        if (key := (is_single, hoists)) not in self._lowered:
+            self._lowered[key] = self._lower(*key)
+        if isinstance(found := self._lowered[key], str):
             raise DeviceError(found)
         return found
 
-    def _lower(self, is_single: bool) -> Lowered | str:
-        prelude, rows = hoist_uniform(self.graph, self.batched)
+    def _lower(self, is_single: bool, hoists: bool) -> Lowered | str:
+        prelude, rows = hoist_uniform(self.graph, [own or not hoists for own in self.batched])
         for node in rows.walk():
             if not can_lower(node.primitive, rows.intervals):
                 if rows.intervals and not can_enclose(node.primitive):

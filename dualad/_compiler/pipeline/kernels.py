@@ -15,18 +15,20 @@ from dualad._compiler.opencl.target import target_for
 from dualad._compiler.pipeline.blocks import Done
 from dualad._compiler.pipeline.executable import Executable, Lowered
 from dualad._compiler.pipeline.progress import waiting
+from dualad._compiler.pipeline.resident import DeviceInterval, owner
 from dualad._core.fpu import default_environment
-from dualad._core.values import Number
+from dualad._core.values import FLOAT64, Number, Remote, on_host
 from dualad._domains.interval.arithmetic import Ends
 from dualad._domains.interval.interval import ends_of, make_interval
 from dualad._rules.structure import unstretched
 
 if TYPE_CHECKING:
     from dualad._compiler.opencl.launcher import Launcher
+    from dualad._compiler.pipeline.columns import Columns
 
 
 def _key(lowered: Lowered, device: Device, is_interpreted: bool) -> Hashable:
-    return device, target_for(device), lowered.program.is_single, is_interpreted
+    return device, target_for(device), id(lowered.program), is_interpreted
 
 
 def is_compiled(executable: Executable, lowered: Lowered, device: Device) -> bool:
@@ -67,7 +69,7 @@ def _hoisted(executable: Executable, lowered: Lowered, operands: Sequence[Any]) 
 def run_kernel(
     executable: Executable,
     lowered: Lowered,
-    launcher: Launcher,
+    launcher: Launcher | Columns,
     operands: Sequence[Number],
     rows: int,
     done: Done,
@@ -81,26 +83,37 @@ def run_kernel(
         for memory in program.memories(kind):
             source = program.sources[memory]
             x = inputs[source] if type(source) is int else source
-            yield (
-                ends_of(x)
-                if program.intervals
-                else launcher.signature.encoded(memory, x, kind == "point")
-            )
+            if not program.intervals:
+                yield launcher.signature.encoded(memory, x, kind == "point")
+            else:
+                is_there = kind == "point" and type(x) is DeviceInterval
+                yield x._parts if is_there else ends_of(on_host(x))
 
     def chunk_done(arrays: list[Any]) -> None:
         # An interval comes as its lower ends, its upper ends and its decoration.
         last = arrays[-2] if program.intervals else arrays[-1]
-        done(len(last), status or [last])
+        done(len(last), status or [_status_of(last) if executable.has_status else last])
 
-    run, types = partial(launcher.run, done=chunk_done), lowered.rows.outputs
+    options: dict[str, Any] = {"is_resident": True} if owner(operands) else {}
+    run, types = partial(launcher.run, done=chunk_done, **options), lowered.rows.outputs
     if program.intervals:
-        return _run_intervals(run, rows, list(given("point")), list(given("table")), types)
+        found = _run_intervals(run, rows, list(given("point")), list(given("table")), types)
+        if executable.has_status and type(last := found[-1]) is DeviceInterval:
+            found[-1] = _status_of(last._parts.hi)
+        return found
     words = iter(run(rows, list(given("point")), list(given("table"))))
     decoded = (launcher.signature.decoded(x, next(words)) for x in program.outputs if x.size)
     with np.errstate(all="ignore"):
-        return [
-            _next_array(decoded, rows, var).astype(var.dtype, copy=False) for var in types
-        ] + status
+        found = [_next_array(decoded, rows, var).astype(var.dtype, copy=False) for var in types]
+    if executable.has_status and not status:
+        found[-1] = _status_of(found[-1])
+    return found + status
+
+
+def _status_of(column: Any) -> Any:
+    """It comes from the device only if some row has failed."""
+    is_zero = isinstance(column, Remote) and not column.any()  # type: ignore[attr-defined]
+    return np.zeros(1) if is_zero else on_host(column)
 
 
 def _next_array(results: Iterator[Any], rows: int, var: Var) -> Any:
@@ -121,12 +134,20 @@ def _run_intervals(
     given = np.zeros(rows, np.uint8)
     for table in tables:
         given |= np.bitwise_or.reduce(table.decoration, None, np.uint8)
+    there = [x.decoration for x in inputs if isinstance(x.decoration, Remote)]
     for x in inputs:
-        if np.any(unstretched(x.decoration)):
+        if not isinstance(x.lo, Remote) and np.any(unstretched(x.decoration)):
             given |= np.bitwise_or.reduce(x.decoration.reshape(rows, -1), 1, np.uint8)
     intervals: list[Number] = []
     for var in types:
         lo, hi = _next_array(results, rows, var), _next_array(results, rows, var)
+        if isinstance(lo, Remote):
+            own = next(results)
+            for other in [*there, *([own.on(own.runtime, given[:, None])] if given.any() else ())]:
+                other.each("b = (int)a | (int)b", own)
+            dtype = var.dtype if var.dtype.kind == "b" else FLOAT64
+            intervals.append(DeviceInterval(lo, hi, own, dtype, is_computed=True))
+            continue
         decoration = given | next(results).ravel().astype(np.uint8) if lo.size else given
         decoration = np.broadcast_to(decoration.reshape(rows, *(1,) * len(var.shape)), lo.shape)
         intervals.append(make_interval(Ends(lo, hi, decoration), var.dtype.kind == "b"))

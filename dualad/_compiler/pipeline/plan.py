@@ -16,9 +16,11 @@ from dualad._compiler.lowering.printer import program_text
 from dualad._compiler.opencl.devices import HOW_TO_GET_ONE, NUMPY, Device, choose, resolve
 from dualad._compiler.pipeline.executable import Executable, Lowered
 from dualad._compiler.pipeline.kernels import is_compiled
+from dualad._compiler.pipeline.resident import DeviceInterval, owner
+from dualad._compiler.pipeline.selection import fastest, gpus
 from dualad._compiler.pipeline.tiers import cannot_compile, pays_to_compile
 from dualad._compiler.pipeline.traces import Trace
-from dualad._core.values import FLOAT64, Number, Value, is_complex, primal
+from dualad._core.values import FLOAT64, Number, Remote, Value, is_complex, primal
 from dualad._core.watching import watchers
 from dualad._domains.interval.interval import Interval
 from dualad._numpy.composing import numbers_of
@@ -96,13 +98,29 @@ class Request:
 
     def __init__(self, device: str | Device) -> None:
         self.given = device
+        #: The device of the latest run
+        self.latest: Device | None = None
 
     @property
     def names_a_device(self) -> bool:
         """Whether the caller asked for an OpenCL device, which must then not be replaced."""
         return self.given != "auto" and self.chosen()[0] is not NUMPY
 
-    def chosen(self) -> tuple[Device, str]:
+    @property
+    def has_a_choice(self) -> bool:
+        """Whether each call goes to the device that is fastest for it."""
+        return resolve(self.given) == "auto" and bool(gpus())
+
+    def device_for(self, operands: Sequence[Number]) -> Device:
+        """The one on which they lie, and otherwise the usual one. It does not warn of none."""
+        if (there := owner(operands)) is not None and self.given == "auto":
+            return there
+        device = self.chosen(warns=not self.has_a_choice)[0]
+        if there not in (None, device) and device is not NUMPY:
+            raise DeviceError(f"The arrays lie on {there!r}, but the batch is for {device!r}.")
+        return device
+
+    def chosen(self, warns: bool = True) -> tuple[Device, str]:
         """The device, and if that is NumPy's engine the reason."""
         try:
             return choose(resolve(self.given)), "The NumPy engine was asked for."
@@ -110,7 +128,7 @@ class Request:
             if resolve(self.given) != "auto":
                 raise
             reason = f"No device can be used: {error}. {HOW_TO_GET_ONE}"
-        if reason not in _no_device_told:
+        if warns and reason not in _no_device_told:
             _no_device_told.add(reason)
             warn(f"batch {_SLOWER['numpy']}. {reason} DUALAD_DEVICE=numpy silences this warning.")
         return NUMPY, reason
@@ -176,7 +194,8 @@ def differentiates_in_kernels(graph: Graph, operands: Sequence[Number], request:
     levels = [level for x in operands if isinstance(x, Mode) for level in x._levels()]
     if not levels or watchers() or any(level.keeps for level in levels):
         return False
-    return fit_a_kernel(graph, operands) and request.chosen()[0] is not NUMPY
+    has_device = request.has_a_choice or request.device_for(operands) is not NUMPY
+    return has_device and fit_a_kernel(graph, operands)
 
 
 def for_rows(
@@ -194,8 +213,8 @@ def for_rows(
             raise LostDerivativeError(explain(problem, "Leave out `device`."))
         if request.chosen()[0] is not NUMPY:
             return Plan("numpy", f"It was given {problem}")
-    device, reason = request.chosen()
-    if device is NUMPY or not rows:
+    if not rows or (request.device_for(operands) is NUMPY and not request.has_a_choice):
+        reason = request.chosen()[1]
         return Plan("numpy", _with_notes(reason if rows else "There are no rows.", executable))
     if executable.source.intervals and _compares_undefined(executable.source, operands):
         reason = "It compares intervals that are partly undefined, which a kernel cannot be told."
@@ -207,11 +226,14 @@ def for_rows(
 
 
 def _compares_undefined(graph: Graph, operands: Sequence[Number]) -> bool:
-    ends = (x._ends for x in operands if isinstance(x, Interval))
-    partly = (
-        np.any(unstretched(np.asarray(x.decoration))) and np.any(x.undefined & ~x.empty)
-        for x in ends
-    )
+    def is_partly_undefined(x: Interval) -> bool:
+        if type(x) is DeviceInterval:
+            return (flags := x._parts.decoration) is not None and flags.any("(int)a & 1")
+        ends = x._ends
+        is_decorated = np.any(unstretched(np.asarray(ends.decoration)))
+        return bool(is_decorated and np.any(ends.undefined & ~ends.empty))
+
+    partly = (is_partly_undefined(x) for x in operands if isinstance(x, Interval))
     return any(partly) and any(x.dtype.kind == "b" for n in graph.walk() for x in n.results)
 
 
@@ -222,22 +244,26 @@ def _on_device(
     request: Request,
     may_compile: bool,
 ) -> Plan:
-    lowered, (device, _), intervals = (
-        executable.lowered(),
-        request.chosen(),
-        executable.source.intervals,
-    )
+    pairs = list(zip(operands, executable.batched, strict=True))
+    hoists = not any(isinstance(x, Remote) and not has_rows for x, has_rows in pairs)
+    lowered, intervals = executable.lowered(hoists=hoists), executable.source.intervals
+    device, is_resident, choice = request.device_for(operands), owner(operands) is not None, ""
+    if request.has_a_choice and not is_resident:
+        device, choice = fastest(lowered.program, rows) or (request.chosen()[0], "")
+        if device is NUMPY:
+            return Plan("numpy", _with_notes(choice or request.chosen()[1], executable))
     is_narrowed = lowered.program.real == FLOAT64 and not device.float64
     if is_narrowed:
-        pairs = zip(operands, executable.batched, strict=True)
         if intervals or any(has_rows and x.dtype == FLOAT64 for x, has_rows in pairs):
             way_out = "" if intervals else "pass float32, or "
             raise DeviceError(f"{device.name} lacks float64: {way_out}choose another device.")
-        lowered = executable.lowered(is_single=True)
+        lowered = executable.lowered(True, hoists)
     program = lowered.program
     engine: Engine = "kernel"
     reason = f"It compiles to {program.length:,} operations for {device.name}."
-    pays = request.given != "auto" or pays_to_compile(program, rows, executable.spent)
+    pays = (
+        request.given != "auto" or is_resident or pays_to_compile(program, rows, executable.spent)
+    )
     if not is_compiled(executable, lowered, device) and (
         (why := cannot_compile(program)) or not (pays and may_compile)
     ):
@@ -245,9 +271,10 @@ def _on_device(
         engine, reason = "interpreter", f"An interpreter on {device.name} runs it. {why}"
         if executable.state.long_at:
             reason += f" It is long from here on:{executable.state.long_at}\n{SHORTER}"
-    is_fallback = is_narrowed and FLOAT64 in executable.lowered().program.float_types
+    is_fallback = is_narrowed and FLOAT64 in executable.lowered(hoists=hoists).program.float_types
     if is_fallback:
         reason = f"NumPy would go on in float64, which {device.name} lacks."
+    reason = f"{reason} {choice}".rstrip()
     return Plan(engine, _with_notes(reason, executable), None, lowered, device, is_fallback)
 
 

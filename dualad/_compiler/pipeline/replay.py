@@ -62,10 +62,10 @@ class Replay:
             device = choose("cpu" if (request := resolve("auto")) in ("auto", "gpu") else request)
             if device is NUMPY:
                 raise DeviceError("the NumPy engine was asked for")
-            from dualad._compiler.opencl.single import Single
+            from dualad._compiler.opencl.single import Single, can_share_memory
 
-            if why := cannot_compile(program):
-                self._kernel = self._interpreted(lowered, device)
+            if (why := cannot_compile(program)) or not can_share_memory(device._runtime()):
+                self._kernel = self._as_a_batch(lowered, device, bool(why))
             else:
                 with waiting("Compiling", "auto"):
                     self._kernel = Single(device._runtime(), program)
@@ -79,13 +79,13 @@ class Replay:
                 "interpreter" if why else "kernel", reason, self.trace, lowered, device
             )
 
-    def _interpreted(self, lowered: Lowered, device: Device) -> Run:
-        launcher = launcher_for(self._executable, lowered, device, is_interpreted=True)
+    def _as_a_batch(self, lowered: Lowered, device: Device, is_interpreted: bool) -> Run:
+        launcher = launcher_for(self._executable, lowered, device, is_interpreted, "auto")
 
         def run(points: Sequence[Any]) -> list[Any]:
             rows = [np.asarray(x)[None] for x in points]
             outputs = run_kernel(self._executable, lowered, launcher, rows, 1, lambda *_: None)
-            return [y for y in outputs if y.size]
+            return [np.asarray(y) for y in outputs if np.size(y)]
 
         return run
 

@@ -44,6 +44,7 @@ def run_rows(
 
     If the rows' `numbers` are given, a loop that never ends raises an error that names its row.
     """
+    arguments = arguments.on_host()
     points = [wrap(x) for x in arguments.having(Role.BATCHED)]
 
     def call(point: list[Number]) -> Any:

@@ -36,7 +36,7 @@ from dualad._compiler.pipeline.sums import MOST_PARTIAL, Summation, sum_rows
 from dualad._compiler.pipeline.traces import TooLong, Trace
 from dualad._compiler.pipeline.warming import WarmUp
 from dualad._core.pytrees import TreeDef
-from dualad._core.values import Number, is_complex, is_tracer, primal
+from dualad._core.values import Number, is_complex, is_tracer, on_host, primal
 from dualad._domains.interval.interval import Interval
 from dualad._rules.chain import WHERE
 from dualad._rules.complexes import COMPLEX
@@ -191,6 +191,7 @@ class Runner:
 
     def _sum_by_parts(self, arguments: Arguments) -> Results:
         """From the results of some rows at a time, which may come from any engine."""
+        arguments = arguments.on_host()
         start, step, sums, form = 0, _FIRST_PART, [], None
         while start < arguments.rows or form is None:
             numbers = range(arguments.rows)[start : start + step]
@@ -211,9 +212,9 @@ class Runner:
             if not _is_of_a_row(error) or not arguments.rows:
                 raise
             return self._by_rows(plans.without_trace(error), arguments, numbers)
-        leaves = trace.leaves(outputs)
         if not trace.executable.has_status or not (status := highest(outputs[-1])).any():
-            return leaves, trace.tree
+            return trace.leaves(outputs), trace.tree
+        leaves = trace.leaves(list(map(on_host, outputs)))
         status = np.broadcast_to(status.astype(int), arguments.rows)
         is_checked = status & Failure.CHECK != 0
         for rows, rerun in (is_checked, self._checked), ((status != 0) & ~is_checked, self._missed):

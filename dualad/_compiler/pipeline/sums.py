@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from dualad._compiler.passes.sinking import sink_assembly
 from dualad._compiler.pipeline.blocks import Done
 from dualad._compiler.pipeline.engines import Engines
 from dualad._compiler.pipeline.executable import Executable
-from dualad._core.values import Number, Value, common_domain, unwrap
+from dualad._core.values import Number, Remote, Value, common_domain, on_host, unwrap
 from dualad._rules.structure import concatenate, reshape, slice_axis, stack, take
 
 #: The rows of a group, unless its sums are so many that a longer one pays
@@ -65,7 +66,7 @@ class Summation:
 
         each, self._epilogue = executable.derived(("parts", *summed), split)
         self._width = max(1, sum(var.size for var in self._epilogue.inputs))
-        self._size = size = _group_size(rows, self._width, engines.request.chosen()[0])
+        self._size = size = _group_size(rows, self._width, engines.request.device_for(operands))
 
         def grouped() -> Executable:
             graph = in_groups(each.source, each.batched, self._kept, size)
@@ -90,7 +91,10 @@ class Summation:
 
     def _grouped(self, x: Number, start: int, stop: int) -> Number:
         """A short last group is filled up with its first row."""
-        part, size, shape = slice_axis(x, 0, slice(start, stop)), self._size, x.shape[1:]
+        size, shape = self._size, x.shape[1:]
+        if isinstance(x, Remote):
+            return _grouped_on_device(x, start, stop, size)
+        part = slice_axis(x, 0, slice(start, stop))
         if stop - start < size:
             chosen = np.where(np.arange(size) < stop - start, np.arange(size), 0)
             part = take(part, np.arange(part.size).reshape(part.shape)[chosen])
@@ -104,7 +108,8 @@ class Summation:
             def groups_done(number: int, _: object, count: int = count) -> None:
                 done(min(number * self._size, count), ())
 
-            outputs = self._engines.run(self.executable, operands, groups, groups_done)
+            found_there = self._engines.run(self.executable, operands, groups, groups_done)
+            outputs = list(map(on_host, found_there))
             each = (self._ungrouped(y, count) for y in outputs[:kept])
             columns.append([*each, *(sum_rows(_widened(y)) for y in outputs[kept:])])
         found = list(zip(*columns, strict=True))
@@ -122,6 +127,15 @@ class Summation:
         if self._size == 1:
             return y
         return slice_axis(reshape(y, (y.shape[0] * self._size, *y.shape[2:])), 0, slice(count))
+
+
+def _grouped_on_device(x: Any, start: int, stop: int, size: int) -> Number:
+    part = x[start:stop]
+    if len(part) < size:
+        first = dataclasses.replace(part, shape=(size, *x.shape[1:]), strides=(0, *x.strides[1:]))
+        part.copy_to((whole := first.copy())[: len(part)])
+        part = whole
+    return part if size == 1 else part.reshape(len(part) // size, size, *x.shape[1:])
 
 
 def _widened(y: Number) -> Number:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dualad._compiler.lowering.program import Program
 from dualad._compiler.opencl.signature import Signature
+from dualad._compiler.opencl.target import FEWEST_LANES, PRIVATE_BYTES, private_bytes
 
 #: Beyond this many operations, OpenCL compilers take minutes.
 LARGEST_PROGRAM = 40_000
@@ -21,6 +22,8 @@ def cannot_compile(program: Program) -> str | None:
         return f"Its {program.length:,} operations are more than a compiler gets through."
     if len((signature := Signature(program)).inputs + signature.outputs) > _MOST_ARRAYS:
         return "It has more batched arguments and results than a compiled kernel takes."
+    if FEWEST_LANES * private_bytes(program) > PRIVATE_BYTES:
+        return "It holds more values at once than a compiled kernel has room for."
     return None
 
 

@@ -22,7 +22,7 @@ from dualad._compiler.pipeline.executable import Executable, executable_for
 from dualad._compiler.syntax.choices import Choices, Restart
 from dualad._compiler.syntax.running import run_converted
 from dualad._core.pytrees import TreeDef
-from dualad._core.values import Number, Value, is_complex, primal
+from dualad._core.values import Number, Value, is_complex, on_host, primal
 from dualad._domains.interval.interval import Interval
 from dualad.errors import TraceError
 
@@ -74,6 +74,7 @@ class Trace:
 
     def leaves(self, outputs: list[Number]) -> list[Number]:
         """The leaves of the function's result. A complex one is two of the graph's outputs."""
+        outputs = list(map(on_host, outputs)) if any(self._are_complex) else outputs
         return from_real_parts(outputs, self._are_complex)
 
     def is_same(self, other: Trace) -> bool:

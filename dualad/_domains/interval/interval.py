@@ -38,6 +38,8 @@ from dualad._rules.elementwise import m
 from dualad.errors import LostDerivativeError, UndecidedError, explain
 
 _BOOL = np.dtype(bool)
+#: Functions that make an interval from ends which lie on a device, and give None for others
+ELSEWHERE: list[Callable[[Any, Any], Interval | None]] = []
 
 
 class Interval(Value, ArrayLike, metaclass=NumberType):
@@ -63,6 +65,9 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     _dtype: np.dtype[Any]
 
     def __new__(cls, lo: Any, hi: Any = None) -> Any:
+        for make in ELSEWHERE:
+            if (made := make(lo, hi)) is not None:
+                return wrap(made)
         if not holds_values((lo, hi)):
             low, high = literals.read_ends(lo, lo if hi is None else hi)
             return wrap(_literal(given_ends(low, high)))
@@ -302,7 +307,7 @@ def _arranged(result: Interval, operands: Sequence[Number]) -> Interval:
 @default_environment()
 def ends_of(x: Any) -> Ends:
     """An operand as intervals, exactly if its numbers are doubles and enclosed if not."""
-    if type(x) is Interval:
+    if issubclass(type(x), Interval):
         return x._ends
     x = x._numbers if isinstance(x, MpfArray) else x
     if dtype_of(x).kind == "c":
