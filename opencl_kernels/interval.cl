@@ -15,6 +15,13 @@ typedef struct {
     bits discontinuous;
 } real;
 
+/* A seldom used function is compiled once, unless its call would take values out of registers. */
+#if IN_REGISTERS
+#define RARE INLINE
+#else
+#define RARE APART
+#endif
+
 #define NOWHERE ((bits)(0))
 #define JUMP ((bits)(2))
 #define ZERO K(0)
@@ -120,7 +127,7 @@ INLINE lanes least_product(lanes lo, lanes hi, ends b)
     return below(AS_LANES(AS_BITS(least(p, q)) | ((AS_BITS(p) | AS_BITS(q)) & SIGN_BIT)));
 }
 /* If `zero_wins`, then where one factor is zero the other need not be defined. */
-APART void any_product(ends *a, const ends *b, bool zero_wins)
+RARE void any_product(ends *a, const ends *b, bool zero_wins)
 {
     const lanes lo = least_product(a->lo, a->hi, *b),
                 hi = -least_product(a->lo, a->hi, (ends){-b->hi, -b->lo});

@@ -163,7 +163,7 @@ INLINE real op_tan(real x)
 /* Of those that are not empty */
 INLINE ends hull(ends a, ends b) { return (ends){fmin(a.lo, b.lo), fmax(a.hi, b.hi)}; }
 
-APART ends angle(lanes y, lanes x)
+RARE ends angle(lanes y, lanes x)
 {
     const lanes value = atan2(y + ZERO, x);
     const lanes lo = greatest(far_below(value, 6), y >= ZERO ? ZERO : -PI_ABOVE);
@@ -181,7 +181,7 @@ INLINE real op_arctan2(real y, real x)
 }
 
 /* Bounds on x^y for x >= +0, or on its limit */
-APART ends power_at(lanes x, lanes y)
+RARE ends power_at(lanes x, lanes y)
 {
     const lanes value = library_pow(x, y);
     const bits exact =
@@ -236,7 +236,7 @@ INLINE lanes largest_power(ends sizes, lanes first, lanes last, const int parity
            greatest(power_at(sizes.lo, last).hi, power_at(sizes.hi, last).hi)));
 }
 /* Adds to `result` what only the whole members of y give: negative bases, and 0^0. */
-APART void add_whole_powers(real *result, const real *base, const real *exponent)
+RARE void add_whole_powers(real *result, const real *base, const real *exponent)
 {
     const real x = *base, y = *exponent;
     const lanes first = ceil(y.lo), last = floor(y.hi);
@@ -265,7 +265,7 @@ INLINE real op_any_power(real x, real y)
 
 /* x log(x / y), which is 0 at x = 0. It falls with y, and is convex in x, least at y / e. */
 INLINE ends thin_ends(lanes x) { return (ends){least(K(DBL_MAX), x), x}; }
-APART ends log_ratio_at(lanes x, lanes y)
+RARE ends log_ratio_at(lanes x, lanes y)
 {
     return product(thin_ends(x), range_of_op_log(quotient(thin_ends(x), thin_ends(y))), true);
 }

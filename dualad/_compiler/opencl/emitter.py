@@ -103,4 +103,6 @@ def _library(program: Program, target: Target) -> str:
     files = f"frame_{target.shape}", *arithmetic_files(program, target, has_integers)
     library = sources.preamble(program.real, target.lanes(program), *files)
     loops = program.loop_count > _MOST_UNROLLED
-    return f"#define INLINE_HEAVY {int(inline)}\n#define MANY_LOOPS {int(loops)}\n{library}"
+    in_registers = program.intervals and _shared(program, target).is_inlined
+    settings = {"INLINE_HEAVY": inline, "MANY_LOOPS": loops, "IN_REGISTERS": in_registers}
+    return "".join(f"#define {name} {int(value)}\n" for name, value in settings.items()) + library

@@ -68,9 +68,8 @@ class Signature:
         """The elements of `x` as words, or as numbers that convert to them."""
         if not self.is_whole(memory):
             return x
-        whole = (x if isinstance(x, Remote) else np.ascontiguousarray(x)).astype(
-            np.int64, copy=False
-        )
+        given: Any = x if isinstance(x, Remote) else np.ascontiguousarray(x)
+        whole = given.astype(np.int64, copy=False)
         return whole.reshape(len(x) if has_rows else 1, -1).view(self._program.real)
 
     def decoded(self, memory: Memory, words: Any) -> Any:

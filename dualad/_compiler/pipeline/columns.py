@@ -1,4 +1,4 @@
-"""The NumPy engine for a straight program: a call of a ufunc for each operation, on a block of rows.
+"""The NumPy engine for a straight program: a ufunc's call for each operation and block of rows.
 
 The scalar program has lost the zeros of the seeds and the views that the graph has. Its values lie
 in a few columns that are used again and again, so they stay in the cache.
@@ -7,9 +7,13 @@ in a few columns that are used again and again, so they stay in the cache.
 from __future__ import annotations
 
 import functools
+import itertools
+import os
+import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,12 +23,15 @@ from dualad._compiler.lowering.speculation import speculative_scalars
 from dualad._compiler.opencl import memory
 from dualad._compiler.opencl.signature import Signature
 from dualad._compiler.pipeline.executable import Executable, Lowered
-from dualad._core.values import FLOAT64
+from dualad._core.values import FLOAT64, Primitive
 from dualad._rules.chain import ELEMENTWISE, ExtraElementwise
+from dualad._rules.integers import Cast
 from dualad.errors import DeviceError
 
-#: A block's columns take about this many bytes, unless NumPy's cost for a call would then dominate.
-_CACHE, _FEWEST_ROWS, _MOST_ROWS = 1 << 19, 2048, 8192
+#: The rows of a block. The columns in use then fit a core's cache, and a call's cost is small.
+_ROWS = 8192
+#: Threads need longer blocks, since each call must hand over the interpreter's lock.
+_THREADED_ROWS, _MOST_THREADS, _MOST_BYTES = 32_768, 4, 1 << 27
 _LONGEST_AXIS = 32
 #: With more work than this in all, and more for each node, whole arrays are the better unit.
 _MOST_WORK, _MOST_PER_NODE = 20_000, 48
@@ -35,7 +42,7 @@ def straight_form(executable: Executable) -> Lowered | None:
     graph = executable.graph
     variables = [*graph.inputs, *(var for node in graph.nodes for var in node.results)]
     if (
-        any(node.regions or isinstance(node.primitive, ExtraElementwise) for node in graph.nodes)
+        any(node.regions or _is_special(node.primitive) for node in graph.nodes)
         or any(max(var.shape, default=0) > _LONGEST_AXIS for var in variables)
         or any(var.dtype.kind == "f" and var.dtype != FLOAT64 for var in variables)
         or work_of(graph)
@@ -46,7 +53,13 @@ def straight_form(executable: Executable) -> Lowered | None:
         lowered = executable.lowered()
     except DeviceError:
         return None
-    return lowered if all(map(_is_plain, lowered.program.body)) else None
+    has_results = any(memory.size for memory in lowered.program.outputs)
+    return lowered if has_results and all(map(_is_plain, lowered.program.body)) else None
+
+
+def _is_special(primitive: Primitive) -> bool:
+    """A program has a kernel's formula for such a function, where the graph has SciPy's own."""
+    return isinstance(primitive, ExtraElementwise) and not isinstance(primitive, Cast)
 
 
 def _is_plain(statement: Any) -> bool:
@@ -72,6 +85,11 @@ def _function(scalar: Scalar, is_speculative: bool) -> Callable[..., Any]:
     if scalar.name in ("add", "subtract", "multiply", "divide"):  # the table's suit whole arrays
         evaluate = getattr(np, scalar.name)
     return evaluate if isinstance(evaluate, np.ufunc) else functools.partial(_assign, evaluate)
+
+
+class _Block(NamedTuple):
+    columns: Any
+    calls: list[tuple[Callable[..., Any], list[Any]]]
 
 
 class Columns:
@@ -100,54 +118,59 @@ class Columns:
         speculative = speculative_scalars(self._program, exact)
         return [(_function(x, x in speculative), x) for x in self._program.scalars if x.args]
 
-    def _calls(self, exact: bool, block: Any, table: Any) -> list[tuple[Any, list[Any]]]:
-        columns, offsets = list(block), self.signature.offsets
+    def _block(self, exact: bool, rows: int, table: Any) -> _Block:
+        # A length that is no power of two keeps the columns from evicting each other.
+        whole = memory.empty((self._count, rows + 8), FLOAT64)[:, :rows]
+        columns, offsets = list(whole), self.signature.offsets
 
         def operand(x: Scalar) -> Any:
             if x in self._places:
                 return columns[self._places[x]]
-            is_constant = x.name == "constant"
-            return np.array(
-                x.data if is_constant else table[offsets[x.data.memory] + x.data.position]
-            )
+            if x.name == "constant":
+                return np.array(x.data)
+            return np.array(table[offsets[x.data.memory] + x.data.position])
 
-        return [(f, list(map(operand, (*x.args, x)))) for f, x in self._functions(exact)]
+        calls = [(f, list(map(operand, (*x.args, x)))) for f, x in self._functions(exact)]
+        return _Block(whole, calls)
 
-    @np.errstate(all="ignore")  # as in a kernel, where nothing can warn
     def run(
         self, rows: int, inputs: Sequence[Any], tables: Sequence[Any], done: Callable[..., None]
     ) -> list[Any]:
         table = np.concatenate([np.zeros(0), *tables], axis=None)
         outputs = [memory.empty((rows, width), FLOAT64) for _, width in self.signature.outputs]
-        if outputs:
-            self._fill(False, inputs, outputs, table, done)
+        most = max(_MOST_BYTES // (8 * self._count + 1), 1)
+        threads = max(min(os.cpu_count() or 1, _MOST_THREADS, rows // _THREADED_ROWS), 1)
+        step, own = min(rows, most, _THREADED_ROWS if threads > 1 else _ROWS), threading.local()
+
+        def part(start: int) -> list[Any]:
+            if not hasattr(own, "block"):
+                own.block = self._block(False, step, table)
+            given, results = ([x[start : start + step] for x in xs] for xs in (inputs, outputs))
+            if (again := self._fill(own.block, given, results)).size:  # perhaps a zero had to win
+                redone = [result[again] for result in results]
+                self._fill(self._block(True, again.size, table), [x[again] for x in given], redone)
+                for result, exact in zip(results, redone, strict=True):
+                    result[again] = exact
+            return results
+
+        pool = ThreadPoolExecutor(threads)
+        try:
+            for results in (pool.map if threads > 1 else map)(part, range(0, rows, step)):
+                done(results)
+        finally:
+            pool.shutdown(cancel_futures=True)
         return outputs
 
-    def _fill(
-        self, exact: bool, inputs: Sequence[Any], outputs: list[Any], table: Any, done: Any
-    ) -> None:
-        rows = len(outputs[0])
-        step = min(rows, max(min(_CACHE // (8 * self._count), _MOST_ROWS), _FEWEST_ROWS))
-        # A length that is no power of two keeps the columns from evicting each other.
-        block = memory.empty((self._count, step + 8), FLOAT64)[:, :step]
-        calls = self._calls(exact, block, table)
-        parts = [block[a:b] for a, b in zip(self._ends, self._ends[1:], strict=False)]
-        found = block[self._ends[len(inputs)] : self._ends[-1]]
-        for start in range(0, rows, step):
-            results = [y[start : start + step] for y in outputs]
-            given = [x[start : start + step].reshape(len(results[0]), -1) for x in inputs]
-            count = len(results[0])
-            for part, x in zip(parts, given, strict=False):
-                part[:, :count], part[:, count:] = x.T, x.T[:, :1]
-            for function, operands in calls:
-                function(*operands)
-            for result, part in zip(results, parts[len(inputs) :], strict=True):
-                result[...] = part[:, :count].T
-            if not exact and np.isnan(found.sum()):  # perhaps a zero had to win
-                again = np.flatnonzero(np.isnan(found[:, :count].sum(0)))
-                redone = [result[again] for result in results]
-                if again.size:
-                    self._fill(True, [x[again] for x in given], redone, table, lambda _: None)
-                for result, part in zip(results, redone, strict=True):
-                    result[again] = part
-            done(results)
+    @np.errstate(all="ignore")  # as in a kernel, where nothing can warn
+    def _fill(self, block: _Block, inputs: Sequence[Any], results: list[Any]) -> Any:
+        """It gives the numbers of the rows that hold a NaN."""
+        count, ends = len(results[0]), self._ends
+        parts = [block.columns[a:b] for a, b in itertools.pairwise(ends)]
+        for part, x in zip(parts, inputs, strict=False):
+            part[:, :count] = x.reshape(count, -1).T
+            part[:, count:] = part[:, :1]
+        for function, operands in block.calls:
+            function(*operands)
+        for result, part in zip(results, parts[len(inputs) :], strict=True):
+            result[...] = part[:, :count].T
+        return np.flatnonzero(np.isnan(block.columns[ends[len(inputs)] : ends[-1], :count].sum(0)))

@@ -58,8 +58,8 @@ def _require_room(executable: Executable, rows: int) -> None:
     if not fits(size):
         raise TooLargeError(
             explain(
-                f"The results of {rows:,} rows need {size / 1e9:,.0f} GB, which is more memory than "
-                "there is.",
+                f"The results of {rows:,} rows need {size / 1e9:,.0f} GB, which is more "
+                "memory than there is.",
                 "Pass the rows in parts, as .stream does, or let reduce='sum' add them up.",
             )
         )

@@ -85,9 +85,10 @@ def run_kernel(
             x = inputs[source] if type(source) is int else source
             if not program.intervals:
                 yield launcher.signature.encoded(memory, x, kind == "point")
+            elif kind == "point" and type(x) is DeviceInterval:
+                yield x._parts
             else:
-                is_there = kind == "point" and type(x) is DeviceInterval
-                yield x._parts if is_there else ends_of(on_host(x))
+                yield ends_of(on_host(x))
 
     def chunk_done(arrays: list[Any]) -> None:
         # An interval comes as its lower ends, its upper ends and its decoration.
@@ -134,7 +135,7 @@ def _run_intervals(
     given = np.zeros(rows, np.uint8)
     for table in tables:
         given |= np.bitwise_or.reduce(table.decoration, None, np.uint8)
-    there = [x.decoration for x in inputs if isinstance(x.decoration, Remote)]
+    there: list[Any] = [x.decoration for x in inputs if isinstance(x.decoration, Remote)]
     for x in inputs:
         if not isinstance(x.lo, Remote) and np.any(unstretched(x.decoration)):
             given |= np.bitwise_or.reduce(x.decoration.reshape(rows, -1), 1, np.uint8)

@@ -112,15 +112,15 @@ class Request:
         return resolve(self.given) == "auto" and bool(gpus())
 
     def device_for(self, operands: Sequence[Number]) -> Device:
-        """The one on which they lie, and otherwise the usual one. It does not warn of none."""
+        """The one on which they lie, or else the chosen one, or the GPU that is to be chosen from."""
         if (there := owner(operands)) is not None and self.given == "auto":
             return there
-        device = self.chosen(warns=not self.has_a_choice)[0]
+        device = gpus()[0] if self.has_a_choice else self.chosen()[0]
         if there not in (None, device) and device is not NUMPY:
             raise DeviceError(f"The arrays lie on {there!r}, but the batch is for {device!r}.")
         return device
 
-    def chosen(self, warns: bool = True) -> tuple[Device, str]:
+    def chosen(self) -> tuple[Device, str]:
         """The device, and if that is NumPy's engine the reason."""
         try:
             return choose(resolve(self.given)), "The NumPy engine was asked for."
@@ -128,7 +128,7 @@ class Request:
             if resolve(self.given) != "auto":
                 raise
             reason = f"No device can be used: {error}. {HOW_TO_GET_ONE}"
-        if warns and reason not in _no_device_told:
+        if reason not in _no_device_told:
             _no_device_told.add(reason)
             warn(f"batch {_SLOWER['numpy']}. {reason} DUALAD_DEVICE=numpy silences this warning.")
         return NUMPY, reason
@@ -194,8 +194,7 @@ def differentiates_in_kernels(graph: Graph, operands: Sequence[Number], request:
     levels = [level for x in operands if isinstance(x, Mode) for level in x._levels()]
     if not levels or watchers() or any(level.keeps for level in levels):
         return False
-    has_device = request.has_a_choice or request.device_for(operands) is not NUMPY
-    return has_device and fit_a_kernel(graph, operands)
+    return fit_a_kernel(graph, operands) and request.device_for(operands) is not NUMPY
 
 
 def for_rows(
@@ -213,7 +212,7 @@ def for_rows(
             raise LostDerivativeError(explain(problem, "Leave out `device`."))
         if request.chosen()[0] is not NUMPY:
             return Plan("numpy", f"It was given {problem}")
-    if not rows or (request.device_for(operands) is NUMPY and not request.has_a_choice):
+    if not rows or request.device_for(operands) is NUMPY:
         reason = request.chosen()[1]
         return Plan("numpy", _with_notes(reason if rows else "There are no rows.", executable))
     if executable.source.intervals and _compares_undefined(executable.source, operands):

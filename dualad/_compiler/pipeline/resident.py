@@ -88,9 +88,7 @@ def _from_ends(lo: Any, hi: Any) -> Interval | None:
     if not all(x is not None and x.dtype.kind == "f" and x.ndim for x in ends) or (
         len({(x.shape, x.runtime) for x in ends if x is not None}) > 1
     ):
-        raise ValueError(
-            "the ends of boxes on a device must be arrays of floats of one shape there"
-        )
+        raise ValueError("both ends must be arrays of floats of one shape, on one device")
     low, high = (x.astype(FLOAT64) for x in ends if x is not None)
     if low.any("!(a <= b) || a == INFINITY || b == -INFINITY", high):
         Interval(np.asarray(low), np.asarray(high))  # which says what is wrong
@@ -125,4 +123,5 @@ def handed_over(x: Any, device: Device) -> Any:
         return x
     by_row = np.broadcast_to(x._ends.decoration, x.shape).reshape(x.shape[0], -1).astype(np.uint8)
     decoration = np.bitwise_or.reduce(by_row, 1, keepdims=True).astype(float)
-    return DeviceInterval(*map(on_device, (*x._ends[:2], decoration)), x.dtype, x._may_be_whole)
+    lo, hi = map(on_device, x._ends[:2])
+    return DeviceInterval(lo, hi, on_device(decoration), x.dtype, x._may_be_whole)

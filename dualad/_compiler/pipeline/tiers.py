@@ -12,6 +12,8 @@ LARGEST_PROGRAM = 40_000
 _MOST_ARRAYS = 60
 #: Seconds for one operation at one point in the interpreter, over floats and over intervals
 _INTERPRETED = 1.5e-10, 8e-10
+#: The same for a number of the input or output, which is copied to a column and back
+_MOVED = 4e-9, 1e-8
 #: A call is taken for the first of so many, as long as those last no more than these seconds.
 _CALLS_TO_COME, _MOST_AHEAD = 200, 3.0
 
@@ -34,7 +36,9 @@ def seconds_to_compile(program: Program) -> float:
 
 
 def seconds_interpreted(program: Program, rows: int) -> float:
-    return program.work * max(rows, 32) * _INTERPRETED[program.intervals]
+    numbers = sum(x.size for x in (*program.memories("point"), *program.outputs))
+    each = program.work * _INTERPRETED[program.intervals] + numbers * _MOVED[program.intervals]
+    return max(rows, 32) * each
 
 
 def pays_to_compile(program: Program, rows: int, spent: float) -> bool:

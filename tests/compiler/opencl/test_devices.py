@@ -2,10 +2,7 @@
 
 import os
 import pickle
-import subprocess
-import sys
 import textwrap
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,19 +10,9 @@ import pytest
 import dualad as ad
 from dualad._compiler.opencl import devices, platforms, sources
 from dualad._compiler.pipeline import plan
+from processes import python
 
-ROOT = Path(__file__).resolve().parents[3]
 WITHOUT_OPENCL = "import sys; sys.modules['pyopencl'] = None\n"
-
-
-def python(*args, **variables):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("DUALAD", "OCL_"))}
-    command = [sys.executable, *(args if len(args) > 1 else ["-c", textwrap.dedent(args[0])])]
-    done = subprocess.run(
-        command, env=environment | variables, cwd=ROOT, capture_output=True, text=True, timeout=120
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def test_import_and_eager_use_touch_neither_opencl_nor_scipy():
@@ -126,6 +113,14 @@ def test_a_device_that_fails_its_self_test(untested, monkeypatch, fault, reason)
         ad.batch(np.sin, device="twin")
     with pytest.warns(ad.DualadWarning, match=reason):
         assert ad.batch(np.exp)([0.0]) == 1
+
+
+def test_a_device_that_fuses_our_arithmetic(untested, monkeypatch):
+    read = sources.read
+    fused = "v * v - PASTE(vload, LANES)(i + 2, x)", "fma(v, v, -PASTE(vload, LANES)(i + 2, x))"
+    monkeypatch.setattr(sources, "read", lambda name: read(name).replace(*fused))
+    with pytest.raises(ad.DeviceError, match="fuses products"):
+        ad.batch(np.sin, device="twin")
 
 
 def test_a_device_without_float64(untested):

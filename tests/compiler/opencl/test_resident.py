@@ -99,7 +99,10 @@ def test_many_launches_fill_one_result(kernel_batch, there, traffic, monkeypatch
 def test_a_zero_wins_on_the_device_too(kernel_batch, there, traffic):
     x = X[:40].copy()
     x[::7] = 0
-    g, given = kernel_batch(ad.grad(lambda x: np.sqrt(x[0]) * x[1] * x[2] + x[0] * x[1])), there[1](x)
+    g, given = (
+        kernel_batch(ad.grad(lambda x: np.sqrt(x[0]) * x[1] * x[2] + x[0] * x[1])),
+        there[1](x),
+    )
     with traffic() as seen:
         found = g(given)
     assert (seen.launches, seen.bytes < FEW_BYTES) == (2, True)
@@ -113,7 +116,9 @@ def test_rows_that_leave_the_kernel(kernel_batch, there):
             raise ArithmeticError(x[0])
         return sorted(x)[1] + 1j * x[0]
 
-    np.testing.assert_allclose(kernel_batch(forks)(there[1](X)).get(), np.median(X, 1) + 1j * X[:, 0])
+    np.testing.assert_allclose(
+        kernel_batch(forks)(there[1](X)).get(), np.median(X, 1) + 1j * X[:, 0]
+    )
     with pytest.raises(ArithmeticError, match=r"1\.5"):
         kernel_batch(forks)(there[1](np.append(X, [[1.5, 1, 1]], 0)))
     on_numpy = ad.batch(ad.grad(f), device="numpy")(there[1](X))
@@ -121,7 +126,7 @@ def test_rows_that_leave_the_kernel(kernel_batch, there):
 
 
 def test_boxes(kernel_batch, there, traffic):
-    device, put = there
+    put = there[1]
     first, second = kernel_batch(lambda x: np.sqrt(x - 0.6)), kernel_batch(ad.grad(f))
     boxes, expected = ad.Interval(put(X), put(X + 0.01)), second(first(ad.Interval(X, X + 0.01)))
     second(first(boxes))
@@ -193,7 +198,9 @@ def test_bad_input(kernel_batch, there):
 
 @pytest.mark.parametrize("given", [X, ad.Interval(X, X + 0.1)], ids=["points", "boxes"])
 def test_a_repeated_call_allocates_no_buffer(kernel_batch, traffic, given):
-    g = kernel_batch(lambda x, t: ad.grad(f)(x) * np.sum(np.cumsum(t * x[0]) ** 2), in_axes=(0, None))
+    g = kernel_batch(
+        lambda x, t: ad.grad(f)(x) * np.sum(np.cumsum(t * x[0]) ** 2), in_axes=(0, None)
+    )
     g(given, np.ones(50))
     with traffic() as seen:
         g(given, np.zeros(50))
@@ -239,3 +246,13 @@ def test_buffers_do_not_overlap(device, monkeypatch):
     np.testing.assert_array_equal(g(x[:99], x[:99], x[99:198]), x[:99] ** 2 - x[99:198])
     (_, end), (start, _) = sorted(spans)
     assert end <= start
+
+
+def test_the_rounds_of_a_proof_use_their_buffers_again(kernel_batch, traffic):
+    g = kernel_batch(ad.value_and_grad(f))
+    sizes = [8, 300, 64, 1000, 8]
+    for _ in range(2):
+        with traffic() as seen:
+            for rows in sizes:
+                g(ad.Interval(X[:rows], X[:rows] + 0.1))
+    assert (seen.launches, seen.buffers) == (len(sizes), 0)

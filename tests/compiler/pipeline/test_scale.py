@@ -94,14 +94,14 @@ def test_ctrl_c_leaves_the_library_usable(batch, request):
 
 
 def test_launches_are_sized_by_the_clock(kernel_batch, monkeypatch):
-    sizes, chunk, clock = [], launcher.Launcher._chunk, [0.0]
+    sizes, chunk, clock = [], launcher.Launcher._launch, [0.0]
 
-    def slow(self, careful, table, inputs, results):
+    def slow(self, kernel, table, inputs, results, cleanup):
         sizes.append(len(results[0]))
         clock[0] += 1e-4 * sizes[-1]
-        return chunk(self, careful, table, inputs, results)
+        return chunk(self, kernel, table, inputs, results, cleanup)
 
-    monkeypatch.setattr(launcher.Launcher, "_chunk", slow)
+    monkeypatch.setattr(launcher.Launcher, "_launch", slow)
     monkeypatch.setattr(launcher, "time", type("Clock", (), {"perf_counter": lambda: clock[0]}))
     monkeypatch.setattr(launcher, "_FIRST_WORK", 10**5)
     assert_close(kernel_batch(ad.grad(f))(np.tile(X, (30, 1)))[-1000:], slopes(X))
