@@ -112,7 +112,7 @@ class Request:
         return resolve(self.given) == "auto" and bool(gpus())
 
     def device_for(self, operands: Sequence[Number]) -> Device:
-        """The one on which they lie, or else the chosen one, or the GPU that is to be chosen from."""
+        """The one on which they lie, or else the chosen one. If that is open, it is a GPU."""
         if (there := owner(operands)) is not None and self.given == "auto":
             return there
         device = gpus()[0] if self.has_a_choice else self.chosen()[0]
