@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from dualad._array.array import wrap_writable
+from dualad._array.boundary import call_traced
 from dualad._array.convert import as_inexact
 from dualad._autodiff.transforms.directional import true_derivatives
 from dualad._autodiff.transforms.jacobians import value_and_jacobian
@@ -41,7 +42,7 @@ class Flat:
 
     def __call__(self, x: Any) -> Any:
         with true_derivatives(), callers_errstate() if is_tracer(unwrap(x)) else np.errstate():
-            result = self.function(x[0] if self.of_scalar else x.copy())
+            result = call_traced(self.function, x[0] if self.of_scalar else x.copy())
         if result is None or isinstance(result, dict):
             raise TypeError(f"the function must return numbers, not {result!r:.60}")
         y = as_inexact(result)

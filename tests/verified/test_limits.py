@@ -153,3 +153,13 @@ def test_second_order_bounds_end_the_cluster_in_a_narrow_valley():
     found = verified.minimize(lambda x: (x - 0.3) @ hilbert @ (x - 0.3), [(-1, 1)] * 6)
     assert found.success
     assert found.nfev < 20_000
+
+
+def test_many_branches_join_in_a_proof():
+    def f(x):
+        return sum((x[0] - k / 40) ** 2 if x[0] > k / 40 else abs(x[1]) for k in range(40))
+
+    found = verified.minimize(f, [(-1, 1), (-1, 1)])
+    assert found.success
+    assert 0 in found.fun
+    assert all(found.boxes.contains([a, 0]).all(1).any() for a in np.linspace(-1, 0, 9))

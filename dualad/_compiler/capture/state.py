@@ -31,6 +31,8 @@ class CaptureState:
     lines: dict[str, str] = field(default_factory=dict)
     #: For each explicit loop that had to be unrolled, the reason, with the user's line
     unrolled: dict[str, None] = field(default_factory=dict)
+    #: The most rows of a batch that the function calls
+    batch_rows: int = 0
     #: The user's line at which the graph became long
     long_at: str = ""
     #: The user's line of a `while` that a box may fail to leave

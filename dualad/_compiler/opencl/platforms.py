@@ -57,6 +57,12 @@ def advice(name: str) -> str:
     return ""
 
 
+def is_newer_pocl(device: Any) -> bool:
+    """PoCL 7 inlines every function, and compiles a stored binary again. PoCL 3 does neither."""
+    version = device.platform.version.lower()
+    return "pocl" in version and "pocl 3." not in version
+
+
 def is_forked() -> bool:
     """Whether a parent process loaded OpenCL before it forked this one. A launch would hang."""
     return _loaded_in not in (None, os.getpid())

@@ -8,7 +8,6 @@ import math
 import os
 import platform
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -18,6 +17,7 @@ import pyopencl as cl
 
 from dualad._compiler.opencl import binaries, sources
 from dualad._compiler.opencl.buffers import Buffers
+from dualad._compiler.opencl.platforms import is_newer_pocl
 from dualad._compiler.opencl.process import signals_kept
 from dualad.errors import DeviceError
 
@@ -28,7 +28,7 @@ _UNSAFE_OPTIONS = (
     *("-cl-no-signed-zeros", "-cl-denorms-are-zero", "-cl-single-precision-constant"),
     "-cl-mad-enable",
 )
-# One lock for all devices: a build changes the process's warning filters.
+# One lock for all devices: a build may change the process's signal handlers.
 _building = threading.Lock()
 
 
@@ -88,17 +88,27 @@ class Runtime:
             raise DeviceError(
                 f"PYOPENCL_BUILD_OPTIONS holds {min(unsafe)}, which changes results; remove it"
             )
-        with _building, signals_kept(), self.reporting("build a kernel"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)
+        with _building, signals_kept(), self.reporting("build a kernel"):
             key = "\n".join([*self.identity, options, *self._options, source])
             if (binary := binaries.load(key)) is not None:
-                with suppress(cl.Error):
-                    program = cl.Program(self.context, [self.device], [binary]).build()
+                with suppress(cl.Error, DeviceError):
+                    program = self._built(options, [self.device], [binary])
                     return program, program.all_kernels()[0]
-            program = cl.Program(self.context, source).build(self._options)
-            with suppress(cl.Error):
-                binaries.store(key, program.binaries[0])
+            program = self._built(options, source)
+            if not is_newer_pocl(self.device):
+                with suppress(cl.Error):
+                    binaries.store(key, program.binaries[0])
             return program, program.all_kernels()[0]
+
+    def _built(self, options: str, *content: Any) -> Any:
+        """pyopencl's public `build` warns of any log, and no filter for that is safe in threads."""
+        program = cl._Program(self.context, *content)
+        try:
+            program._build(" ".join([options, *self._options]).encode(), [self.device])
+        except cl.Error as error:
+            log = program.get_build_info(self.device, cl.program_build_info.LOG)
+            raise DeviceError(f"{self.name} failed to build a kernel: {log[:2000]}") from error
+        return cl.Program(program)
 
     def launch(self, kernel: Any, items: int, group: int, *args: Any, queue: Any = None) -> Any:
         with self._launching:

@@ -144,6 +144,8 @@ class Batched(Transformed):
                 call_traced(self._function, *args, **kwargs), innermost(), as_number
             )
 
+        if (paths := current_paths()) is not None:
+            paths.state.batch_rows = max(paths.state.batch_rows, arguments.rows)
         root = self._function, arguments.having(Role.STATIC)
         return capture_map(row, arguments.having(Role.BATCHED), root)
 

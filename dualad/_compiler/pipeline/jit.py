@@ -29,7 +29,7 @@ from dualad._core.watching import WATCHING_ALL
 
 _ATOMS = frozenset({int, bool, str, type(None)})
 _FLOATING = frozenset({np.ndarray, np.memmap, np.float32, np.float64})
-_MOST_PATHS = 32
+_MOST_PATHS, _LARGE_BATCH = 32, 20_000
 _AS_IT_IS = Plan("python", "It has no plain floats for arguments, or runs inside a transform.")
 
 
@@ -139,6 +139,8 @@ class Jitted(Transformed):
             raise StateMoves(found.reason)
         if found.result.captured or found.result.graph.intervals:
             return Plan("python", "It reads intervals, or traced values of another transform.")
+        if found.result.state.batch_rows >= _LARGE_BATCH:
+            return Plan("python", "It calls a large batch, whose own kernel uses the whole device.")
         if entry.examination is not None and not entry.examination.holds():
             entry.items = []  # this path has changed what the others read
         replay = Replay(found.result, is_one_of_many=bool(entry.items))

@@ -264,7 +264,7 @@ def _on_device(
         request.given != "auto" or is_resident or pays_to_compile(program, rows, executable.spent)
     )
     if not is_compiled(executable, lowered, device) and (
-        (why := cannot_compile(program)) or not (pays and may_compile)
+        (why := cannot_compile(program, device)) or not (pays and may_compile)
     ):
         why = why or "So far that is quicker than compiling it, and it gives the same bits."
         engine, reason = "interpreter", f"An interpreter on {device.name} runs it. {why}"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dualad._compiler.lowering.program import Program
+from dualad._compiler.opencl.devices import Device
+from dualad._compiler.opencl.platforms import is_newer_pocl
 from dualad._compiler.opencl.signature import Signature
 from dualad._compiler.opencl.target import FEWEST_LANES, PRIVATE_BYTES, private_bytes
 
@@ -10,6 +12,8 @@ from dualad._compiler.opencl.target import FEWEST_LANES, PRIVATE_BYTES, private_
 LARGEST_PROGRAM = 40_000
 #: OpenCL promises 1024 bytes of kernel arguments, and an input takes up to 16.
 _MOST_ARRAYS = 60
+#: So many operations on intervals take some seconds to compile if all are inlined.
+_MOST_INLINED = 200
 #: Seconds for one operation at one point in the interpreter, over floats and over intervals
 _INTERPRETED = 1.5e-10, 8e-10
 #: The same for a number of the input or output, which is copied to a column and back
@@ -18,8 +22,11 @@ _MOVED = 4e-9, 1e-8
 _CALLS_TO_COME, _MOST_AHEAD = 200, 3.0
 
 
-def cannot_compile(program: Program) -> str | None:
+def cannot_compile(program: Program, device: Device | None = None) -> str | None:
     """The reason, if there is one."""
+    is_long = program.intervals and program.length > _MOST_INLINED
+    if is_long and device is not None and is_newer_pocl(device._handle):
+        return "This runtime would inline each of its operations on intervals, which takes minutes."
     if program.length > LARGEST_PROGRAM:
         return f"Its {program.length:,} operations are more than a compiler gets through."
     if len((signature := Signature(program)).inputs + signature.outputs) > _MOST_ARRAYS:

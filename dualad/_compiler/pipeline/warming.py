@@ -44,5 +44,5 @@ class WarmUp:
                 is_wanted = (
                     self._request.given != "auto" or seconds_to_compile(lowered.program) < _LONGEST
                 )
-                if is_wanted and not cannot_compile(lowered.program):
+                if is_wanted and not cannot_compile(lowered.program, device):
                     launcher_for(trace.executable, lowered, device)

@@ -18,6 +18,8 @@ class Choices:
     is_off: bool = False
     #: The loops for whose sake it runs under `adapt`, so that plain arrays take their counters
     adapted_for: set[Hashable] = field(default_factory=set)
+    #: Whether the first branches over boxes fork, which gives tighter bounds than a join
+    forks_over_boxes: bool = True
     #: How often an error has been blamed on a site, for want of knowing better
     guesses: int = 0
 

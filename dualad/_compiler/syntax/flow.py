@@ -188,6 +188,8 @@ class Flow:
         self.failure: BaseException | None = None
         #: Whether a traced value has been turned into text
         self.has_shown = False
+        #: Whether a branch over boxes has forked that could have been joined
+        self.has_forked = False
         self._snapshots: weakref.WeakSet[Snapshot] = weakref.WeakSet()
         self._is_restoring = False
 
@@ -297,14 +299,15 @@ class Flow:
 
     def condition(self, site: Place, x: Any) -> Tracer | bool:
         test = self.traced_truth(site, x)
-        if test is None or (test._encloses and self._may_fork()):
-            return bool(x)
-        return test
+        if test is not None and test._encloses and self._may_fork():
+            test, self.has_forked = None, True
+        return bool(x) if test is None else test
 
     def _may_fork(self) -> bool:
         paths = current_paths()
         return (
-            not self.assumed
+            self.choices.forks_over_boxes
+            and not self.assumed
             and paths is not None
             and paths.decisions < _FORKS_OVER_BOXES
             and not paths.is_region

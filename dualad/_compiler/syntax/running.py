@@ -9,6 +9,7 @@ from typing import TypeVar
 from dualad._adapt.probing import is_probe
 from dualad._array.boundary import converter
 from dualad._array.cell import write_observer
+from dualad._compiler.capture.regions import current_paths
 from dualad._compiler.capture.state import CaptureState
 from dualad._compiler.syntax.choices import Choices, Refused, Restart
 from dualad._compiler.syntax.flow import Flow, active, is_deliberate
@@ -18,6 +19,8 @@ Result = TypeVar("Result")
 
 #: After so many errors that were blamed on the wrong site, nothing is converted any more.
 _MOST_GUESSES = 6
+#: A trace of more nodes is too long to be made again for each side of a branch that can join.
+_MOST_FORKED = 4000
 
 
 def run_converted(run: Callable[[], Result], state: CaptureState, choices: Choices) -> Result:
@@ -54,6 +57,9 @@ def _checked(run: Callable[[], Result], flow: Flow) -> Result:
     if flow.failure is not None:
         raise flow.failure
     flow.copies.check_since(0)
+    if flow.has_forked and (paths := current_paths()) and paths.size > _MOST_FORKED:
+        flow.choices.forks_over_boxes = False
+        raise Restart
     if flow.has_shown:
         flow.refuse_inventions("a value is turned into text")
     return result

@@ -59,7 +59,7 @@ def _nothing_is_compiled_yet():
 def both_tiers(batch, monkeypatch, f, x):
     found = []
     for engine, reason in (("interpreter", "It is a test."), ("kernel", None)):
-        monkeypatch.setattr(plan, "cannot_compile", lambda _, reason=reason: reason)
+        monkeypatch.setattr(plan, "cannot_compile", lambda *_, reason=reason: reason)
         run = batch(f)
         leaves = flatten_all(run(x))[0]
         assert run.explain(x).engine == engine
@@ -72,7 +72,7 @@ def both_tiers(batch, monkeypatch, f, x):
 
 @pytest.mark.oclgrind
 def test_it_stays_in_bounds(kernel_batch, monkeypatch):
-    monkeypatch.setattr(plan, "cannot_compile", lambda _: "It is a test.")
+    monkeypatch.setattr(plan, "cannot_compile", lambda *_: "It is a test.")
     np.testing.assert_allclose(kernel_batch(indexed)(X[:3]), list(map(indexed, X[:3].copy())))
 
 
@@ -103,7 +103,7 @@ def test_the_same_ends(kernel_batch, monkeypatch):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", range(10, 14))
 def test_random_programs(device, monkeypatch, seed):
-    monkeypatch.setattr(plan, "cannot_compile", lambda _: "It is a test.")
+    monkeypatch.setattr(plan, "cannot_compile", lambda *_: "It is a test.")
     assert Case(seed).check_batch(lambda f: ad.batch(f, device=device)) == "interpreter"
 
 

@@ -80,6 +80,13 @@ def test_a_prefix_that_is_a_link(tmp_path):
     assert python(code).split() == ["True", "1.0"]
 
 
+def test_a_runtime_that_inlines_everything(device, monkeypatch):
+    monkeypatch.setattr("dualad._compiler.pipeline.tiers.is_newer_pocl", lambda _: True)
+    f, x = WORKLOADS["lotka_volterra"][0], np.ones((3, 4))
+    assert ad.batch(f, device=device).explain(ad.Interval(x, x)).engine == "interpreter"
+    assert ad.batch(f, device=device).explain(x).engine == "kernel"
+
+
 def test_jit_without_shared_memory(device, monkeypatch):
     assert ad.batch(np.sin, device=device).device.queue
     import pyopencl as cl

@@ -163,3 +163,11 @@ def test_it_composes_pickles_and_is_safe_in_threads(way):
     assert fast(ad.Interval(X[0])).width.max() < 1e-9
     with ad.strict(), pytest.raises(ad.NonSmoothError):
         ad.jit(ad.grad(abs))(0.0)
+
+
+def test_a_large_batch_keeps_its_own_kernel():
+    data = np.linspace(0, 1, 30_000)
+    total = ad.batch(lambda p, y: (p - y) ** 2, in_axes=(None, 0), reduce="sum")
+    fast = ad.jit(ad.grad(lambda p: total(p, data)))
+    assert [fast(1.0), fast(2.0)] == pytest.approx([30_000, 90_000])
+    assert "large batch" in fast.explain(1.0).reason

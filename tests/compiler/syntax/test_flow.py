@@ -182,6 +182,15 @@ def test_the_trace_does_not_follow_the_rounds():
     assert census(graph_of(ad.grad(sums(100)), X)) == census(graph_of(ad.grad(sums(10**5)), X))
 
 
+def test_a_long_function_over_boxes_has_one_path():
+    def f(x):
+        return sum((x[0] - k / 99) ** 2 * x[1] if x[0] > k / 99 else x[2] for k in range(200))
+
+    g, boxes = ad.batch(ad.value_and_grad(f), device="numpy"), ad.Interval(X - 0.6, X - 0.3)
+    assert np.all(g(boxes)[0].contains(list(map(f, X - 0.5))))
+    assert g.explain(boxes)._trace.count == 1
+
+
 def test_an_unrolled_loop_is_explained():
     f = next(x for x in CASES if x.__name__ == "appended")
     reason = ad.batch(ad.adapt(f), device="numpy").explain(X).reason
