@@ -102,13 +102,14 @@ class Runtime:
 
     def _built(self, options: str, *content: Any) -> Any:
         """pyopencl's public `build` warns of any log, and no filter for that is safe in threads."""
-        program = cl._Program(self.context, *content)
+        program = cl.Program(self.context, *content)
+        program._prg = program._prg or cl._Program(self.context, *content)
         try:
-            program._build(" ".join([options, *self._options]).encode(), [self.device])
+            program._prg._build(" ".join([options, *self._options]).encode(), [self.device])
         except cl.Error as error:
             log = program.get_build_info(self.device, cl.program_build_info.LOG)
             raise DeviceError(f"{self.name} failed to build a kernel: {log[:2000]}") from error
-        return cl.Program(program)
+        return program
 
     def launch(self, kernel: Any, items: int, group: int, *args: Any, queue: Any = None) -> Any:
         with self._launching:

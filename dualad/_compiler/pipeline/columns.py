@@ -84,7 +84,9 @@ def _function(scalar: Scalar, is_speculative: bool) -> Callable[..., Any]:
         return np.multiply
     if scalar.name in ("add", "subtract", "multiply", "divide"):  # the table's suit whole arrays
         evaluate = getattr(np, scalar.name)
-    return evaluate if isinstance(evaluate, np.ufunc) else functools.partial(_assign, evaluate)
+    # NumPy's `maximum` and `minimum` no longer take their output by position.
+    takes_output = isinstance(evaluate, np.ufunc) and evaluate not in (np.maximum, np.minimum)
+    return evaluate if takes_output else functools.partial(_assign, evaluate)
 
 
 class _Block(NamedTuple):

@@ -15,6 +15,7 @@ import pytest
 
 import dualad as ad
 from dualad._compiler.opencl import launcher
+from dualad._compiler.opencl.platforms import is_newer_pocl
 from dualad._compiler.pipeline import progress
 from oracles import assert_close
 
@@ -133,6 +134,9 @@ print("compiled" if any(built) else "loaded")
 
 
 def test_the_disk_cache(device, tmp_path):
+    if is_newer_pocl(ad.batch(np.sin, device=device).device._handle):
+        pytest.skip("this runtime's kernels are not stored")
+
     def child(home):
         env = {k: v for k, v in os.environ.items() if "CACHE" not in k} | {
             "XDG_CACHE_HOME": str(home)
