@@ -6,6 +6,7 @@
  * A block of rows is loaded as whole vectors and transposed in registers into one vector for each
  * column, and stored the same way. Rows wider than STAGED are read element by element instead. An
  * input with a `stride` is stored by columns, which lie that far apart, and needs no transposing.
+ * Only a kernel that is built with BY_COLUMNS looks for that, since the test slows the others.
  */
 #define FOR_EACH_BLOCK                                                     \
     const size_t item = get_global_id(0), items = get_global_size(0);      \
@@ -23,14 +24,14 @@
     VECTOR_AT(array + array##_skip + row + (size_t)(index) * array##_stride)
 #define OPEN_INPUT(array, width)                                                           \
     COLUMNS(array, width);                                                                 \
-    if (1 < width && width <= STAGED && array##_stride) {                                  \
+    if (BY_COLUMNS && 1 < width && width <= STAGED && array##_stride) {                    \
         UNROLLED for (int i = 0; i < width; i++) array##_columns[i] = IN_COLUMN(array, i); \
     } else if (width <= STAGED)                                                            \
         load_block(array + array##_skip + row * width, width, array##_columns);
-#define READ(array, width, index)                \
-    (width <= STAGED  ? array##_columns[index]   \
-     : array##_stride ? IN_COLUMN(array, index)  \
-                      : load_column(array + array##_skip + row * width + (index), width))
+#define READ(array, width, index)                              \
+    (width <= STAGED ? array##_columns[index]                  \
+     : BY_COLUMNS && array##_stride ? IN_COLUMN(array, index)  \
+                                    : load_column(array + array##_skip + row * width + (index), width))
 #define OPEN_OUTPUT(array, width) COLUMNS(array, width);
 #define WRITE(array, width, index, value)                 \
     if (width <= STAGED) array##_columns[index] = value;  \

@@ -24,8 +24,11 @@ _MOST_INLINED, _MOST_UNROLLED = 48, 16
 _IN_REGISTERS, _LONG = 300, 25
 
 
-def emit(program: Program, target: Target, exact: bool) -> str:
-    """The kernel `run`. Unless it is `exact`, it speculates as `lowering/speculation.py` says."""
+def emit(program: Program, target: Target, exact: bool, by_columns: bool = False) -> str:
+    """The kernel `run`. Unless it is `exact`, it speculates as `lowering/speculation.py` says.
+
+    On a CPU, it takes inputs that are stored `by_columns` only if that is asked for.
+    """
     signature = Signature(program)
     inputs, outputs = signature.inputs, signature.outputs
     results = [memory for memory in program.outputs if memory.size]
@@ -45,6 +48,7 @@ def emit(program: Program, target: Target, exact: bool) -> str:
     )
     body, declarations = writer.lines(), writer.declarations()
     lines = [
+        f"#define BY_COLUMNS {int(by_columns)}",
         _library(program, target),
         f"#define SCRATCH_SIZE {signature.scratch}",
         *writer.functions(),

@@ -115,7 +115,7 @@ class Interpreter(Launcher):
             ]
         )
 
-    def _build(self, exact: bool) -> tuple[Any, ...]:
+    def _build(self, exact: bool, by_columns: bool) -> tuple[Any, ...]:
         """The kernel, and the arguments that stand for the program."""
         program, runtime = self._program, self._runtime
         speculative: Collection[Any] = (
@@ -132,13 +132,13 @@ class Interpreter(Launcher):
 
     def _launch(
         self,
-        kernel: Any,
+        exact: bool,
         table: Any,
         inputs: list[Any],
         results: list[Any],
         cleanup: contextlib.ExitStack,
     ) -> Callable[[], bool]:
-        (kernel, code, numbers, registers), runtime = kernel, self._runtime
+        (kernel, code, numbers, registers), runtime = self._kernel(exact), self._runtime
         rows, real = len(results[0]), self._program.real
         padded = math.ceil(rows / self._lanes) * self._lanes
         given = np.empty((sum(x.shape[1] for x in inputs), padded), real)

@@ -54,7 +54,7 @@ class Launcher:
         self.signature = Signature(program)
         self._lanes, self._scratch = self._points(), self._scratch_bytes()
         self._itemsize = program.real.itemsize
-        self._kernels: dict[bool, Any] = {}
+        self._kernels: dict[tuple[bool, bool], Any] = {}
         work = (program.work + 1) * (_INTERVAL_COST if program.intervals else 1)
         #: The rows that the first launch of a call may take
         self._allowance: float = _FIRST_WORK / work
@@ -71,13 +71,13 @@ class Launcher:
     def _scratch_bytes(self) -> int:
         return scratch_bytes(self._program, self._target)
 
-    def _build(self, exact: bool) -> Any:
-        return self._runtime.kernel(emit(self._program, self._target, exact))
+    def _build(self, exact: bool, by_columns: bool) -> Any:
+        return self._runtime.kernel(emit(self._program, self._target, exact, by_columns))
 
-    def _kernel(self, exact: bool) -> Any:
-        if exact not in self._kernels:
-            self._kernels[exact] = self._build(exact)
-        return self._kernels[exact]
+    def _kernel(self, exact: bool, by_columns: bool = False) -> Any:
+        if (key := (exact, by_columns and self._target.shape == "cpu")) not in self._kernels:
+            self._kernels[key] = self._build(*key)
+        return self._kernels[key]
 
     def run(
         self,
@@ -205,7 +205,7 @@ class Launcher:
     def _begin(self, exact: bool, table: Any, inputs: list[Any], results: list[Any]) -> _Chunk:
         began = time.perf_counter()
         with contextlib.ExitStack() as cleanup:
-            finish = self._launch(self._kernel(exact), table, inputs, results, cleanup)
+            finish = self._launch(exact, table, inputs, results, cleanup)
             return _Chunk(began, inputs, results, finish, cleanup.pop_all())
 
     def _open(self, kind: type[Transfer], cleanup: contextlib.ExitStack) -> Transfer:
@@ -215,7 +215,7 @@ class Launcher:
 
     def _launch(
         self,
-        kernel: Any,
+        exact: bool,
         table: Any,
         inputs: list[Any],
         results: list[Any],
@@ -225,17 +225,17 @@ class Launcher:
         if (rows := len(results[0])) < self._lanes:
             padding = np.arange(self._lanes) % rows
             padded = [memory.empty((self._lanes, y.shape[1]), y.dtype) for y in results]
-            is_flagged = self._launch(
-                kernel, table, [x[padding] for x in inputs], padded, cleanup
-            )()
+            is_flagged = self._launch(exact, table, [x[padding] for x in inputs], padded, cleanup)()
             for result, part in zip(results, padded, strict=True):
                 result[...] = part[:rows]
             return lambda: is_flagged
         transfer = self._open(self._transfer_for(results), cleanup)
+        sent = transfer.send(inputs)
+        kernel = self._kernel(exact, any(stride for _, _, stride in sent))
         items, group = self._grid(kernel, rows, self._scratch)
         scratch = transfer.allocate(items * self._lanes * self._scratch)
         args = [np.uint64(rows), table, self._positions, scratch, transfer.flag()]
-        for buffer, skip, stride in transfer.send(inputs):
+        for buffer, skip, stride in sent:
             args += buffer, np.int32(skip), np.int32(stride)
         buffers = list(map(transfer.prepare, results))
         self._runtime.launch(kernel, items, group, *args, *buffers, queue=transfer.queue)

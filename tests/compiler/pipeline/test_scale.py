@@ -97,10 +97,10 @@ def test_ctrl_c_leaves_the_library_usable(batch, request):
 def test_launches_are_sized_by_the_clock(kernel_batch, monkeypatch):
     sizes, chunk, clock = [], launcher.Launcher._launch, [0.0]
 
-    def slow(self, kernel, table, inputs, results, cleanup):
+    def slow(self, exact, table, inputs, results, cleanup):
         sizes.append(len(results[0]))
         clock[0] += 1e-4 * sizes[-1]
-        return chunk(self, kernel, table, inputs, results, cleanup)
+        return chunk(self, exact, table, inputs, results, cleanup)
 
     monkeypatch.setattr(launcher.Launcher, "_launch", slow)
     monkeypatch.setattr(launcher, "time", type("Clock", (), {"perf_counter": lambda: clock[0]}))
