@@ -56,7 +56,7 @@ def test_lanes_give_way_to_private_memory(monkeypatch):
 @pytest.mark.oclgrind
 def test_slots_in_global_memory(kernel_batch, monkeypatch):
     def f(x):
-        return ad.fori_loop(0, 3, lambda _, y: np.sin(y) * x[1] + 0.4321, x[0]) / x[1]
+        return ad.fori_loop(0, 3, lambda _, y: np.sin(y) * x[1] + 0.4321, x[0]) * x[1]
 
     x = np.linspace(0.5, 1.5, 42).reshape(21, 2)
     monkeypatch.setattr(Target, "keeps_slots", lambda *_: False)

@@ -91,9 +91,9 @@ def test_input_larger_than_a_buffer_goes_in_chunks(kernel_batch, monkeypatch):
     monkeypatch.setattr(runtime, "largest_buffer", 4096)
     launch = runtime.launch
 
-    def spy(kernel, items, group, *args):
+    def spy(kernel, items, group, *args, **options):
         sizes.extend(arg.size for arg in args if hasattr(arg, "int_ptr"))
-        launch(kernel, items, group, *args)
+        return launch(kernel, items, group, *args, **options)
 
     monkeypatch.setattr(runtime, "launch", spy)
     assert_close(g(X), gradient_of_f(X))
