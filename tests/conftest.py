@@ -22,6 +22,7 @@ settings.register_profile(
 settings.load_profile("quick")
 _cache = tempfile.TemporaryDirectory(prefix="dualad-tests-")  # not the user's own
 os.environ.setdefault("DUALAD_CACHE_DIR", _cache.name)
+os.environ.setdefault("DUALAD_TRACEBACK", "full")
 
 
 def pytest_unconfigure():

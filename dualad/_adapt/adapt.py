@@ -25,11 +25,13 @@ from dualad._adapt.namespace import Globals
 from dualad._adapt.objects import Objects
 from dualad._adapt.probing import with_handlers_known
 from dualad._adapt.twins import Constant, Instance, Twin, original
-from dualad._array.boundary import Transformed, call_traced, converter, name_of, require_callable
+from dualad._array.boundary import call_traced, converter, require_callable
 from dualad._array.convert import holds_values
+from dualad._array.wrappers import BoundMethod, Recipe, Wrapper, name_of, transform
 from dualad._autodiff.transforms.custom import Custom
 from dualad._core.levels import inside_transform
 from dualad._core.pytrees import flatten_all
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import Handle, Value
 from dualad.errors import DualadError, explain
 
@@ -180,15 +182,10 @@ class _Function(Twin):
 
 def _with_adapted_function(value: Any) -> Any:
     """A transformed function, around the adapted function. A `primitive` stays a black box."""
-    if isinstance(value, Transformed):
-        return value._around(Adapted(value._function))
-    if (
-        dataclasses.is_dataclass(value)
-        and callable(value)
-        and not isinstance(value, type | Custom | Adapted)
-    ):
-        name = dataclasses.fields(value)[0].name
-        return dataclasses.replace(value, **{name: Adapted(getattr(value, name))})
+    if isinstance(value, BoundMethod):
+        return BoundMethod(_with_adapted_function(value.function), value.instance)
+    if isinstance(value, Wrapper) and not isinstance(value, Custom | Adapted):
+        return value._around(Adapted(value.__wrapped__))
     return value
 
 
@@ -200,12 +197,14 @@ def _home_of(function: Any) -> str:
     return "" if package in {*_TWINNED, "dualad", *sys.stdlib_module_names} else package
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class Adapted:
+@dataclasses.dataclass(unsafe_hash=True, repr=False)
+class Adapted(Wrapper):
     """What `adapt` returns."""
 
     function: Callable[..., Any]
+    _always_binds = True
 
+    @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = original(self.function)
         nested = _package_of(function) == "dualad"
@@ -215,13 +214,14 @@ class Adapted:
         twin = _Translator(_home_of(function)).translate(function)
         return original(with_handlers_known(lambda: call_traced(twin, *args, **kwargs)))
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+    def __reduce__(self) -> Recipe:
+        return adapt, (self.function,)
 
     def __repr__(self) -> str:
         return f"adapt({name_of(self.function)})"
 
 
+@transform
 def adapt(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, and the helpers of yours that it calls, with NumPy, `math` and SciPy differentiable.
 

@@ -12,30 +12,22 @@ import numpy as np
 from dualad._array.array import wrap
 from dualad._array.convert import holds_values
 from dualad._array.handlers import call_explained, call_watched
+from dualad._array.wrappers import Wrapper
 from dualad._core.levels import Level, inside_transform
 from dualad._core.pytrees import TreeDef, flatten_all, flatten_numbers
 from dualad._core.values import Number, Value
 from dualad.errors import needs_numbers
 
 
-class Transformed:
+class Transformed(Wrapper):
     """A transform that holds state of its own beside its function, as `batch` and `jit` do."""
 
     _function: Callable[..., Any]
-
-    def _around(self, function: Callable[..., Any]) -> Transformed:
-        """The same transform, with the same options, of another function."""
-        raise NotImplementedError
 
 
 def require_callable(function: Any, transform: str) -> None:
     if not callable(function):
         raise TypeError(f"{transform} takes a function, got {type(function).__name__}")
-
-
-def name_of(function: Any) -> str:
-    """For the repr of a transformed function."""
-    return str(getattr(function, "__name__", None) or repr(function))
 
 
 class Converter(Protocol):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from dualad._array.wrappers import BoundMethod, Wrapper, signature_of
 from dualad._core.pytrees import TreeDef
 from dualad._core.values import Shape
 
@@ -22,31 +22,20 @@ def printable(text: str) -> str:
     return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."
 
 
-def _inside(f: Any) -> Any:
-    """The function that `f` transforms, if `f` is the result of one of our transforms."""
-    if type(f).__module__.partition(".")[0] != "dualad":
-        return None
-    return getattr(f, "function", None) or getattr(f, "_function", None)
-
-
 def function_name(f: Any) -> str:
     if isinstance(f, functools.partial):
         return function_name(f.func)
-    if (inner := _inside(f)) is not None:
-        transform = getattr(f, "_name", None) or type(f).__name__.strip("_").lower()
-        return f"{transform}({function_name(inner)})"
+    if isinstance(f, BoundMethod):
+        return function_name(f.function)
+    if isinstance(f, Wrapper):
+        return f"{repr(f).partition('(')[0]}({function_name(f.__wrapped__)})"
     name = str(getattr(f, "__name__", "f"))
     return "f" if name == "<lambda>" else printable(name)
 
 
 def argument_names(f: Callable[..., Any], count: int) -> list[str]:
     """The names of the first `count` positional parameters."""
-    while (inner := _inside(f)) is not None:
-        f = inner
-    try:
-        parameters = list(inspect.signature(f).parameters.values())
-    except (TypeError, ValueError):
-        parameters = []
+    parameters = list(signature_of(f).parameters.values())
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     rest = [p.name for p in parameters if p.kind is p.VAR_POSITIONAL]
     if rest and (names or rest != ["args"]):

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad._array.boundary import name_of, require_callable
+from dualad._array.boundary import require_callable
+from dualad._array.wrappers import AfterSelf, Wrapper, name_of, transform
 from dualad._autodiff.sparse.colouring import Colouring, coloured
 from dualad._autodiff.sparse.pattern import Structure, pattern_of, structure_of
 from dualad._autodiff.sparse.program import Program
@@ -23,6 +24,7 @@ from dualad._autodiff.sparse.rows import Indices
 from dualad._autodiff.transforms.dense import from_axes, from_parts, size_of, spans
 from dualad._autodiff.transforms.jacobians import Argnums, Jacobian, grad
 from dualad._autodiff.transforms.passes import reverse
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import (
     Number,
     Shape,
@@ -120,8 +122,8 @@ def _require_floats(numbers: Sequence[Number], name: str) -> None:
         raise TypeError(f"{name} takes real or complex numbers on each side, but not a mixture")
 
 
-@dataclass(frozen=True, repr=False)
-class _Sparse:
+@dataclass(unsafe_hash=True, repr=False)
+class _Sparse(Wrapper):
     function: Callable[..., Any]
     name: str
     argnums: Argnums
@@ -131,6 +133,10 @@ class _Sparse:
     def __post_init__(self) -> None:
         require_callable(self.function, self.name)
         self._dense()  # This checks `argnums`.
+        self._take_name(self.function)
+
+    def _as_method(self) -> Wrapper:
+        return AfterSelf(self.function, self) if self.argnums == 0 else super()._as_method()
 
     def __repr__(self) -> str:
         return f"{self.name}({name_of(self.function)})"
@@ -152,7 +158,8 @@ class _Sparse:
         self.plans[:] = [plan, *(p for p in plans if p is not plan)][:_REMEMBERED]
         return plan
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    @entry_point
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             from scipy.sparse import csr_array
         except ImportError as error:
@@ -177,6 +184,7 @@ def _parts(y: Number, x: Number, of_real: Number, of_imaginary: Number) -> Numbe
     return from_parts(x, y, of_real, of_imaginary)
 
 
+@transform
 def sparse_jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
     """The Jacobian of `f` as a `scipy.sparse.csr_array` of shape `(y.size, x.size)`.
 
@@ -190,6 +198,7 @@ def sparse_jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[...
     return _Sparse(f, "sparse_jacobian", argnums)
 
 
+@transform
 def sparse_hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
     """The Hessian of the scalar function `f`, of shape `(x.size, x.size)`: see `sparse_jacobian`.
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import functools
 import math
-import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeGuard
 
-from dualad._array.boundary import name_of, require_callable
+from dualad._array.boundary import require_callable
+from dualad._array.wrappers import Recipe, Wrapper, name_of, transform
 from dualad._autodiff.modes.adjoint import Adjoint, make_result
 from dualad._autodiff.modes.dual import Dual
 from dualad._autodiff.modes.series import Series, forward_like
@@ -21,6 +21,7 @@ from dualad._autodiff.modes.tape import Reached, Record, key_of, next_key, sweep
 from dualad._autodiff.transforms.calls import Call, is_handle
 from dualad._autodiff.transforms.determinism import Summary, changed, is_computed, summarised
 from dualad._core.levels import Level, innermost, reopened
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import Number, Shape, is_tracer, unwrap
 from dualad._rules.structure import PART, concatenate, flat
 
@@ -123,21 +124,24 @@ def _shortened(run: _Run, leaves: list[Any]) -> list[Any]:
     return [new.get(id(leaf), leaf) for leaf in leaves]
 
 
-@dataclass(frozen=True, repr=False)
-class _Checkpoint:
+@dataclass(unsafe_hash=True, repr=False)
+class _Checkpoint(Wrapper):
     function: Callable[..., Any]
+    _always_binds = True
 
     def __repr__(self) -> str:
         return f"checkpoint({name_of(self.function)})"
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+    def __reduce__(self) -> Recipe:
+        return checkpoint, (self.function,)
 
+    @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(self.function, args, kwargs)
         return call.first(functools.partial(_shortened, _Run(call, innermost(), next_key())))
 
 
+@transform
 def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, but reverse mode keeps only its arguments, and runs it again when the sweep gets there.
 

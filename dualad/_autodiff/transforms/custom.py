@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,10 @@ from dualad._array.array import wrap
 from dualad._array.boundary import call_traced, require_callable
 from dualad._array.convert import as_inexact, holds_values
 from dualad._array.labelled import Labelled, has_labels, labelled_like
+from dualad._array.wrappers import Recipe, Wrapper, name_of, transform
 from dualad._autodiff.transforms.passes import transpose
 from dualad._core.pytrees import TreeDef, flatten
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import (
     Linearization,
     Number,
@@ -266,16 +269,27 @@ class _ByRule:
         return self._apart(self._transposed(linear, like, given, lead), lead)
 
 
-@dataclass(frozen=True)
-class Custom:
-    """What `primitive` returns. A class, so that it pickles."""
+@dataclass(unsafe_hash=True, repr=False)
+class Custom(Wrapper):
+    """What `primitive` returns."""
 
     function: Callable[..., Any]
     partials: Any
     jvp: Any
     vjp: Any
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __repr__(self) -> str:
+        return f"primitive({name_of(self.function)})"
+
+    def __reduce__(self) -> Recipe:
+        make = functools.partial(primitive, partials=self.partials, jvp=self.jvp, vjp=self.vjp)
+        return make, (self.function,)
+
+    def _as_method(self) -> Wrapper:
+        return self if self.partials is None else _Method(self.function, self.partials, None, None)
+
+    @entry_point
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves, tree = flatten(args)
         if not any(map(holds_values, leaves)):
             result = self.function(*args, **kwargs)
@@ -293,6 +307,18 @@ class Custom:
         return wrap(_Pointwise(self, kwargs).bind(list(map(as_inexact, args))))
 
 
+class _Method(Custom):
+    """An elementwise method. Its partials take `self` too, but there is none for `self`."""
+
+    @entry_point
+    def __call__(self, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        function, *partials = (
+            f and MethodType(f, instance) for f in (self.function, *self.partials)
+        )
+        return Custom(function, tuple(partials), None, None)(*args, **kwargs)
+
+
+@transform
 def primitive(
     f: Callable[..., Any], *, partials: Any = None, jvp: Any = None, vjp: Any = None
 ) -> Callable[..., Any]:

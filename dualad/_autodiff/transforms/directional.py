@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,10 +12,12 @@ from typing import Any
 from dualad._array.boundary import require_callable, to_output
 from dualad._array.convert import as_inexact, as_number, holds_values
 from dualad._array.labelled import labelled_like
+from dualad._array.wrappers import AfterSelf, Recipe, Wrapper, name_of, transform
 from dualad._autodiff.transforms.jacobians import grad
 from dualad._autodiff.transforms.passes import flatten_call, forward, reverse
 from dualad._core.levels import Level, innermost
 from dualad._core.pytrees import TreeDef, map_leaves
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import Number, Value, defensive_copy, is_complex, lift, shape_of
 from dualad._core.watching import unwatched
 from dualad._rules.elementwise import ELEMENTWISE
@@ -34,6 +37,7 @@ def checked_seeds(pytree: Any, tree: TreeDef, numbers: Sequence[Number], what: s
     return seeds
 
 
+@entry_point
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """`f(*primals)` and its derivative along `tangents`, in one forward pass.
 
@@ -51,6 +55,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     return outcome.value(), outcome.tree.unflatten(map(to_output, pushed))
 
 
+@entry_point
 def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`y = f(*primals)`, and a function that maps a cotangent of `y` to one for each primal.
 
@@ -62,6 +67,7 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     problem = flatten_call(lambda args: f(*args), primals)
     outcome, pull = reverse(problem)
 
+    @entry_point
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         seeds = checked_seeds(cotangent, outcome.tree, outcome.outputs, "the cotangent")
         return tuple(problem.shaped(pull(seeds, ())))
@@ -69,14 +75,43 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     return outcome.value(), pullback
 
 
-@dataclass(frozen=True)
-class _HessianProduct:
-    gradient: Callable[..., Any]
+@dataclass(unsafe_hash=True, repr=False)
+class _HessianProduct(Wrapper):
+    function: Callable[..., Any]
 
+    def __repr__(self) -> str:
+        return f"hvp({name_of(self.function)})"
+
+    def __reduce__(self) -> Recipe:
+        return hvp, (self.function,)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """Released pickles hold the gradient."""
+        super().__setstate__({"function": fields["gradient"].function})
+
+    def _as_method(self) -> Wrapper:
+        return AfterSelf(self.function, self)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """The function's parameters, with `x` and `v` in place of the point."""
+        given = list(super().__signature__.parameters.values())
+        start = int(bool(given) and given[0].name in ("self", "cls"))
+        rest = [p for i, p in enumerate(given[start:]) if i or p.kind is p.VAR_POSITIONAL]
+        own = list(inspect.signature(self.__call__).parameters.values())
+        try:
+            point = [p.replace(annotation=p.empty) for p in own[:2]]
+            return inspect.Signature([*given[:start], *point, *rest])
+        except ValueError:  # One of the others is called `x` or `v`, or has no keyword.
+            return inspect.Signature([p.replace(annotation=p.empty) for p in given[:start] + own])
+
+    @entry_point
     def __call__(self, x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
-        return jvp(lambda point: self.gradient(point, *args, **kwargs), (x,), (v,))[1]
+        gradient = grad(self.function, mode="reverse")
+        return jvp(lambda point: gradient(point, *args, **kwargs), (x,), (v,))[1]
 
 
+@transform
 def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
     """A function of `(x, v, *args)`: the Hessian of `f(x, *args)` times `v`, never formed.
 
@@ -84,7 +119,7 @@ def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
     array([4., 6.])
     """
     require_callable(f, "hvp")
-    return _HessianProduct(grad(f, mode="reverse"))
+    return _HessianProduct(f)
 
 
 def stop_gradient(x: Any) -> Any:

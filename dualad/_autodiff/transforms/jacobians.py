@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from dualad._array.boundary import name_of, require_callable, to_output
+from dualad._array.boundary import require_callable, to_output
+from dualad._array.wrappers import AfterSelf, Recipe, Wrapper, name_of, transform
 from dualad._autodiff.transforms.capacity import require_room
 from dualad._autodiff.transforms.dense import FEW, Parts, by_columns, by_rows, size_of
 from dualad._autodiff.transforms.passes import Outcome, Problem, flatten_call, reverse
 from dualad._core.pytrees import LEAF
+from dualad._core.tracebacks import hide_our_frames
 from dualad._core.values import Number, Value, dtype_of, shape_of
 
 Argnums: TypeAlias = int | Sequence[int]
@@ -46,8 +49,8 @@ def _to_output_without_copy(jacobian: Number) -> Any:
     return np.require(jacobian, requirements=("C", "W")) if is_large else to_output(jacobian)
 
 
-@dataclass(frozen=True, repr=False)
-class Jacobian:
+@dataclass(unsafe_hash=True, repr=False)
+class Jacobian(Wrapper):
     """What the transforms of this module return."""
 
     function: Callable[..., Any]
@@ -64,16 +67,30 @@ class Jacobian:
         numbers = self.argnums if isinstance(self.argnums, tuple | list) else [self.argnums]
         if not numbers or not all(isinstance(i, int | np.integer) for i in numbers):
             raise TypeError(f"argnums must be an int or a tuple of ints, not {self.argnums!r}")
+        self._take_name(self.function)
 
     @property
     def _name(self) -> str:
         return "value_and_" * self.with_value + ("grad" if self.scalar else "jacobian")
 
     def __repr__(self) -> str:
-        return f"{self._name}({name_of(self.function)})"
+        return f"{self._name}({name_of(self.__wrapped__)})"
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        problem = self._flatten_call(args, kwargs)
+    def __reduce__(self) -> Recipe:
+        make = functools.partial(globals()[self._name], mode=self.mode, has_aux=self.has_aux)
+        return make, (self.function, self.argnums)
+
+    def _as_method(self) -> Wrapper:
+        return AfterSelf(self.__wrapped__, self) if self.argnums == 0 else super()._as_method()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._result(self._flatten_call(args, kwargs))
+        except Exception as error:
+            hide_our_frames(error)
+            raise
+
+    def _result(self, problem: Problem) -> Any:
         outcome, parts = self._differentiate(problem)
         finish = (
             _to_output_without_copy
@@ -100,9 +117,10 @@ class Jacobian:
                 self.scalar,
             )
         if not all(-len(args) <= i < len(args) for i in numbers):
-            raise TypeError(
-                f"argnums={self.argnums!r}, but the call has {len(args)} positional arguments"
-            )
+            args, kwargs = self._by_position(args, kwargs)
+        if not all(-len(args) <= i < len(args) for i in numbers):
+            count = f"{len(args)} positional argument{'s' * (len(args) != 1)}"
+            raise TypeError(f"{self!r} has argnums={self.argnums!r}, but the call has {count}")
         chosen = [operator.index(i) % len(args) for i in numbers]
         if len(set(chosen)) < len(chosen):
             raise ValueError(f"argnums={self.argnums!r} names an argument twice")
@@ -130,6 +148,26 @@ class Jacobian:
         return by_columns(problem, require_scalar if self.scalar else lambda _: None)
 
 
+class _Hessian(Jacobian):
+    """A Jacobian of a Jacobian, which goes by the name of the function under both."""
+
+    _name = "hessian"
+
+    def __post_init__(self) -> None:
+        self._take_name(cast(Wrapper, self.function).__wrapped__)
+
+    def _around(self, function: Callable[..., Any]) -> Wrapper:
+        return cast(Wrapper, hessian(function, self.argnums, mode=self._given_mode))
+
+    @property
+    def _given_mode(self) -> str:
+        return self.mode if cast(Jacobian, self.function).mode == self.mode else "auto"
+
+    def __reduce__(self) -> Recipe:
+        return functools.partial(hessian, mode=self._given_mode), (self.__wrapped__, self.argnums)
+
+
+@transform
 def grad(
     f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -144,6 +182,7 @@ def grad(
     return Jacobian(f, argnums, mode, has_aux, scalar=True, with_value=False)
 
 
+@transform
 def value_and_grad(
     f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -151,6 +190,7 @@ def value_and_grad(
     return Jacobian(f, argnums, mode, has_aux, scalar=True, with_value=True)
 
 
+@transform
 def jacobian(
     f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -163,6 +203,7 @@ def jacobian(
     return Jacobian(f, argnums, mode, has_aux, scalar=False, with_value=False)
 
 
+@transform
 def value_and_jacobian(
     f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -170,6 +211,7 @@ def value_and_jacobian(
     return Jacobian(f, argnums, mode, has_aux, scalar=False, with_value=True)
 
 
+@transform
 def hessian(
     f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto"
 ) -> Callable[..., Any]:
@@ -182,7 +224,6 @@ def hessian(
            [4., 6.]])
     """
     require_callable(f, "hessian")
-    inner = Jacobian(f, argnums, mode, has_aux=False, scalar=False, with_value=False)
-    if mode != "auto":
-        return replace(inner, function=inner)
-    return replace(inner, function=replace(inner, mode="reverse"), mode="forward")
+    outer, inner = ("forward", "reverse") if mode == "auto" else (mode, mode)
+    first = Jacobian(f, argnums, inner, has_aux=False, scalar=False, with_value=False)
+    return _Hessian(first, argnums, outer, has_aux=False, scalar=False, with_value=False)

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from dualad._array.boundary import require_callable, to_output
+from dualad._array.wrappers import AfterSelf, Recipe, Wrapper, name_of, transform
 from dualad._autodiff.transforms.passes import expanded, flatten_call, forward
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import Number, Traced, is_complex, lift, primal, shape_of
 from dualad._domains.interval.interval import Interval
 from dualad._rules.chain import STRONG_MULTIPLY, WHERE
@@ -48,6 +50,7 @@ def _as_remainders(terms: list[Number]) -> list[Number]:
     return bounds
 
 
+@entry_point
 def taylor(f: Callable[..., Any], x: Any, order: int) -> Any:
     """The coefficients of `f(x + t)` in `t`, from `t**0` to `t**order`, along a new first axis.
 
@@ -75,13 +78,27 @@ def _times_factorial(term: Number, order: int, step: float) -> Number:
     return STRONG_MULTIPLY(term, factor)
 
 
-@dataclass(frozen=True)
-class _Derivative:
+@dataclass(unsafe_hash=True, repr=False)
+class _Derivative(Wrapper):
     function: Callable[..., Any]
     order: int
 
-    def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        order = self.order
+    def __repr__(self) -> str:
+        return f"derivative({name_of(self.function)}, {self.order})"
+
+    def __reduce__(self) -> Recipe:
+        return derivative, (self.function, self.order)
+
+    def _as_method(self) -> Wrapper:
+        return AfterSelf(self.function, self)
+
+    @entry_point
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not args:
+            args, kwargs = self._by_position(args, kwargs)
+        if not args and "x" not in kwargs:
+            raise TypeError(f"{self!r} needs the point as its first argument")
+        x, args, order = args[0] if args else kwargs.pop("x"), args[1:], self.order
         inner = _Derivative(self.function, order - 1) if 1 < order <= _NESTED else self.function
         problem = flatten_call(
             lambda v: inner(v, *args, **kwargs), x, rest=(*args, *kwargs.values())
@@ -97,6 +114,7 @@ class _Derivative:
         )
 
 
+@transform
 def derivative(f: Callable[..., Any], order: int = 1) -> Callable[..., Any]:
     """The `order`-th derivative of `f(x + t)` in `t`: elementwise when `f` is.
 

@@ -11,12 +11,12 @@ import numpy as np
 from dualad._array.boundary import (
     Transformed,
     call_traced,
-    name_of,
     require_callable,
     result_leaves,
     to_output,
 )
 from dualad._array.convert import as_number
+from dualad._array.wrappers import name_of, transform
 from dualad._compiler.capture.maps import capture_map
 from dualad._compiler.capture.regions import current_paths
 from dualad._compiler.lowering.speculation import starts_exact
@@ -32,11 +32,14 @@ from dualad._compiler.pipeline.resident import handed_over, owner
 from dualad._compiler.pipeline.running import Results, Runner
 from dualad._core.levels import innermost, inside_transform
 from dualad._core.pytrees import flatten_numbers
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import Number, Value, common_domain
 
 
 class Batched(Transformed):
     """What `batch` returns."""
+
+    _has_self = False
 
     def __init__(
         self,
@@ -47,6 +50,7 @@ class Batched(Transformed):
         reduce: str | None = None,
     ) -> None:
         require_callable(function, "batch")
+        self._take_name(function)
         check_axes(in_axes)
         check_progress(progress)
         if not isinstance(device, str | Device) or device == "":
@@ -73,7 +77,23 @@ class Batched(Transformed):
         return options, (self._function,)
 
     def _around(self, function: Callable[..., Any]) -> Batched:
-        return Batched(function, self._in_axes, self._request.given, self._progress, self._reduce)
+        other = Batched(function, self._in_axes, self._request.given, self._progress, self._reduce)
+        other._has_self = self._has_self
+        return other
+
+    def _as_method(self) -> Batched:
+        method = self._around(super()._as_method().__wrapped__)
+        method._has_self = True
+        return method
+
+    def _sorted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        """A method shares `self` among the rows, unless `in_axes` has an entry for it."""
+        axes = self._in_axes
+        if self._has_self and not isinstance(axes, tuple | list | dict):
+            axes = (None, *[axes] * len(args[1:]))
+        elif self._has_self and not isinstance(axes, dict) and len(axes) == len(args) - 1:
+            axes = (None, *axes)
+        return sort_arguments(args, kwargs, axes)
 
     def __repr__(self) -> str:
         return f"batch({name_of(self._function)})"
@@ -83,14 +103,16 @@ class Batched(Transformed):
         """The device chosen for the latest call: its `.kind` is "gpu", "cpu" or "numpy"."""
         return self._request.latest or self._request.chosen()[0]
 
+    @entry_point
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
         """The plan for such a call, with its `.engine` and `.reason`. Print it to see its IR."""
-        arguments = outline_arguments(sort_arguments(args, kwargs, self._in_axes))
+        arguments = outline_arguments(self._sorted(args, kwargs))
         return self._runner.explain(arguments, self._reduce is not None)
 
+    @entry_point
     def source(self, *args: Any, **kwargs: Any) -> str:
         """The OpenCL C that runs for such arguments."""
-        trace, _ = self._runner.traced(sort_arguments(args, kwargs, self._in_axes))
+        trace, _ = self._runner.traced(self._sorted(args, kwargs))
         program = trace.executable.lowered().program
         return emit(program, target_for(self.device), starts_exact(program))
 
@@ -102,8 +124,9 @@ class Batched(Transformed):
         each = iter(chunks)
         return (self(*(c if type(c) is tuple else (c,)), *args, **kwargs) for c in each)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        arguments = sort_arguments(args, kwargs, self._in_axes)
+    @entry_point
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        arguments = self._sorted(args, kwargs)
         if any(map(is_lazy, arguments.leaves)):
             each = partial(Batched, self._function, arguments.in_axes, progress=False)
             results = run_lazily(each(self._request.given), each("numpy"), arguments)
@@ -135,7 +158,7 @@ class Batched(Transformed):
 
     def _call_for_rows(self, numbers: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A call whose rows have these `numbers` in the user's batch."""
-        return _for_the_user(self._runner(sort_arguments(args, kwargs, self._in_axes), numbers))
+        return _for_the_user(self._runner(self._sorted(args, kwargs), numbers))
 
     def _as_region(self, arguments: Arguments) -> Results | None:
         def row(points: list[Number]) -> Results:
@@ -165,6 +188,7 @@ def _for_the_user(results: Results, device: Device | None = None) -> Any:
     )
 
 
+@transform
 def batch(
     f: Callable[..., Any],
     *,

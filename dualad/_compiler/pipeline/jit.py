@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad._array.boundary import Transformed, name_of, require_callable
+from dualad._array.boundary import Transformed, require_callable
 from dualad._array.convert import as_array, holds_values
+from dualad._array.wrappers import name_of, transform
 from dualad._compiler.capture.paths import TooManyPaths
 from dualad._compiler.ir.control import Failure
 from dualad._compiler.ir.float_errors import raising_errors
@@ -24,6 +25,7 @@ from dualad._compiler.pipeline.running import FEW_ROWS
 from dualad._compiler.purity.examination import Verdict
 from dualad._core.levels import inside_transform
 from dualad._core.pytrees import TreeDef, flatten
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import defensive_copy
 from dualad._core.watching import WATCHING_ALL
 
@@ -72,6 +74,7 @@ class Jitted(Transformed):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         require_callable(function, "jit")
+        self._take_name(function)
         self._function, self._cache = function, TraceCache(function)
         self._warner, self._checked_calls = Warner("jit"), 0
 
@@ -84,11 +87,13 @@ class Jitted(Transformed):
     def __repr__(self) -> str:
         return f"jit({name_of(self._function)})"
 
+    @entry_point
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
         """The plan for such a call, with its `.engine` and `.reason`. Print it to see its IR."""
         return self._replayed(_sorted(args, kwargs))[0]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    @entry_point
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         plan, result, entry = self._replayed(call := _sorted(args, kwargs))
         if plan.engine != "python":
             return result
@@ -153,6 +158,7 @@ def _is_real_list(x: Any) -> bool:
     return type(x) is list and not holds_values(x) and np.asarray(x).dtype.kind == "f"
 
 
+@transform
 def jit(f: Callable[..., Any]) -> Jitted:
     """`f`, traced once and then replayed fast, for many calls at one point each.
 

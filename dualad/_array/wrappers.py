@@ -1,0 +1,279 @@
+"""What makes a transformed function a good Python function.
+
+Each transform returns a `Wrapper`. It has the name, docstring and signature of the function that it
+wraps, binds as a method if that is one, and pickles by name if it was written as a decorator.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import operator
+import sys
+import threading
+import types
+from collections.abc import Callable
+from typing import Any, TypeAlias, cast
+
+from dualad._core.tracebacks import Function, entry_point, hide_our_frames
+
+Recipe: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
+
+_ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
+#: Its `latest` is the wrapper that this thread is pickling, with its `_restorer`.
+_pickling = threading.local()
+
+
+def transform(make: Function) -> Function:
+    """Let a transform take its options first, as in `@grad(argnums=1)`."""
+    signature = inspect.signature(make)
+
+    @functools.wraps(make)
+    def public(*args: Any, **options: Any) -> Any:
+        if args or "f" in options:
+            return make(*args, **options)
+        if unknown := options.keys() - signature.parameters.keys():
+            raise TypeError(
+                f"{make.__name__}() got an unexpected keyword argument {min(unknown)!r}"
+            )
+        return functools.partial(finished, **options)
+
+    finished = entry_point(public)
+    return cast(Function, finished)
+
+
+def name_of(function: Any) -> str:
+    """How a function appears in a message, or in the repr of a transformed one."""
+    name = None if isinstance(function, Wrapper) else getattr(function, "__name__", None)
+    return str(name or repr(function))
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):  # Compiled code need not tell.
+        return _ANY_CALL
+
+
+class Wrapper:
+    """A transformed function. A subclass is a dataclass whose first field is `function`, or else it
+    calls `_take_name` itself and defines `_around`. Its `__reduce__` gives the call that made it.
+    """
+
+    __name__: str
+    __qualname__: str
+    __wrapped__: Callable[..., Any]
+    #: For a `_method`, the wrapper that was written in the class
+    _origin: Wrapper | None = None
+    #: Whether it binds in a class even if its function does not look like a method
+    _always_binds = False
+
+    def _take_name(self, function: Callable[..., Any]) -> None:
+        named = function
+        while isinstance(named, functools.partial):
+            named = named.func
+        name = getattr(named, "__name__", None) or type(named).__name__
+        vars(self).update(
+            __name__=name,
+            __qualname__=getattr(named, "__qualname__", name),
+            __module__=getattr(named, "__module__", None),
+            __doc__=named.__doc__,
+            __wrapped__=function,
+        )
+
+    def __post_init__(self) -> None:
+        self._take_name(vars(self)["function"])
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """Released pickles hold the fields."""
+        cast(Any, self).__init__(*fields.values())
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def _around(self, function: Callable[..., Any]) -> Wrapper:
+        """The same transform, with the same options, of another function."""
+        return dataclasses.replace(cast(Any, self), function=function)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """Most transforms return something else than the function does."""
+        return signature_of(self.__wrapped__).replace(return_annotation=inspect.Signature.empty)
+
+    def _by_position(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The same call, with as many of its keyword arguments as possible given by position."""
+        try:
+            bound = self.__signature__.bind_partial(*args, **kwargs)
+        except TypeError:
+            return args, kwargs
+        return bound.args, bound.kwargs
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        method = self._method
+        if method is None and (self._always_binds or _is_defined_in(owner or type(instance), self)):
+            method = self
+        if method is None or instance is None:
+            return method or self
+        return BoundMethod(method, instance)
+
+    @functools.cached_property
+    def _method(self) -> Wrapper | None:
+        """What a class offers for this function, if its first parameter is `self` or `cls`."""
+        if next(iter(self.__signature__.parameters), None) not in ("self", "cls"):
+            return None
+        if (method := self._as_method()) is not self:
+            vars(method).update(_origin=self, _method=method)
+        return method
+
+    def _as_method(self) -> Wrapper:
+        """The same, except that the first argument is `self`, which is no operand by default."""
+        inner = _as_method(self.__wrapped__)
+        return self if inner is self.__wrapped__ else self._around(inner)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A decorator has taken its function's name, and so pickles by that name."""
+        try:
+            module = sys.modules[self.__module__]
+            is_decorator = operator.attrgetter(self.__qualname__)(module) is self
+        except (KeyError, AttributeError):
+            is_decorator = False
+        if not is_decorator:
+            return self._recipe()
+        if self.__module__ != "__main__":
+            return self.__qualname__
+        _pickling.latest = self, _make_restorer(self)
+        return self._restorer, ()
+
+    def _recipe(self) -> Any:
+        if self._origin is None:
+            return self.__reduce__()
+        return getattr, (self._origin, "_method")
+
+    @property
+    def _restorer(self) -> Callable[[], Any]:
+        """A plain function that returns this one, for a decorator in a script or a notebook.
+
+        `pickle` stores it by name. But the workers of Dask and joblib lack the script's names, so
+        `cloudpickle` stores it by value, and with it the recipe. It is new for each pickling, since
+        a function that refers to itself is met again before its first restorer is complete.
+        """
+        wrapper, restorer = getattr(_pickling, "latest", (None, None))
+        return restorer if wrapper is self and restorer else _make_restorer(self)
+
+
+@dataclasses.dataclass
+class _ByValue:
+    wrapper: Wrapper
+
+    def __reduce__(self) -> Any:
+        return self.wrapper._recipe()
+
+
+def _make_restorer(wrapper: Wrapper) -> Callable[[], Any]:
+    held = _ByValue(wrapper)
+
+    def restore() -> Any:
+        return held if callable(held) else held.wrapper  # Once unpickled, `held` is the function.
+
+    restore.__module__, restore.__qualname__ = "__main__", f"{wrapper.__qualname__}._restorer"
+    return restore
+
+
+def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function._as_method() if isinstance(function, Wrapper) else function
+
+
+def _is_defined_in(owner: type, wrapper: Wrapper) -> bool:
+    """Whether it wraps a `def` in the body of the class. Any other function stays unbound there."""
+    function: Any = wrapper
+    while isinstance(function, Wrapper):
+        function = function.__wrapped__
+    home, _, name = wrapper.__qualname__.rpartition(".")
+    is_def = isinstance(function, types.FunctionType) and name != "<lambda>"
+    return is_def and any(base.__qualname__ == home for base in owner.__mro__)
+
+
+@dataclasses.dataclass(unsafe_hash=True, repr=False)
+class AfterSelf(Wrapper):
+    """A transform of a method, which acts on the arguments after `self`."""
+
+    #: The method, which is bound and transformed anew at each call
+    function: Callable[..., Any]
+    transformed: Wrapper
+
+    def __repr__(self) -> str:
+        return repr(self.transformed)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self.transformed.__signature__
+
+    def __reduce__(self) -> Recipe:
+        return getattr, (self.transformed, "_method")
+
+    def _as_method(self) -> Wrapper:
+        return self
+
+    def __call__(self, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            bound = types.MethodType(_as_method(self.function), instance)
+            return self.transformed._around(bound)(*args, **kwargs)
+        except Exception as error:
+            hide_our_frames(error)
+            raise
+
+
+@dataclasses.dataclass(repr=False, eq=False)
+class BoundMethod:
+    """A transformed method of one object. Unlike Python's own, it binds `explain` too."""
+
+    function: Wrapper
+    instance: Any
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self.function(self.instance, *args, **kwargs)
+        except Exception as error:
+            hide_our_frames(error)
+            raise
+
+    def __repr__(self) -> str:
+        return f"<bound method {self.function!r} of {self.instance!r}>"
+
+    def __reduce__(self) -> Recipe:
+        return self.function.__get__, (self.instance,)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, BoundMethod):
+            return NotImplemented
+        return self.function is other.function and self.instance is other.instance
+
+    def __hash__(self) -> int:
+        return hash((id(self.function), id(self.instance)))
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.function.__doc__
+
+    @property
+    def __self__(self) -> Any:
+        return self.instance
+
+    @property
+    def __wrapped__(self) -> Any:
+        return types.MethodType(self.function.__wrapped__, self.instance)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return signature_of(types.MethodType(self.function, self.instance))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and name not in ("__name__", "__qualname__"):
+            raise AttributeError(f"a method has no attribute {name!r}")
+        found = getattr(self.function, name)
+        if name == "stream":  # It only calls its owner, with each chunk as the first argument.
+            return types.MethodType(found.__func__, self)
+        return functools.partial(found, self.instance) if inspect.ismethod(found) else found
