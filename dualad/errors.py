@@ -67,6 +67,9 @@ class Note:
 #: The notes of the user's function that is running on traced values, if one is
 notes: ContextVar[list[Note] | None] = ContextVar("dualad_notes", default=None)
 
+#: Whether an adapted function is running, so that advice to use `adapt` would be no help
+under_adapt: ContextVar[bool] = ContextVar("dualad_under_adapt", default=False)
+
 
 class _NotedError(DualadError):
     """An error that plain numbers would not cause, so a handler for it changes the function."""
@@ -175,10 +178,10 @@ def explain(
     return message
 
 
-def no_rule(operation: str) -> LostDerivativeError:
+def no_rule(operation: str, reason: str = "") -> LostDerivativeError:
     return LostDerivativeError(
         explain(
-            f"dualad has no rule for {operation}.",
+            f"dualad has no rule for {operation}. {reason}".rstrip(),
             "Write it with the functions listed in docs/functions.md, give it a rule with "
             "dualad.primitive or, if it is meant to be a constant, pass it "
             "dualad.stop_gradient(x).",
@@ -190,6 +193,8 @@ def no_rule(operation: str) -> LostDerivativeError:
 def lost(problem: str, by_hand: str, trace: TracebackType | None = None) -> LostDerivativeError:
     """The error for an idiom that `adapt` mends, and that an edit mends too."""
     way_out = f"Either differentiate dualad.adapt(f), which needs no edit, or {by_hand}"
+    if under_adapt.get():
+        way_out = f"Give the routine that does this a rule with dualad.primitive, or {by_hand}"
     return LostDerivativeError(explain(problem, way_out, trace))
 
 

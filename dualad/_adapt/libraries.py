@@ -1,4 +1,4 @@
-"""The twins of NumPy, SciPy, `math` and `cmath`, and of Python's number types."""
+"""The twins of `math` and `cmath`, and of Python's number types."""
 
 from __future__ import annotations
 
@@ -12,80 +12,20 @@ from typing import Any
 
 import numpy as np
 
+from dualad._adapt.calls import SPECIAL, Caller, member
+from dualad._adapt.mirrors import MIRRORS, resolved_in
 from dualad._adapt.probing import is_caught
-from dualad._adapt.twins import Constant, Twin, fresh, original
-from dualad._array.array import Array, wrap_writable
+from dualad._adapt.reach import ATOMS
+from dualad._adapt.twins import TWINS, original
+from dualad._array.array import Array
 from dualad._array.convert import as_inexact, as_number, holds_values
 from dualad._array.labelled import has_labels
 from dualad._array.protocol import ArrayLike
-from dualad._array.registry import FUNCTIONS, UFUNCS
-from dualad._core.pytrees import flatten
-from dualad._core.values import FLOAT64, Handle, Traced, Value, is_complex, primal, unwrap
+from dualad._array.registry import UFUNCS
+from dualad._autodiff.modes.base import Mode
+from dualad._core.values import FLOAT64, Traced, Value, is_complex, primal
 from dualad._numpy.composing import together
 from dualad._rules.elementwise import m
-
-#: A list given to one of these holds separate arrays.
-_JOINERS = frozenset(
-    """block choose column_stack concatenate dstack hstack multi_dot piecewise select stack
-    vstack""".split()
-)
-_AS_ARRAY = np.asanyarray, np.ascontiguousarray
-
-
-def _packed(x: Any) -> Any:
-    """A list or object array of traced values, as one traced array."""
-    if isinstance(x, list | tuple | np.ndarray) and holds_values(x):
-        try:
-            return wrap_writable(as_number(x))
-        except (TypeError, ValueError):  # it is a container, and no array
-            return x
-    return x
-
-
-def _kept(result: Any, leaves: list[Any]) -> Any:
-    """A library's result, able to take traced values unless it aliases one of the `leaves`."""
-    if isinstance(result, tuple | list) and all(type(x) is np.ndarray for x in result):
-        parts = [_kept(x, leaves) for x in result]
-        return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
-    if type(result) is not np.ndarray:
-        return result
-    if result.dtype == object:
-        return _packed(result)
-    shared = any(isinstance(x, np.ndarray) and np.may_share_memory(x, result) for x in leaves)
-    return result.view(Constant) if shared or not result.flags.writeable else fresh(result)
-
-
-def _by_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if len(args) == 1 and not kwargs and type(function) is np.ufunc and np.isscalar(args[0]):
-        return function(args[0])
-    joins = getattr(function, "__name__", "") in _JOINERS
-    args = tuple(original(x if joins else _packed(x)) for x in args)
-    kwargs = {key: original(x if key == "out" else _packed(x)) for key, x in kwargs.items()}
-    leaves = flatten((args, kwargs), lambda items: not joins)[0]
-    ours = next((x for x in leaves if isinstance(x, ArrayLike)), None)
-    known = np.asarray if ours is not None and function in _AS_ARRAY else function
-    if ours is not None and known in FUNCTIONS:
-        return ours.__array_function__(known, (), args, kwargs)
-    return _kept(function(*args, **kwargs), leaves)
-
-
-def _by_scipy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A routine without a twin gets real arrays for the handles that hold nothing traced."""
-
-    def plain(x: Any) -> Any:
-        untraced = isinstance(x, Handle) and type(unwrap(x)) is np.ndarray
-        return np.array(x) if untraced else original(x) if type(x) is Constant else x
-
-    args, kwargs = tuple(map(plain, args)), {key: plain(x) for key, x in kwargs.items()}
-    return _kept(function(*args, **kwargs), [*args, *kwargs.values()])
-
-
-def _either(theirs: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
-    def either(*args: Any, **kwargs: Any) -> Any:
-        function = ours if holds_values(args) else theirs
-        return function(*args, **kwargs)
-
-    return either
 
 
 def _scalar(x: Any) -> Any:
@@ -158,14 +98,28 @@ def _to_float(x: Any) -> Any:
     return _cast(float, number) if x.dtype.kind != "f" else number
 
 
-def _is_instance(x: Any, kind: Any) -> bool:
-    """A traced number also counts as what it would be without its derivative."""
-    kinds = tuple(map(original, flatten(kind)[0]))
-    if isinstance(original(x), kinds):
-        return True
+def _example(x: Any) -> Any:
+    """Something of the type that a traced number or array has when the function runs by itself."""
     if not isinstance(x, ArrayLike) or has_labels(x):
-        return False
-    return isinstance(np.empty(0) if type(x) is Array else x.dtype.type(0), kinds)
+        return x
+    return np.empty(0) if type(x) is Array else x.dtype.type(0)
+
+
+def _is_instance(_: Caller, x: Any, kind: Any, /) -> bool:
+    """A traced number also counts as what it would be without its derivative."""
+    if isinstance(x := original(x), kind):
+        return True
+    if isinstance(x, ArrayLike):
+        return isinstance(_example(x), kind)
+    kinds = kind if type(kind) is tuple else getattr(kind, "__args__", (kind,))
+    return any(isinstance(ours := TWINS.get(id(k)), type) and isinstance(x, ours) for k in kinds)
+
+
+def _type(_: Caller, x: Any, /, *rest: Any, **kwargs: Any) -> Any:
+    if rest:
+        return type(x, *rest, **kwargs)
+    is_hidden = isinstance(x, Traced) or (isinstance(x, Mode) and not x._level.is_by_hand)
+    return type(_example(x) if is_hidden or type(x) is Array else original(x))
 
 
 _SAME = """cbrt copysign cos cosh degrees erf erfc exp exp2 expm1 fabs fmod frexp gamma isfinite
@@ -205,44 +159,28 @@ _OVERFLOW = frozenset(
 )
 for _theirs in (*(getattr(math, name) for name in _RENAMED), math.log, math.remainder):
     _SCALAR_FUNCTIONS[_theirs] = _as_in_math(_theirs, _SCALAR_FUNCTIONS[_theirs])
-_CALLS = {theirs: _either(theirs, ours) for theirs, ours in _SCALAR_FUNCTIONS.items()}
-_CALLS[math.fsum] = lambda terms: _either(math.fsum, sum)(list(terms))
-_CALLS[isinstance] = _is_instance
 
 
-class _NumberType(Twin):
-    """NumPy reads `dtype` when it is given this for one."""
+def _enter(theirs: Any, ours: Callable[..., Any]) -> None:
+    special = {float: "__float__", complex: "__complex__"}.get(theirs, "")
 
-    __slots__ = ()
-    dtype = property(lambda self: np.dtype(self._original))
+    def either(caller: Caller, /, *args: Any, **kwargs: Any) -> Any:
+        if ATOMS.issuperset(map(type, args)):
+            return theirs(*args, **kwargs)
+        method = None if isinstance(args[0], ArrayLike) else member(type(args[0]), special)
+        if type(method) is types.FunctionType:
+            args = caller[method](args[0]), *args[1:]
+        args = resolved_in(args) if MIRRORS else args
+        return (ours if holds_values(args) else theirs)(*args, **kwargs)
 
-
-def _scipy_twin(value: Any, translate: Callable[[Any], Any]) -> Any:
-    import dualad.scipy
-    from dualad.scipy._twins import GUARDED, TWINS
-
-    if id(value) in TWINS:
-        return TWINS[id(value)]
-    if isinstance(value, types.FunctionType | types.BuiltinFunctionType):
-        return Twin(value, functools.partial(_by_scipy, GUARDED.get(id(value), value)), translate)
-    return dualad.scipy.stats._frozen_twin(value) if "frozen" in type(value).__name__ else value
+    SPECIAL[id(theirs)] = either
 
 
-def library_twin(value: Any, package: str, translate: Callable[[Any], Any]) -> Any:
-    """The twin of something from `package`, or the thing itself if it needs none."""
-    if isinstance(value, type | types.BuiltinFunctionType) and value in _CALLS:
-        return (_NumberType if isinstance(value, type) else Twin)(value, _CALLS[value], translate)
-    if isinstance(value, type):
-        return value
-    if isinstance(value, np.vectorize):
-        loop = np.vectorize(translate(value.pyfunc), [object], excluded=value.excluded)
-        own = value if value.signature else functools.partial(_by_numpy, loop)
-        return Twin(value, _either(value, own), translate)
-    if isinstance(value, np.ufunc) or isinstance(getattr(value, "__self__", None), np.ufunc):
-        return Twin(value, functools.partial(_by_numpy, value), translate)
-    if package == "scipy":
-        return _scipy_twin(value, translate)
-    is_function = isinstance(value, types.FunctionType | types.BuiltinFunctionType | type(np.sum))
-    if package == "numpy" and is_function:
-        return Twin(value, functools.partial(_by_numpy, value), translate)
-    return value
+def _fsum(caller: Caller, terms: Any, /) -> Any:
+    items = list(caller.hooks.iterable[terms])
+    return sum(items) if holds_values(items) else math.fsum(items)
+
+
+for _theirs, _ours in _SCALAR_FUNCTIONS.items():
+    _enter(_theirs, _ours)
+SPECIAL |= {id(math.fsum): _fsum, id(isinstance): _is_instance, id(type): _type}

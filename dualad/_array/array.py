@@ -91,6 +91,15 @@ class Array(Handle, ArrayLike):
         return dtype_of(self._cell.value)
 
     @property
+    def flags(self) -> Any:
+        """A copy of them: assigning one changes nothing."""
+        return self._shadow.view().flags
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(step * self.itemsize for step in self._shadow.strides)
+
+    @property
     def flat(self) -> Flat:
         return Flat(self)
 

@@ -27,7 +27,7 @@ from dualad._array.registry import (
 from dualad._core.levels import inside_transform
 from dualad._core.values import Handle, Number, Shape, Traced, Value, unwrap
 from dualad._rules.elementwise import ELEMENTWISE
-from dualad.errors import LostDerivativeError, explain, lost, no_rule
+from dualad.errors import LostDerivativeError, explain, lost, no_rule, under_adapt
 
 #: Python's binary operators, which also have reflected and in-place forms, and their ufuncs.
 ARITHMETIC = {
@@ -187,7 +187,7 @@ class ArrayLike:
             "np.stack([...])."
         )
         constant = "If a constant is meant, as for a random draw or a plot, pass"
-        if inside_transform():
+        if inside_transform() or under_adapt.get():
             raise lost(problem, f"{by_hand} {constant} dualad.stop_gradient(x).")
         raise LostDerivativeError(
             explain(

@@ -83,8 +83,12 @@ def rebuilt(kind: type, keys: Iterable[Any], items: list[Any], attributes: dict[
         for key, item in zip(keys, items, strict=True):
             storage.__setitem__(x, key, item)
     for name, value in attributes.items():
-        if name in _slots(kind):
-            _slots(kind)[name].__set__(x, value)
-        else:
-            vars(x)[name] = value
+        store_attribute(x, name, value)
     return x
+
+
+def store_attribute(x: Any, name: str, value: Any) -> None:
+    if name in _slots(type(x)):
+        _slots(type(x))[name].__set__(x, value)
+    else:
+        vars(x)[name] = value

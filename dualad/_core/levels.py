@@ -23,7 +23,10 @@ _ranks = itertools.count(2 * _GAP, _GAP)
 class Level:
     """One layer of nesting. `directions` is the shape of the leading axes of its tangents."""
 
-    __slots__ = ("_by_hand", "_reopened", "alive", "directions", "keeps", "meter", "outer", "rank")
+    __slots__ = (
+        "_by_hand", "_reopened", "alive", "directions", "epilogue", "is_run_again", "keeps",
+        "meter", "outer", "rank",
+    )  # fmt: skip
 
     def __init__(self, rank: int, directions: tuple[int, ...] = ()) -> None:
         self.rank = rank
@@ -35,6 +38,10 @@ class Level:
         self.meter: Callable[[Level, int], None] | None = None
         #: Whether its whole recording is needed, so that `checkpoint` must not drop any
         self.keeps = False
+        #: Whether a `checkpoint` will run a part of the function again after it has ended
+        self.is_run_again = False
+        #: Each is called with the level just before it ends.
+        self.epilogue: list[Callable[[Level], None]] = []
         self._by_hand: dict[int, Level] = {}
         self._reopened = 0
 
@@ -69,8 +76,12 @@ class new_level:
         return self._level
 
     def __exit__(self, *_: object) -> None:
-        self._level.alive = False
-        _innermost.reset(self._token)
+        try:
+            while self._level.epilogue:
+                self._level.epilogue.pop(0)(self._level)
+        finally:
+            self._level.alive = False
+            _innermost.reset(self._token)
 
 
 #: The level of the transform that is running in this thread or task

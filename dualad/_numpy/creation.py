@@ -16,7 +16,6 @@ from dualad._core.pytrees import map_leaves
 from dualad._core.values import Number, common_domain, dtype_of, is_tracer, promote
 from dualad._numpy.composing import numbers_of
 from dualad._rules.structure import reshape
-from dualad.errors import no_rule
 
 
 def _filled(shape: Any, fill: Any, dtype: Any, like: Any) -> Any:
@@ -29,13 +28,15 @@ def _filled(shape: Any, fill: Any, dtype: Any, like: Any) -> Any:
     return Array(promote(zeros, common_domain([as_number(like)])))._store(fill)
 
 
-def _require_rows_first(order: str | None) -> None:
-    if order == "F":
-        raise no_rule("an array in Fortran's order, which decides what is a view of it")
+def _in_order(array: Any, order: str | None) -> Any:
+    """A new `array`, laid out in `order`, which decides what is a view of it."""
+    if order != "F" or type(array) is not Array or array.ndim < 2:
+        return array
+    return Array(array.T._read()).T
 
 
 def _like(fill: float) -> Callable[..., Any]:
-    return lambda a, dtype=None, order="K", *, shape=None: full_like(
+    return lambda a, dtype=None, order="K", subok=True, shape=None, *, device=None: full_like(
         a, fill, dtype, order, shape=shape
     )
 
@@ -54,11 +55,18 @@ implements(np.ones)(_new(1))
 
 @implements(np.full_like)
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
 ) -> Any:
-    _require_rows_first(order)
     like = as_array(a)
-    return _filled(like.shape if shape is None else shape, fill_value, dtype or like.dtype, like)
+    shape = like.shape if shape is None else shape
+    return _in_order(_filled(shape, fill_value, dtype or like.dtype, like), order)
 
 
 @implements(np.full)
@@ -71,14 +79,19 @@ def full(
     like: Any,
     device: None = None,
 ) -> Any:
-    _require_rows_first(order)
-    return _filled(shape, fill_value, dtype or dtype_of(as_number(fill_value)), like)
+    dtype = dtype or dtype_of(as_number(fill_value))
+    return _in_order(_filled(shape, fill_value, dtype, like), order)
 
 
 @implements(np.copy)
-def copy(a: Any, order: str = "K") -> Any:
-    _require_rows_first(order)
-    return Array(a._read()) if type(a) is Array else as_number(a)
+def copy(a: Any, order: str = "K", subok: bool = False) -> Any:
+    return _in_order(Array(a._read()), order) if type(a) is Array else as_number(a)
+
+
+def _must_copy(copy: Any) -> bool | None:
+    """NumPy's `copy` is True, False for never, or None for only if needed, or an enum for these."""
+    name = getattr(copy, "name", None)
+    return {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[name] if name else copy
 
 
 @implements(np.array)
@@ -86,27 +99,38 @@ def array(
     object: Any,
     dtype: Any = None,
     *,
-    copy: bool | None = True,
+    copy: Any = True,
     order: str | None = "K",
+    subok: bool = False,
     ndmin: int = 0,
     like: Any,
 ) -> Any:
-    _require_rows_first(order)
-    same = isinstance(object, Array) and (dtype is None or np.dtype(dtype) == object.dtype)
-    if not copy and same and object.ndim >= ndmin:
-        return object
+    copy = _must_copy(copy)
+    same = type(object) is Array and (dtype is None or np.dtype(dtype) == object.dtype)
+    if not copy and same and (order not in ("C", "F") or object.flags[order]):
+        return object[(None,) * (ndmin - object.ndim)] if object.ndim < ndmin else object
+    if copy is False:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
     value = as_array(
         object if dtype is None or np.dtype(dtype).kind == "O" else _cast(object, dtype)
     )
     value = reshape(value, (1,) * (ndmin - value.ndim) + value.shape)
     if value.dtype.kind not in "fc":
         return Array(value) if is_tracer(value) else value
-    return _filled(value.shape, value, value.dtype, like) if value.shape else value
+    return (
+        _in_order(_filled(value.shape, value, value.dtype, like), order) if value.shape else value
+    )
 
 
 @implements(np.asarray)
 def asarray(
-    a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, like: Any
+    a: Any,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    device: Any = None,
+    copy: Any = None,
+    like: Any,
 ) -> Any:
     return array(a, dtype, copy=copy, order=order, like=like)
 

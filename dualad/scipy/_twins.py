@@ -1,12 +1,15 @@
-"""How a twin of one of SciPy's routines is declared, and the table of them that `adapt` reads."""
+"""How a twin of one of SciPy's routines, classes or objects is declared for `adapt`."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import types
 from collections.abc import Callable
 from typing import Any
 
+from dualad._adapt.calls import USER
+from dualad._adapt.twins import GUARDED, STAND_INS, TWINS
 from dualad._array.array import wrap_writable
 from dualad._array.convert import holds_values
 from dualad._array.registry import require_form, untraced
@@ -14,10 +17,7 @@ from dualad._core.pytrees import flatten_all
 from dualad.errors import no_rule
 from dualad.scipy._probes import Probe
 
-#: By the id of SciPy's object
-TWINS: dict[int, Any] = {}
-#: Likewise: routines without a twin, made to refuse a callback that reads traced values
-GUARDED: dict[int, Any] = {}
+__all__ = ["GUARDED", "TWINS"]
 
 
 def any_values(*pytrees: Any) -> bool:
@@ -43,6 +43,33 @@ def twin(theirs: Any, always: bool = False) -> Callable[[Callable[..., Any]], Ca
         return either
 
     return register
+
+
+def twin_class(theirs: type) -> Callable[[Any], Any]:
+    """Register what adapted code calls, and reads attributes from, in place of SciPy's class."""
+
+    def register(ours: Any) -> Any:
+        TWINS[id(theirs)] = ours
+        return ours
+
+    return register
+
+
+def stand_in(*classes: type) -> Callable[[Callable[[Any], Any]], Callable[[Any], Any]]:
+    """Register a function from an instance of SciPy's `classes` to ours, or to itself."""
+
+    def register(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        STAND_INS.update(dict.fromkeys(classes, convert))
+        return convert
+
+    return register
+
+
+def followed(theirs: Any) -> Callable[..., Any]:
+    """SciPy's own function or class, run adapted if traced values reach it, even with a twin."""
+    if isinstance(theirs, types.MethodType):
+        return functools.partial(USER.follow, theirs, theirs.__func__, theirs.__self__)
+    return functools.partial(USER.follow, theirs, theirs)
 
 
 def guard(module: Any, exempt: list[str]) -> None:

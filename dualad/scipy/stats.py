@@ -31,7 +31,7 @@ from dualad._special.incomplete import (
     student_log_density,
 )
 from dualad.errors import no_rule
-from dualad.scipy._twins import TWINS, any_values, otherwise_from
+from dualad.scipy._twins import TWINS, any_values, otherwise_from, stand_in
 
 __all__ = [
     *("beta", "chi2", "dirichlet", "expon", "gamma", "lognorm", "multivariate_normal", "norm"),
@@ -347,6 +347,11 @@ multivariate_normal = _MultivariateNormal("multivariate_normal")
 dirichlet = _Dirichlet("dirichlet")
 
 
+@stand_in(
+    theirs.distributions.rv_frozen,
+    type(theirs.multivariate_normal()),
+    type(theirs.dirichlet([1, 1])),
+)
 def _frozen_twin(frozen: Any) -> Any:
     """The twin of a distribution that SciPy has frozen, or that distribution if it has none."""
     if type(frozen).__name__ == "multivariate_normal_frozen":

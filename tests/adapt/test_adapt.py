@@ -272,7 +272,7 @@ def test_a_module_of_the_users(monkeypatch):
 def test_nothing_is_patched():
     seen = []
 
-    @functools.cache  # which adapt does not see through
+    @functools.cache
     def look():
         seen.append(type(eval("np.zeros(1)", vars(sys.modules[__name__]))))
 
@@ -283,15 +283,6 @@ def test_nothing_is_patched():
 
     ad.grad(ad.adapt(f))(1.0)
     assert seen == [np.ndarray]
-
-
-def test_the_users_own_array_cannot_take_a_derivative():
-    def f(x):
-        GRID[0] = x
-
-    with pytest.raises(ad.LostDerivativeError):
-        ad.grad(ad.adapt(f))(1.0)
-    assert GRID[0] == 0
 
 
 MISSING, SLOPE, TABLE, ENERGY = Base(1), ad.grad(helper), [helper, GRID, MODEL], SPRING.energy
@@ -341,11 +332,5 @@ def test_pickles():
 
 
 def test_bad_input():
-    def deletes(x):
-        global rate
-        del rate
-
-    with pytest.raises(ad.DualadError, match="deletes the global rate"):
-        ad.grad(ad.adapt(deletes))(1.0)
     with pytest.raises(TypeError, match="takes a function"):
         ad.adapt(3)

@@ -137,7 +137,7 @@ class _Checkpoint(Wrapper):
 
     @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = Call(self.function, args, kwargs)
+        call, innermost().is_run_again = Call(self.function, args, kwargs), True
         return call.first(functools.partial(_shortened, _Run(call, innermost(), next_key())))
 
 

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from dualad._adapt.namespace import Globals
+from dualad._adapt.rewriting import as_written
 from dualad._adapt.twins import original
 from dualad._compiler.purity import libraries, objects
 from dualad._compiler.purity.namespaces import (
@@ -263,9 +263,6 @@ class Survey:
 
     def _function(self, function: types.FunctionType) -> None:
         variables = function.__globals__
-        if isinstance(variables, Globals):
-            variables.flush()
-            variables = variables._real
         module = variables.get("__name__")
         if libraries.is_library(module) and vars(sys.modules.get(str(module), sys)) is variables:
             self._library_function(function, str(module))
@@ -277,7 +274,7 @@ class Survey:
             self.judge(function)
             self.names.constructs |= function.__name__ == "replace"
             return
-        self.identity(function.__code__)
+        self.identity(as_written(function.__code__))
         self._meet_library(module)
         if module == "functools" and "registry" in vars(function):  # from `singledispatch`
             return self.reach(vars(function)["registry"])
@@ -285,7 +282,7 @@ class Survey:
 
     def _users_function(self, function: types.FunctionType, variables: dict[str, Any]) -> None:
         state, names = self.state, self.names
-        code = state.attribute(function, "__code__")
+        code = as_written(state.attribute(function, "__code__"))
         self.token(code)
         self.reach(*(state.attribute(function, x) for x in ("__defaults__", "__kwdefaults__")))
         self.open(function, Exposure.FIELDS)

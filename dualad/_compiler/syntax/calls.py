@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from dualad._adapt.adapt import Adapted
+from dualad._adapt.rewriting import origin_of
 from dualad._adapt.twins import Twin
 from dualad._array.array import Array
 from dualad._autodiff.transforms.checkpoint import checkpoint
@@ -43,6 +44,8 @@ class Converter:
 
     def code(self, function: types.FunctionType) -> types.CodeType:
         code = function.__code__
+        if origin_of(code) is not None:  # `adapt` converts it when it is called
+            return code
         key = code, code.co_filename, code.co_qualname  # equal code may come from two files
         if (found := self._codes.get(key)) is None:
             if len(self._codes) >= _MOST_CODES:

@@ -73,9 +73,9 @@ def test_a_prefix_that_is_a_link(tmp_path):
         sys.base_prefix = sys.base_exec_prefix = {str(link)!r}
         sysconfig.get_config_vars()["installed_base"] = sys.base_prefix
         assert sysconfig.get_path("stdlib").startswith(sys.base_prefix)
-        import math, statistics, dualad as ad
-        from dualad._adapt.adapt import _is_library
-        print(_is_library("statistics"), ad.grad(ad.adapt(lambda x: math.exp(x)))(0.0))
+        import json, math, dualad as ad
+        from dualad._adapt.packages import Author, author_of
+        print(author_of("json") is Author.PYTHON, ad.grad(ad.adapt(lambda x: math.exp(x)))(0.0))
     """
     assert python(code).split() == ["True", "1.0"]
 

@@ -1,0 +1,117 @@
+"""Which traced values a call can reach through its arguments, their attributes and closures."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import types
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dualad._adapt.mirrors import MIRRORS, resolved
+from dualad._adapt.packages import Author, author_of, module_of
+from dualad._adapt.twins import Twin
+from dualad._core import instances
+from dualad._core.values import Handle, Value
+
+ATOMS = frozenset(
+    {float, int, bool, complex, str, bytes, type(None), range, slice, type, types.ModuleType}
+    | {np.float64, np.int64, np.bool_, np.complex128, np.ufunc, types.BuiltinFunctionType}
+)
+#: What `reached` gives when there is more to look through than a call is worth
+TOO_MUCH = object()
+
+
+def reached(roots: Iterable[Any], most: int = 500) -> Iterator[Any]:
+    """The values and handles within reach, nearest first."""
+    pending, seen = deque(roots), dict[int, Any]()
+    while pending:
+        x = pending.popleft()
+        if type(x) in ATOMS or id(x) in seen:
+            continue
+        seen[id(x)] = x
+        if MIRRORS and type(x) is np.ndarray:
+            x = resolved(x)
+        if issubclass(type(x), Value | Handle):
+            yield x
+        elif len(seen) > most:
+            yield TOO_MUCH
+            return
+        elif not ATOMS.issuperset(map(type, parts := _parts(x))):
+            pending.extend(parts)
+
+
+def _parts(x: Any) -> Any:
+    kind = type(x)
+    if kind is list or kind is tuple:
+        return x
+    if kind is dict:
+        return list(x.values())
+    if kind is np.ndarray:
+        return x.ravel() if x.dtype == object else ()
+    if kind is types.FunctionType:
+        return _variables(x)
+    if kind is types.MethodType:
+        return x.__self__, x.__func__
+    if kind is Twin:
+        return (x._original,)
+    if kind is functools.partial:
+        return x.func, x.args, x.keywords
+    if issubclass(kind, type | types.ModuleType):
+        return ()
+    if issubclass(kind, Iterator):  # Its items cannot be looked at.
+        return [_Unseen()]
+    items: list[Any] = list(instances.stored_items(x).values()) if issubclass(kind, dict) else []
+    if issubclass(kind, list | tuple | deque):
+        items = list(x) if issubclass(kind, deque) else instances.stored_elements(x)
+    if author_of(str(kind.__module__)) is Author.PYTHON and not _is_holder(x):
+        return items
+    return [*items, *instances.stored_attributes(x).values()]
+
+
+class _Unseen(Handle):
+    """Stands for what may be traced."""
+
+    __slots__ = ()
+
+    def _read(self) -> Any:
+        return None
+
+
+def _is_holder(x: Any) -> bool:
+    """Whether an object of Python's or of ours may hold the user's values, as a logger does not."""
+    return type(x) is types.SimpleNamespace or (callable(x) and hasattr(x, "__dict__"))
+
+
+def _variables(function: types.FunctionType) -> list[Any]:
+    found: list[Any] = [function.__defaults__, function.__kwdefaults__]
+    for cell in function.__closure__ or ():
+        try:
+            found.append(cell.cell_contents)
+        except ValueError:  # The variable has no value yet.
+            continue
+    if author_of(module_of(function)) is Author.USER:
+        found += map(function.__globals__.get, _names(function.__code__))
+    return found
+
+
+def _names(code: types.CodeType) -> list[str]:
+    inner = (name for c in code.co_consts if type(c) is types.CodeType for name in _names(c))
+    return [*code.co_names, *inner]
+
+
+def cloned(root: Any, found: list[Any], replace: Callable[[Any], Any]) -> Any:
+    """A deep copy of `root`, with `replace(x)` for each of the values and handles `found` in it.
+
+    It is None if there is no such copy, because a closure holds one of them, say.
+    """
+    memo = {id(x): replace(x) for x in found}
+    try:
+        clone = copy.deepcopy(root, dict(memo))
+    except Exception:  # Any object may refuse to be copied, in any way.
+        return None
+    left = (x for x in reached([clone], 100_000) if x is TOO_MUCH or id(x) in memo)
+    return clone if next(left, None) is None else None
