@@ -57,7 +57,8 @@ def _has_stand_in(kind: type) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _has_operators(kind: type) -> bool:
-    return any(name in _OPERATORS and _is_followed(x) for name, x in _members(kind))
+    is_followed = any(name in _OPERATORS and _is_followed(x) for name, x in _members(kind))
+    return is_followed or any(base in STAND_INS for base in kind.__mro__)
 
 
 def _getter(descriptor: Any) -> Any:
