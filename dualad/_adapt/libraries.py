@@ -118,7 +118,7 @@ def _is_instance(_: Caller, x: Any, kind: Any, /) -> bool:
 def _type(_: Caller, x: Any, /, *rest: Any, **kwargs: Any) -> Any:
     if rest:
         return type(x, *rest, **kwargs)
-    is_hidden = isinstance(x, Traced) or (isinstance(x, Mode) and not x._level.is_by_hand)
+    is_hidden = isinstance(x, Value) and isinstance(x, Traced | Mode) and not x._level.is_by_hand
     return type(_example(x) if is_hidden or type(x) is Array else original(x))
 
 

@@ -204,7 +204,7 @@ class _Touched(dict[int, Any]):
 
 def touch(x: Any, level: Level | None = None) -> None:
     """Note that the attributes of `x` may hold traced values when the transform ends."""
-    if level is None and (level := innermost()).outer is None:
+    if isinstance(x, type) or (level is None and (level := innermost()).outer is None):
         return
     if not level.epilogue or type(level.epilogue[0]) is not _Touched:
         level.epilogue.insert(0, _Touched())

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import bytecode
 from bytecode import Bytecode, Instr
+from bytecode.instr import InstrLocation
 
 #: From this version on, the empty slot of a call lies above the callee and not below it.
 _NULL_IS_ABOVE = sys.version_info >= (3, 13)
@@ -83,9 +84,20 @@ def _rewritten(code: CodeType, hooks: Hooks, *place: str) -> CodeType:
     constants = (rewritten(c, hooks) if type(c) is CodeType else c for c in code.co_consts)
     program = Bytecode.from_code(code.replace(co_consts=tuple(constants)))
     program[:] = _with_hooks(list(program), hooks)
+    for step in program:
+        if isinstance(step, Instr) and step.location is not None:
+            step.location = _encodable(step.location)
     new = program.to_code()
     padding = () if new.co_consts else (None,)  # The first constant is the docstring.
     return new.replace(co_consts=(*new.co_consts, *padding, _Origin(code, hooks)))
+
+
+def _encodable(place: InstrLocation) -> InstrLocation:
+    """`bytecode` writes a corrupt line table for columns from 128 on, so those are left out."""
+    start, end = place.col_offset or 0, place.end_col_offset or 0
+    if place.lineno != place.end_lineno or start <= end < 128:
+        return place
+    return InstrLocation(place.lineno, place.lineno, None, None)
 
 
 def _with_hooks(steps: list[Any], hooks: Hooks) -> list[Any]:

@@ -18,6 +18,8 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 import dualad as ad
+from dualad._adapt.calls import USER
+from dualad._adapt.rewriting import rewritten
 from oracles import assert_close, differences
 
 X = np.array([0.7, 1.3])
@@ -334,3 +336,11 @@ def test_pickles():
 def test_bad_input():
     with pytest.raises(TypeError, match="takes a function"):
         ad.adapt(3)
+
+
+def test_a_long_line_keeps_a_sound_line_table():
+    space = {"math": math}
+    exec("def f(x):\n  a = 1\n  return (" + " " * 130 + "math.sin(x), lambda: x)[0]", space)
+    code = rewritten(space["f"].__code__, USER.hooks)
+    assert max(end for _, end, _ in code.co_lines()) == len(code.co_code)
+    assert ad.grad(ad.adapt(space["f"]))(0.0) == 1
