@@ -4,7 +4,7 @@ import importlib as _importlib
 import sys as _sys
 
 # Importing `_linalg`, `_numpy` and `_special` registers their rules.
-from dualad import _linalg, _numpy, _pickling, _released, _special, verified  # noqa: F401
+from dualad import _linalg, _numpy, _other_names, _pickling, _released, _special, verified  # noqa: F401
 from dualad._adapt.adapt import adapt
 from dualad._autodiff.modes.adjoint import Adjoint
 from dualad._autodiff.modes.dual import Dual
@@ -91,4 +91,4 @@ def __getattr__(name: str) -> object:
         return _pickling.RESULTS[name]
     if name == "scipy":  # It is loaded on demand, since it imports SciPy.
         return _importlib.import_module("dualad.scipy")
-    raise AttributeError(f"module 'dualad' has no attribute {name!r}")
+    raise _other_names.missing(name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import opcode
 import sys
 import traceback
 import warnings
@@ -12,6 +13,7 @@ from contextvars import ContextVar
 from types import FrameType, TracebackType
 
 _LIBRARIES = frozenset({"dualad", "numpy", "scipy", "mpmath", "pandas", "contextlib", "functools"})
+_BARE_RAISE = bytes([opcode.opmap["RAISE_VARARGS"], 0])
 
 
 class Message(str):
@@ -87,16 +89,22 @@ class _NotedError(DualadError):
             self._note.on_release(self)
 
 
+def _has_left(entry: TracebackType) -> bool:
+    """Whether the frame ended where the error came to it, or at a bare `raise`."""
+    last = entry.tb_frame.f_lasti
+    return last == entry.tb_lasti or entry.tb_frame.f_code.co_code[last : last + 2] == _BARE_RAISE
+
+
 def _was_caught_on_purpose(error: DualadError) -> bool:
     """Whether dualad caught it, or a handler that asks for a case in which no value is lost."""
     caught = error.__traceback__
-    if caught is None or caught.tb_frame.f_lasti == caught.tb_lasti:
-        return False  # it left the last frame that it met for compiled code
+    if caught is None or _has_left(caught):
+        return False  # It left the last frame that it met for compiled code.
     names = caught.tb_frame.f_code.co_names
     is_asked_for = (
         isinstance(error, UndecidedError | NonSmoothError) and type(error).__name__ in names
     )
-    return is_asked_for or _package_of(caught.tb_frame) == "dualad"
+    return is_asked_for or package_of(caught.tb_frame) == "dualad"
 
 
 class LostDerivativeError(_NotedError, TypeError):
@@ -131,16 +139,16 @@ class DualadWarning(UserWarning):
     """The result is right, but was not computed the way the user may expect."""
 
 
-def _package_of(frame: FrameType) -> str:
+def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def is_ours(frame: FrameType) -> bool:
-    return _package_of(frame) == "dualad"
+    return package_of(frame) == "dualad"
 
 
 def is_users(frame: FrameType) -> bool:
-    return _package_of(frame) not in _LIBRARIES
+    return package_of(frame) not in _LIBRARIES
 
 
 def _users_frames() -> Iterator[FrameType]:
@@ -182,9 +190,8 @@ def no_rule(operation: str, reason: str = "") -> LostDerivativeError:
     return LostDerivativeError(
         explain(
             f"dualad has no rule for {operation}. {reason}".rstrip(),
-            "Write it with the functions listed in docs/functions.md, give it a rule with "
-            "dualad.primitive or, if it is meant to be a constant, pass it "
-            "dualad.stop_gradient(x).",
+            "Write it with other functions, or give it a rule with dualad.primitive. If it is "
+            "meant to be a constant, pass it dualad.stop_gradient(x).",
             operation=operation,
         )
     )

@@ -14,7 +14,7 @@ from dualad._array.convert import holds_values
 from dualad._array.handlers import call_explained, call_watched
 from dualad._array.wrappers import Wrapper
 from dualad._core.levels import Level, inside_transform
-from dualad._core.pytrees import TreeDef, flatten_all, flatten_numbers
+from dualad._core.pytrees import TreeDef, flatten_all, flatten_numbers, is_numeric
 from dualad._core.values import Number, Value
 from dualad.errors import needs_numbers
 
@@ -27,7 +27,8 @@ class Transformed(Wrapper):
 
 def require_callable(function: Any, transform: str) -> None:
     if not callable(function):
-        raise TypeError(f"{transform} takes a function, got {type(function).__name__}")
+        advice = ". Pass the function itself, not its result: f, not f(x)" * is_numeric(function)
+        raise TypeError(f"{transform} takes a function, got {type(function).__name__}{advice}")
 
 
 class Converter(Protocol):
@@ -64,7 +65,7 @@ def result_leaves(
 ) -> tuple[list[Number], TreeDef]:
     """What a traced function returned, as numbers of `level` or below."""
     if result is None:
-        raise TypeError("the function returned None; it must return numbers or arrays")
+        raise TypeError("the function returned None, not numbers. Is its `return` missing?")
     leaves, tree = flatten_numbers(result)
     try:
         numbers = [convert(leaf) for leaf in leaves]

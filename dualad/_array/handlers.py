@@ -10,12 +10,22 @@ from __future__ import annotations
 
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn
 
 from dualad._array.catching import has_broad_handler
-from dualad.errors import DualadError, LostDerivativeError, Note, is_users, lost, notes, swallowed
+from dualad.errors import (
+    DualadError,
+    LostDerivativeError,
+    Note,
+    is_users,
+    lost,
+    notes,
+    package_of,
+    swallowed,
+)
 
 # What NumPy and SciPy say when they meet our numbers inside an object array
 _CAST_FAILURE = re.compile(
@@ -25,6 +35,22 @@ _CAST_FAILURE = re.compile(
     r"|is not a proper array of floats|Could not convert (Dual|Adjoint|<traced).* to numeric"
     r"|'(float|int|numpy\.float64)' object has no attribute '(arctan2|hypot|fmod|logical_xor)'"
 )
+
+_OF_A_SCALAR = {
+    "'{}' object is not subscriptable": "a scalar cannot be indexed: this value has shape ()",
+    "'{0}' object is not iterable|cannot unpack non-iterable {0} object": (
+        "a scalar cannot be iterated over or unpacked: this value has shape ()"
+    ),
+    r"object of type '{}' has no len\(\)": "a scalar has no len(): this value has shape ()",
+    "'{}' object cannot be interpreted as an integer": (
+        "a traced real number cannot be interpreted as an integer. An input is real even if it is "
+        "given as an int, so pass a count as another argument, or write round(x)"
+    ),
+    "(cannot use .*)?unhashable type: '{}'.?": (
+        "a traced number is unhashable, since a dict or a cache would return the derivative of "
+        "another point"
+    ),
+}
 
 
 class _Call(list[Note]):
@@ -81,19 +107,29 @@ def call_explained(function: Callable[..., Any], args: Any, kwargs: dict[str, An
         hidden = error.__cause__ or error.__context__
         masked = isinstance(error, SystemError) or "with a sequence" in str(error)
         if isinstance(hidden, DualadError) and masked:
-            raise type(hidden)(*hidden.args) from error
+            raise type(hidden)(*hidden.args).with_traceback(error.__traceback__) from None
         if not _CAST_FAILURE.search(str(error)):
+            _reword(error)
             raise
-        raise _cast_failure(error, error.__traceback__) from error
+        trace = error.__traceback__
+        raise _cast_failure(error, trace).with_traceback(trace) from None
+
+
+def _reword(error: Exception) -> None:
+    """Python speaks of the class of our scalars, which the user has not chosen."""
+    if type(error) is TypeError and len(error.args) == 1:
+        for pattern, message in _OF_A_SCALAR.items():
+            if re.fullmatch(pattern.format("(Dual|Adjoint|Interval|traced number)"), str(error)):
+                error.args = (message,)
 
 
 def _cast_failure(error: BaseException, trace: Any) -> LostDerivativeError:
-    return lost(
-        f"NumPy or SciPy needed plain numbers here, which drops derivatives: {error}",
-        "build arrays with np.stack([...]) instead of np.array([...]), and import SciPy's "
-        "routines from dualad.scipy. docs/functions.md lists what has a rule.",
-        trace,
-    )
+    library, edit = "NumPy", "build the array with np.stack([...]) instead of np.array([...])."
+    if any(package_of(frame) == "scipy" for frame, _ in traceback.walk_tb(trace)):
+        library = "SciPy"
+        edit = "import the routine from dualad.scipy, and build its arrays with np.stack([...])."
+    problem = f"{library} needed plain numbers here, which drops derivatives: {error}"
+    return lost(problem, edit, trace)
 
 
 def on_array_struct(number: object) -> NoReturn:

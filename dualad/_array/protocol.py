@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
+from dualad._array.conversions import lost_derivative
 from dualad._array.convert import as_number
 from dualad._array.handlers import on_array_struct
 from dualad._array.registry import (
@@ -24,10 +25,10 @@ from dualad._array.registry import (
     ufunc_name,
     untraced,
 )
-from dualad._core.levels import inside_transform
+from dualad._core.tracebacks import entry_point, hide_our_frames
 from dualad._core.values import Handle, Number, Shape, Traced, Value, unwrap
 from dualad._rules.elementwise import ELEMENTWISE
-from dualad.errors import LostDerivativeError, explain, lost, no_rule, under_adapt
+from dualad.errors import LostDerivativeError, no_rule
 
 #: Python's binary operators, which also have reflected and in-place forms, and their ufuncs.
 ARITHMETIC = {
@@ -82,6 +83,11 @@ class ArrayLike:
     # Above pandas' containers, so that `series * x` comes to us.
     __pandas_priority__ = 5000
     __array_struct__ = property(on_array_struct)
+
+    def __init_subclass__(cls) -> None:
+        """Python's own messages name the class of an operand, so a private one says what it is."""
+        if cls.__module__.startswith(("dualad._", "dualad.verified._")):
+            cls.__name__ = "traced array" if issubclass(cls, Handle) else "traced number"
 
     if TYPE_CHECKING:
 
@@ -142,14 +148,16 @@ class ArrayLike:
             if method == "__call__" and not kwargs:
                 return find_ufunc(ufunc)(*inputs)
             return _with_keywords(ufunc, method, inputs, dict(kwargs))
-        except LostDerivativeError:
+        except LostDerivativeError as error:
             if _has_foreign(inputs, "__array_ufunc__"):
                 return NotImplemented
             if (plain := untraced((inputs, kwargs))) is None:
+                hide_our_frames(error)
                 raise
-        except (TypeError, ValueError, RuntimeError):
+        except (TypeError, ValueError, RuntimeError) as error:
             if _has_foreign(inputs, "__array_ufunc__"):
                 return NotImplemented
+            hide_our_frames(error)
             raise
         inputs, kwargs = plain  # no derivative is at stake, so NumPy may do what we cannot
         return getattr(ufunc, method)(*inputs, **kwargs)
@@ -164,38 +172,22 @@ class ArrayLike:
                 return call(function, args, kwargs)
             result = call(function, args, {k: v for k, v in kwargs.items() if k != "out"})
             return _written(kwargs["out"], result)
-        except LostDerivativeError:
+        except LostDerivativeError as error:
             if _has_foreign((*args, *kwargs.values()), "__array_function__"):
                 return NotImplemented
             if (plain := untraced((args, kwargs))) is None:
+                hide_our_frames(error)
                 raise
-        except (TypeError, ValueError, RuntimeError):
+        except (TypeError, ValueError, RuntimeError) as error:
             if _has_foreign((*args, *kwargs.values()), "__array_function__"):
                 return NotImplemented
+            hide_our_frames(error)
             raise
         args, kwargs = plain
         return function(*args, **kwargs)
 
     def _refuse_conversion(self) -> NoReturn:
-        problem = (
-            "A traced value was converted to a plain number, which drops its derivative. "
-            "float(x), int(x), the functions of `math`, a write into a plain array and a routine "
-            "that needs plain numbers all convert."
-        )
-        by_hand = (
-            "use NumPy's function (np.sin for math.sin), and make arrays with np.zeros_like(x) or "
-            "np.stack([...])."
-        )
-        constant = "If a constant is meant, as for a random draw or a plot, pass"
-        if inside_transform() or under_adapt.get():
-            raise lost(problem, f"{by_hand} {constant} dualad.stop_gradient(x).")
-        raise LostDerivativeError(
-            explain(
-                problem,
-                f"{constant} x.value or dualad.stop_gradient(x).\n"
-                f"To keep the derivative, call dualad.adapt(f) in place of f, or {by_hand}",
-            )
-        )
+        raise lost_derivative()
 
     def _operand(self) -> Value | Handle:
         """This object, as what every subclass also is."""
@@ -205,12 +197,15 @@ class ArrayLike:
         value = unwrap(self._operand())
         return value._refuse_conversion() if isinstance(value, ArrayLike) else value
 
+    @entry_point
     def __float__(self) -> float:
         return float(self._convertible())
 
+    @entry_point
     def __int__(self) -> int:
         return int(self._convertible())
 
+    @entry_point
     def __complex__(self) -> complex:
         return complex(self._convertible())
 
@@ -314,9 +309,10 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
             return NotImplemented
         try:
             return UFUNCS[name](other, self) if reflected else UFUNCS[name](self, other)
-        except (TypeError, ValueError, RuntimeError):
+        except (TypeError, ValueError, RuntimeError) as error:
             if _has_foreign([other], "__array_ufunc__"):
                 return NotImplemented
+            hide_our_frames(error)
             raise
 
     return method

@@ -31,16 +31,27 @@ def transform(make: Function) -> Function:
 
     @functools.wraps(make)
     def public(*args: Any, **options: Any) -> Any:
-        if args or "f" in options:
-            return make(*args, **options)
-        if unknown := options.keys() - signature.parameters.keys():
-            raise TypeError(
-                f"{make.__name__}() got an unexpected keyword argument {min(unknown)!r}"
-            )
+        try:
+            if args or "f" in options:
+                return make(*args, **options)
+            signature.bind_partial(**options)
+        except TypeError:
+            _require_fit(make.__name__, signature, args, options)
+            raise
         return functools.partial(finished, **options)
 
     finished = entry_point(public)
     return cast(Function, finished)
+
+
+def _require_fit(name: str, signature: inspect.Signature, args: Any, options: Any) -> None:
+    try:
+        signature.bind_partial(*args, **options)
+    except TypeError as error:
+        given = signature.parameters.values()
+        bare = inspect.Signature([p.replace(annotation=p.empty) for p in given])
+        advice = " It returns a function, and the point goes in the call of that." * (len(args) > 1)
+        raise TypeError(f"{name}{bare}: {error}.{advice}") from None
 
 
 def name_of(function: Any) -> str:
@@ -68,6 +79,10 @@ class Wrapper:
     _origin: Wrapper | None = None
     #: Whether it binds in a class even if its function does not look like a method
     _always_binds = False
+
+    def __init_subclass__(cls) -> None:
+        """Python's own messages name the class of an operand, so it says what it is."""
+        cls.__name__ = "transformed function"
 
     def _take_name(self, function: Callable[..., Any]) -> None:
         named = function

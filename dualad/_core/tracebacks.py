@@ -6,16 +6,18 @@ whole, since dualad reads it to find the user's line and to learn who caught the
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import opcode
 import os
 import sys
 import traceback
 from collections.abc import Callable
-from types import TracebackType
+from itertools import islice
+from types import CodeType, TracebackType
 from typing import Any, TypeVar, cast
 
-from dualad.errors import is_ours, is_users
+from dualad.errors import DualadError, is_ours, is_users
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -41,18 +43,25 @@ def entry_point(function: Function) -> Function:
 
 def hide_our_frames(error: BaseException) -> None:
     """Call this in the `except` clause of a public function, and follow it with a bare `raise`."""
-    callers = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))][1:]
-    if os.environ.get("DUALAD_TRACEBACK") == "full" or any(map(is_ours, callers)):
+    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    if any(map(is_ours, islice(callers, 1, None))) or os.environ.get("DUALAD_TRACEBACK") == "full":
         return
-    if _is_unplanned(_entries(error)) and _HIDDEN not in getattr(error, "__notes__", ()):
-        error.add_note(_HIDDEN)
+    if _is_unexplained(error):
+        add_note(error, _HIDDEN)
     pending, seen = [error], {id(error)}
     for each in pending:
-        each.__traceback__ = _linked(_shown(_entries(each)))
+        each.with_traceback(_linked(_shown(_entries(each))))
         for other in each.__cause__, each.__context__:
             if other is not None and id(other) not in seen:
                 seen.add(id(other))
                 pending.append(other)
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Add a line below the error's message, unless it is there already or the error is frozen."""
+    if note not in getattr(error, "__notes__", ()):
+        with contextlib.suppress(AttributeError, TypeError):
+            error.add_note(note)
 
 
 def _entries(error: BaseException) -> list[TracebackType]:
@@ -65,12 +74,22 @@ def _entries(error: BaseException) -> list[TracebackType]:
 
 def _shown(entries: list[TracebackType]) -> list[TracebackType]:
     """The user's frames, and those of the libraries that the user's code has called itself."""
-    shown, is_shown = [], True
+    shown: list[TracebackType] = []
+    is_shown = True
     for entry in entries:
         is_shown = is_users(entry.tb_frame) or (is_shown and not is_ours(entry.tb_frame))
-        if is_shown:
+        if is_shown and shown and _is_block_of(shown[-1].tb_frame.f_code, entry.tb_frame.f_code):
+            shown[-1] = entry
+        elif is_shown:
             shown.append(entry)
     return shown
+
+
+def _is_block_of(outer: CodeType, inner: CodeType) -> bool:
+    """For tracing, each branch and loop body is made an inner function with the same name."""
+    nested = (x for x in outer.co_consts if isinstance(x, CodeType))
+    is_namesake = inner.co_name == outer.co_name and inner.co_name != "<lambda>"
+    return is_namesake and any(x is inner or _is_block_of(x, inner) for x in nested)
 
 
 def _linked(entries: list[TracebackType]) -> TracebackType | None:
@@ -80,8 +99,15 @@ def _linked(entries: list[TracebackType]) -> TracebackType | None:
     return first
 
 
-def _is_unplanned(entries: list[TracebackType]) -> bool:
-    """Whether the error began in a hidden frame, and not at a `raise` of ours that explains it."""
-    last = entries[-1]
+def _is_unexplained(error: BaseException) -> bool:
+    """Whether the error began in a hidden frame, and may make no sense without it.
+
+    Our own `raise` explains itself, and so do NumPy and Python about shapes and arguments.
+    """
+    if isinstance(error, ValueError | IndexError | ArithmeticError | Warning | DualadError):
+        return False
+    if isinstance(error, TypeError) and " argument" in str(error):
+        return False
+    last = (entries := _entries(error))[-1]
     is_raise = last.tb_frame.f_code.co_code[last.tb_lasti] == opcode.opmap["RAISE_VARARGS"]
     return last not in _shown(entries) and not (is_raise and is_ours(last.tb_frame))

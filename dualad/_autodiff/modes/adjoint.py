@@ -17,6 +17,7 @@ from dualad._autodiff.modes.scalars import add_fast_paths
 from dualad._autodiff.modes.tape import Record, next_key, sweep
 from dualad._core.levels import Level, level_by_hand
 from dualad._core.printing import call_text
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import (
     FLOAT64,
     Linearization,
@@ -72,10 +73,12 @@ class Adjoint(Mode):
     _record: Record
     _defers = True
 
+    @entry_point
     def __new__(cls, value: Any) -> Any:
         value = defensive_copy(as_inexact(value))
         return wrap(make_input(level_by_hand(0, levels_of(value)), value, _Gradient()))
 
+    @entry_point
     def backward(self) -> None:
         """Add the gradient of this scalar to the `grad` of every input that it depends on."""
         if not self._level.is_by_hand:

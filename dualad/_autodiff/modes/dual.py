@@ -13,6 +13,7 @@ from dualad._autodiff.modes.base import Mode, levels_of, readable, unboxed
 from dualad._autodiff.modes.scalars import add_fast_paths
 from dualad._core.levels import Level, level_by_hand
 from dualad._core.printing import call_text
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import (
     Linearization,
     Number,
@@ -46,6 +47,7 @@ class Dual(Mode):
     __module__ = "dualad"  # Pickles name the public path.
     _tangent: Number
 
+    @entry_point
     def __new__(cls, value: Any, tangent: Any) -> Any:
         value, tangent = defensive_copy(as_inexact(value)), defensive_copy(as_inexact(tangent))
         if is_complex(tangent) and not is_complex(value):

@@ -19,6 +19,7 @@ from dualad._autodiff.transforms.derived import rederived, rederived_unchanged
 from dualad._autodiff.transforms.jacobians import value_and_jacobian
 from dualad._core.printing import Table, paragraph
 from dualad._core.pytrees import flatten_numbers
+from dualad._core.tracebacks import entry_point
 
 Floats: TypeAlias = np.ndarray[Any, Any]
 
@@ -111,6 +112,7 @@ def _mixing(count: int) -> Floats | None:
     return np.random.default_rng(0).normal(size=(_COMBINATIONS, count)) if count > _MOST else None
 
 
+@entry_point
 def check_grad(f: Callable[..., Any], x: Any, *args: Any, rtol: float = 1e-6) -> Report:
     """Compare the derivative of `f(x, *args)` by both modes with a numeric one.
 

@@ -110,6 +110,8 @@ class _HessianProduct(Wrapper):
         gradient = grad(self.function, mode="reverse")
         return jvp(lambda point: gradient(point, *args, **kwargs), (x,), (v,))[1]
 
+    inspect.unwrap(__call__).__qualname__ = "hvp(f)"  # Python names it if an argument is missing.
+
 
 @transform
 def hvp(f: Callable[..., Any]) -> Callable[..., Any]:

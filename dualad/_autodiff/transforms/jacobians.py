@@ -66,7 +66,10 @@ class Jacobian(Wrapper):
             raise ValueError(f"mode must be 'auto', 'forward' or 'reverse', not {self.mode!r}")
         numbers = self.argnums if isinstance(self.argnums, tuple | list) else [self.argnums]
         if not numbers or not all(isinstance(i, int | np.integer) for i in numbers):
-            raise TypeError(f"argnums must be an int or a tuple of ints, not {self.argnums!r}")
+            raise TypeError(
+                f"argnums must be an int or a tuple of ints, not {self.argnums!r:.60}. "
+                f"The point goes in a second call: {self._name}(f)(x)"
+            )
         self._take_name(self.function)
 
     @property
@@ -84,9 +87,15 @@ class Jacobian(Wrapper):
         return AfterSelf(self.__wrapped__, self) if self.argnums == 0 else super()._as_method()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        problem = None
         try:
-            return self._result(self._flatten_call(args, kwargs))
+            return self._result(problem := self._flatten_call(args, kwargs))
         except Exception as error:
+            if problem is None and str(error).startswith("expected a number"):
+                error.add_note(
+                    f"{self!r} differentiates with respect to argument {self.argnums}. "
+                    "Choose another with argnums."
+                )
             hide_our_frames(error)
             raise
 

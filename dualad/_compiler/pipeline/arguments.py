@@ -158,7 +158,10 @@ def check_axes(in_axes: Any) -> None:
 
 def sort_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> Arguments:
     if isinstance(in_axes, tuple | list) and len(in_axes) != len(args):
-        raise ValueError(f"in_axes has {len(in_axes)} entries for {len(args)} arguments")
+        raise ValueError(
+            f"in_axes needs an entry for each positional argument: it has {len(in_axes)}, and the "
+            f"call has {len(args)}. The entry for an argument that all points share is None"
+        )
     if isinstance(in_axes, dict):
         raise TypeError("in_axes has one entry for each argument: wrap the dict in a tuple")
     leaves: list[Any] = []
@@ -187,17 +190,67 @@ def sort_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) 
 
     tree = TreeDef(tuple, (), (walk(args, in_axes), walk(kwargs, None)))
     points = [leaf for leaf, role in zip(leaves, roles, strict=True) if role is Role.BATCHED]
-    # Dask gives an unknown length as NaN, which is not equal to itself.
-    lengths = ["nan" if math.isnan(point.shape[0]) else point.shape[0] for point in points]
-    if not lengths:
-        raise ValueError("batch needs at least one argument with an axis of points")
-    if len(set(lengths)) > 1:
-        raise ValueError(
-            f"the batched arguments have different lengths, {lengths}; to share an argument "
-            "among all points, give it None in in_axes"
-        )
     intervals = isinstance(common_domain(leaves), Interval)
-    return Arguments(leaves, roles, tree, intervals, frozenset(weak))
+    arguments = Arguments(leaves, roles, tree, intervals, frozenset(weak))
+    lengths = set(map(_length, points))
+    if len(lengths) != 1 or None in lengths:
+        raise ValueError(_without_rows(arguments, in_axes, list(kwargs)))
+    return arguments
+
+
+def _length(point: Number) -> int | str | None:
+    """Dask gives an unknown length as NaN, which is not equal to itself."""
+    return None if not point.shape else "nan" if math.isnan(point.shape[0]) else point.shape[0]
+
+
+def _points_by_argument(arguments: Arguments) -> list[tuple[int, Number]]:
+    """Each batched leaf, with the position of the argument that holds it."""
+    positional, _ = arguments.tree.children
+    owners = [i for i, tree in enumerate(positional.children) for _ in range(_leaf_count(tree))]
+    triples = zip(owners, arguments.leaves, arguments.roles, strict=False)
+    return [(i, leaf) for i, leaf, role in triples if role is Role.BATCHED]
+
+
+def _leaf_count(tree: TreeDef) -> int:
+    return 1 if tree == LEAF else sum(map(_leaf_count, tree.children))
+
+
+def _without_rows(arguments: Arguments, in_axes: Any, keywords: list[str]) -> str:
+    """Why these arguments form no batch, and the `in_axes` with which they would."""
+    lengths = [(i, _length(leaf)) for i, leaf in _points_by_argument(arguments)]
+    if not lengths:
+        advice = f". A keyword argument, as `{keywords[0]}` is here, is shared" if keywords else ""
+        return f"batch needs at least one positional argument with an axis of points{advice}"
+    rows = next((n for _, n in lengths if n is not None), None)
+    if rows is None:
+        return "batch needs an axis of points, but was given only scalars. Call the function itself"
+    odd = [(i, n) for i, n in lengths if n != rows]
+    if odd[0][1] is None:
+        problem = (
+            f"a batched argument needs an axis of points, but argument {odd[0][0]} has a scalar"
+        )
+    else:
+        found = ", ".join(
+            f"{n} in argument {i}" for i, n in dict.fromkeys(lengths) if n is not None
+        )
+        problem = f"the batched arguments have different lengths: {found}"
+    count, shared = len(arguments.tree.children[0].children), {i for i, _ in odd}
+    if any(i in shared and n == rows for i, n in lengths):
+        return f"{problem}. To share a part of it among all points, give that None in in_axes"
+    given = in_axes if isinstance(in_axes, tuple | list) else [in_axes] * count
+    axes = tuple(None if i in shared else axis for i, axis in enumerate(given))
+    return f"{problem}. To share an argument among all points, give it None: in_axes={axes}"
+
+
+def describe_rows(arguments: Arguments, args: tuple[Any, ...], name: str) -> str:
+    """For an error in the function called `name`: what it got of the call's `args`."""
+    shapes = [
+        f"argument {i} has shape {args[i].shape}, so one row has shape {leaf.shape[1:]}"
+        if hasattr(args[i], "shape")
+        else f"argument {i} has {leaf.shape[0]} rows of shape {leaf.shape[1:]}"
+        for i, leaf in _points_by_argument(arguments)
+    ]
+    return f"batch gives {name} one row at a time: {'; '.join(dict.fromkeys(shapes))}."
 
 
 def is_lazy(x: Any) -> bool:
@@ -207,13 +260,10 @@ def is_lazy(x: Any) -> bool:
 def _point(leaf: Any, axis: int) -> Number:
     array: Any = taken(leaf) if is_pyopencl(leaf) else leaf if is_lazy(leaf) else as_array(leaf)
     if not array.ndim:
-        raise ValueError(
-            "a batched argument needs an axis of points, but this one is a scalar; to share it "
-            "among all points, give it None in in_axes"
-        )
+        return array  # The caller refuses it, and knows which argument it is.
     if array.dtype.kind == "c":
         raise TypeError("batch takes real numbers, not complex ones")
-    axis = normalize_axis_index(axis, array.ndim)
+    axis = normalize_axis_index(axis, array.ndim, "in_axes")
     order = [axis, *(i for i in range(array.ndim) if i != axis)]
     return (
         array.transpose(order)

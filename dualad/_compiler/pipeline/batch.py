@@ -23,7 +23,14 @@ from dualad._compiler.lowering.speculation import starts_exact
 from dualad._compiler.opencl.devices import Device, choose
 from dualad._compiler.opencl.emitter import emit
 from dualad._compiler.opencl.target import target_for
-from dualad._compiler.pipeline.arguments import Arguments, Role, check_axes, is_lazy, sort_arguments
+from dualad._compiler.pipeline.arguments import (
+    Arguments,
+    Role,
+    check_axes,
+    describe_rows,
+    is_lazy,
+    sort_arguments,
+)
 from dualad._compiler.pipeline.dask import outline_arguments, run_lazily
 from dualad._compiler.pipeline.directions import Share, is_forward, share_for, spread
 from dualad._compiler.pipeline.plan import Plan, Request
@@ -32,8 +39,9 @@ from dualad._compiler.pipeline.resident import handed_over, owner
 from dualad._compiler.pipeline.running import Results, Runner
 from dualad._core.levels import innermost, inside_transform
 from dualad._core.pytrees import flatten_numbers
-from dualad._core.tracebacks import entry_point
+from dualad._core.tracebacks import add_note, entry_point, hide_our_frames
 from dualad._core.values import Number, Value, common_domain
+from dualad.errors import DeviceError, DualadError
 
 
 class Batched(Transformed):
@@ -106,8 +114,12 @@ class Batched(Transformed):
     @entry_point
     def explain(self, *args: Any, **kwargs: Any) -> Plan:
         """The plan for such a call, with its `.engine` and `.reason`. Print it to see its IR."""
-        arguments = outline_arguments(self._sorted(args, kwargs))
-        return self._runner.explain(arguments, self._reduce is not None)
+        arguments = self._sorted(args, kwargs)
+        try:
+            return self._runner.explain(outline_arguments(arguments), self._reduce is not None)
+        except Exception as error:
+            self._note_rows(error, arguments, args)
+            raise
 
     @entry_point
     def source(self, *args: Any, **kwargs: Any) -> str:
@@ -124,9 +136,27 @@ class Batched(Transformed):
         each = iter(chunks)
         return (self(*(c if type(c) is tuple else (c,)), *args, **kwargs) for c in each)
 
-    @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        arguments = self._sorted(args, kwargs)
+        arguments = None
+        try:
+            return self._result(arguments := self._sorted(args, kwargs), args, kwargs)
+        except Exception as error:
+            if arguments is not None:
+                self._note_rows(error, arguments, args)
+            hide_our_frames(error)
+            raise
+
+    def _note_rows(self, error: Exception, arguments: Arguments, args: tuple[Any, ...]) -> None:
+        """Say what the function was given, unless the error is about the device."""
+        note = describe_rows(arguments, args, name_of(self._function))
+        rows = [x.shape[1:] for x in arguments.having(Role.BATCHED)]
+        is_about_shape = isinstance(error, IndexError | TypeError | ValueError)
+        if rows == [()] and is_about_shape and not isinstance(error, DualadError):
+            note += " For a single point, call the function itself, or pass x[None]."
+        if not isinstance(error, DeviceError):
+            add_note(error, note)
+
+    def _result(self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if any(map(is_lazy, arguments.leaves)):
             each = partial(Batched, self._function, arguments.in_axes, progress=False)
             results = run_lazily(each(self._request.given), each("numpy"), arguments)

@@ -115,7 +115,7 @@ def cannot_enclose(operation: str) -> LostDerivativeError:
     return LostDerivativeError(
         explain(
             f"dualad cannot enclose {operation} over intervals.",
-            "Write it with the functions that docs/functions.md lists for intervals.",
+            "Write it with elementary functions, sums and products, which intervals have.",
             operation=operation,
         )
     )

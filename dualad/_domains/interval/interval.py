@@ -10,11 +10,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from dualad._array.array import wrap
+from dualad._array.conversions import lost_enclosure
 from dualad._array.convert import as_number, holds_values
 from dualad._array.protocol import ArrayLike, NumberType
 from dualad._core.fpu import default_environment
 from dualad._core.levels import Level
 from dualad._core.printing import array_text, call_text, indented
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import (
     FLOAT64,
     Number,
@@ -35,7 +37,7 @@ from dualad._domains.interval.failures import refuse_if_caught
 from dualad._domains.mpf import MpfArray
 from dualad._rules.chain import Elementwise, Maths
 from dualad._rules.elementwise import m
-from dualad.errors import LostDerivativeError, UndecidedError, explain
+from dualad.errors import UndecidedError, explain
 
 _BOOL = np.dtype(bool)
 #: Functions that make an interval from ends which lie on a device, and give None for others
@@ -64,6 +66,7 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     _ends: Ends
     _dtype: np.dtype[Any]
 
+    @entry_point
     def __new__(cls, lo: Any, hi: Any = None) -> Any:
         for make in ELSEWHERE:
             if (made := make(lo, hi)) is not None:
@@ -221,20 +224,14 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
             )
         return lo != 0
 
+    @entry_point
     def __bool__(self) -> bool:
         truth = self if self._dtype == _BOOL else m.not_equal(self, 0)
         assert isinstance(truth, Interval)
         return bool(truth._plain())
 
     def _refuse_conversion(self) -> NoReturn:
-        raise LostDerivativeError(
-            explain(
-                "An interval was converted to a plain number, which would lose the enclosure. "
-                "float(x), the functions of `math` and a write into a plain array all convert.",
-                "Use NumPy's function (np.sin for math.sin), make arrays with np.zeros_like(x) "
-                "or np.stack([...]), or read .lo, .hi or .mid.",
-            )
-        )
+        raise lost_enclosure()
 
     def __reduce__(self) -> Any:
         lo, hi, decoration = (np.array(part) for part in self._ends)
