@@ -19,6 +19,7 @@ from dualad._autodiff.transforms.directional import checked_seeds
 from dualad._autodiff.transforms.passes import Problem, flatten_call
 from dualad._core.printing import paragraph
 from dualad._core.pytrees import TreeDef
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import Number, is_tracer, lift, shape_of
 from dualad._drawing import names
 from dualad._drawing.diagram import Captions, make_diagram
@@ -134,6 +135,7 @@ def _chosen(args: Sequence[Any], argnums: int | Sequence[int] | None) -> list[in
     return list(dict.fromkeys(i % len(args) for i in numbers))
 
 
+@entry_point
 def graph(
     f: Callable[..., Any],
     *args: Any,
@@ -168,6 +170,8 @@ def graph(
     x   0.9093 * bar(v2) - 0.41615 * bar(v1)  0.077004
     """
     require_callable(f, "graph")
+    if not args:
+        raise ValueError("graph needs at least one number as an argument, as in graph(f, x)")
     if tangents is not None and not isinstance(tangents, tuple | list):
         raise TypeError("tangents is a tuple with one item for each input, as in tangents=(v,)")
     chosen, arguments = _chosen(args, argnums), names.argument_names(f, len(args))

@@ -14,6 +14,7 @@ from dualad._array.array import wrap_writable
 from dualad._array.convert import holds_values
 from dualad._array.registry import require_form, untraced
 from dualad._core.pytrees import flatten_all
+from dualad._core.tracebacks import entry_point
 from dualad.errors import no_rule
 from dualad.scipy._probes import Probe
 
@@ -30,6 +31,7 @@ def twin(theirs: Any, always: bool = False) -> Callable[[Callable[..., Any]], Ca
     def register(ours: Callable[..., Any]) -> Callable[..., Any]:
         signature = inspect.signature(ours)
 
+        @entry_point
         @functools.wraps(ours, assigned=("__module__",))
         def either(*args: Any, **kwargs: Any) -> Any:
             if not always and not any_values(args, kwargs):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualad._array.boundary import require_callable
+from dualad._core.tracebacks import entry_point
 from dualad._domains.interval.interval import Interval
 from dualad.errors import warn
 from dualad.verified._boxes import read_box
@@ -48,6 +49,7 @@ def _result(problem: Problem, search: BranchAndBound, stopped: str | None, nfev:
     return Minimum(fun, left.boxes.interval(), x, success, message, nfev, domain)
 
 
+@entry_point
 def minimize(
     f: Callable[[Any], Any],
     box: Any,
@@ -79,6 +81,7 @@ def minimize(
         return _result(problem, search, limits.run(search), limits.count)
 
 
+@entry_point
 def enclose(
     f: Callable[[Any], Any],
     box: Any,

@@ -13,6 +13,7 @@ import numpy as np
 
 from dualad._array.boundary import require_callable
 from dualad._array.convert import holds_values
+from dualad._core.tracebacks import entry_point
 from dualad._domains.interval.arithmetic import Ends
 from dualad._domains.interval.interval import Interval
 from dualad.verified._boxes import (
@@ -140,6 +141,7 @@ def _read_target(target: Any, shape: tuple[int, ...]) -> Boxes:
         ) from None
 
 
+@entry_point
 def pave(
     f: Callable[[Any], Any],
     box: Any,

@@ -9,6 +9,7 @@ import numpy as np
 
 from dualad._array.boundary import require_callable
 from dualad._autodiff.transforms.capacity import require_room
+from dualad._core.tracebacks import entry_point
 from dualad._domains.interval.interval import Interval
 from dualad.verified._balls import Ball
 from dualad.verified._boxes import Floats, points
@@ -75,6 +76,7 @@ def _read_guess(x0: Any) -> Floats:
     return guess.astype(float)
 
 
+@entry_point
 def root(f: Callable[[Any], Any], x0: Any) -> Root:
     """A root of the square system `f` near `x0`, proved: `.box`, `.x`, `.success`, `.message`.
 

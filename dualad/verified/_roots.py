@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualad._array.boundary import require_callable
+from dualad._core.tracebacks import entry_point
 from dualad.verified._balls import total
 from dualad.verified._boxes import (
     Boxes,
@@ -178,6 +179,7 @@ def _is_covered(boxes: Boxes, regions: Boxes) -> Any:
     return covered
 
 
+@entry_point
 def roots(
     f: Callable[[Any], Any],
     box: Any,

@@ -25,6 +25,7 @@ from dualad._compiler.ir.tracer import tracer
 from dualad._compiler.passes.rewriting import current
 from dualad._core.levels import inside_transform
 from dualad._core.pytrees import LEAF, TreeDef, flatten_all
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import Number, Traced, shape_of, unwrap
 from dualad._numpy.ufuncs import as_condition
 from dualad._rules.elementwise import m
@@ -143,6 +144,7 @@ def same_form(init: Any, final: Any) -> Any:
     return final
 
 
+@entry_point
 def while_loop(
     cond: Callable[[Any], Any],
     body: Callable[[Any], Any],
@@ -179,6 +181,7 @@ def while_loop(
     return same_form(init, state)
 
 
+@entry_point
 def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
     """`state = body(i, state)` for `i` in `range(start, stop)`: a loop even in a kernel.
 

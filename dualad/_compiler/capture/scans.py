@@ -24,6 +24,7 @@ from dualad._compiler.ir.promotion import supported
 from dualad._compiler.ir.tracer import tracer
 from dualad._compiler.passes.rewriting import current
 from dualad._core.pytrees import TreeDef, flatten_numbers
+from dualad._core.tracebacks import entry_point
 from dualad._core.values import Number, Value, defensive_copy, is_complex
 from dualad._rules.structure import stack
 
@@ -87,6 +88,7 @@ def _capture(
     return finish
 
 
+@entry_point
 def scan(f: Step, init: Any, xs: Any = None, length: int | None = None) -> tuple[Any, Any]:
     """`carry, y = f(carry, x)` for each `x` along the first axis of `xs`: a loop even in a kernel.
 

@@ -105,8 +105,8 @@ class Executable:
 
     def _without_form(self, name: str) -> str:
         return (
-            f"{name} has no form in kernels.{self.state.lines.get(name, '')}\nWrite it with what "
-            "docs/functions.md lists for kernels, or use device='numpy'."
+            f"{name} has no form in kernels.{self.state.lines.get(name, '')}\nWrite it with "
+            "elementary functions, or use device='numpy'."
         )
 
 

@@ -156,7 +156,7 @@ def failed_checks(trace: Trace, is_costly: bool) -> Plan:
     reason = (
         "The function raises an error for many points and catches it, or its Python integers leave "
         "64 bits, or a solver leaves them to SciPy.\nTest for the case with `if` or np.where "
-        "before the operation that raises. For solvers, see docs/existing-code.md."
+        "before the operation that raises."
     )
     return Plan("python", reason, trace, _is_fallback=is_costly)
 
