@@ -146,9 +146,14 @@ def graph(
     """The Kantorovich graph of `f(*args)`, with `.table()`, `.to_dot()` and `.to_sympy()`.
 
     A notebook draws it, with a value, a tangent and an adjoint on each node and a partial
-    derivative on each edge. The inputs are the arguments `argnums`: by default, all numbers.
-    `tangents`, as for `jvp`, is the direction of the forward sweep, and `cotangent`, as for `vjp`,
-    seeds the reverse one. By default they pick the first input and the first output.
+    derivative on each edge.
+
+    Args:
+        f: The function to draw.
+        args: Its arguments.
+        argnums: The positions of the arguments that are inputs. By default, all that are numbers.
+        tangents: The direction of the forward sweep, as for `jvp`. By default, the first input.
+        cotangent: The seed of the reverse sweep, as for `vjp`. By default, the first output.
 
     >>> print(graph(lambda x: x * np.sin(x), 2.0).table())
     y = f(x): 2 operations

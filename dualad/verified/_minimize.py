@@ -63,15 +63,22 @@ def minimize(
 ) -> Minimum:
     """The global minimum of `f` over `box`, proved: `.fun`, `.boxes`, `.x`, `.success`, `.message`.
 
-    On success `.fun` is no wider than `tol * max(1, abs(minimum))`. Whatever stops the search,
-    `.fun` holds the minimum and `.boxes` cover every global minimiser.
+    Whatever stops the search, `.fun` holds the minimum and `.boxes` cover every global minimiser.
+    The minimum is over the points that satisfy the constraints exactly. If it is proved that there
+    are none, `.fun` is empty.
 
-    `constraints` has SciPy's forms: `{"type": "ineq" or "eq", "fun": g}`, where "ineq" means
-    `g(x) >= 0`, `NonlinearConstraint` and `LinearConstraint`. The minimum is over the points that
-    satisfy them exactly. If it is proved that there are none, `.fun` is empty.
+    Args:
+        f: A function of one point that returns one real number.
+        box: Where to search: a list of `(lo, hi)` pairs, or an `Interval` with at most one axis.
+        tol: On success `.fun` is no wider than `tol * max(1, abs(minimum))`.
+        constraints: One or a list of SciPy's forms: `{"type": "ineq" or "eq", "fun": g}`, where
+            "ineq" means `g(x) >= 0`, `NonlinearConstraint` and `LinearConstraint`.
+        device, progress: As for `batch`.
+        timeout: The seconds after which the search stops, or None.
+        max_boxes: The search stops when it holds this many boxes.
 
-    >>> 0.0 in verified.minimize(lambda x: (x[0] - 1) ** 2, [(-3, 3)]).fun
-    True
+    >>> print(format(verified.minimize(lambda x: x[0] ** 4 - x[0], [(-3, 3)]).fun, ".6f"))
+    [-0.472471, -0.472470]
     """
     require_callable(f, "minimize")
     limits, domain = Limits(float(tol), timeout, max_boxes, progress), read_box(box)
@@ -94,7 +101,12 @@ def enclose(
 ) -> Any:
     """An `Interval` around the range of `f` over `box`, with the shape of `f`'s result.
 
-    Each end is within `tol * max(1, abs(end))` of the true one; if not, a warning says why.
+    Args:
+        f: A function of one point that returns a number or an array.
+        box: Where to search: a list of `(lo, hi)` pairs, or an `Interval` with at most one axis.
+        tol: Each end is within `tol * max(1, abs(end))` of the true one; if not, a warning says
+            why.
+        device, timeout, max_boxes, progress: As for `minimize`.
 
     >>> print(format(verified.enclose(lambda x: x[0] * (1 - x[0]), [(0.25, 1.45)]), ".2g"))
     [-0.66, 0.26]

@@ -153,11 +153,18 @@ def pave(
     max_boxes: int = MOST_BOXES,
     progress: bool | str = "auto",
 ) -> Paving:
-    """The points of `box` where `f` lies in the `Interval` `target`: `.inside`, `.boundary`.
+    """The points of `box` where `f` lies in `target`: `.inside`, `.boundary`, `.success`.
 
-    Each point of `.inside` is a solution, and each solution lies in `.inside` or `.boundary`. On
-    `.success` the undecided boxes were split down to a width of `tol`, which may have a number for
-    each side. Otherwise `.message` says which limit stopped that.
+    Each point of `.inside` is a solution, and each solution lies in `.inside` or `.boundary`. If a
+    limit stopped the search, `.message` says which.
+
+    Args:
+        f: A function of one point that returns a number or an array.
+        box: Where to search: a list of `(lo, hi)` pairs, or an `Interval` with at most one axis.
+        target: An `Interval` with the values that count as a solution.
+        tol: On `.success`, undecided boxes were split down to this width. It may have a number for
+            each side.
+        device, timeout, max_boxes, progress: As for `minimize`.
 
     >>> disc = verified.pave(lambda x: x @ x, [(-2, 2)] * 2, Interval(0, 1), 0.01)
     >>> print(round(disc.inside.width.prod(axis=1).sum(), 1))

@@ -83,6 +83,10 @@ def root(f: Callable[[Any], Any], x0: Any) -> Root:
     On success `.box`, an `Interval` of the shape of `x0`, holds exactly one root, for each value
     of any `Interval` parameters of `f`. Otherwise it is the whole space, and `.message` says why.
 
+    Args:
+        f: A function of one point, with as many results as unknowns.
+        x0: A guess, from which Newton's method starts.
+
     >>> print(format(verified.root(lambda x: np.cos(x) - x, 1.0).box, ".10f"))
     [0.7390851332, 0.7390851333]
     """

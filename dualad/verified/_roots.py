@@ -193,8 +193,14 @@ def roots(
     """All roots of the square system `f` in `box`: `.unique`, `.unknown`, `.success`, `.message`.
 
     Each box of `.unique` is proved to hold exactly one root, and no root is there twice. No root
-    lies outside those and `.unknown`, whose boxes were split down to about `tol`. If `f` has
-    `Interval` parameters, all this holds for each of their values.
+    lies outside those and `.unknown`. If `f` has `Interval` parameters, all this holds for each of
+    their values.
+
+    Args:
+        f: A function of one point, with as many results as unknowns.
+        box: Where to search: a list of `(lo, hi)` pairs, or an `Interval` with at most one axis.
+        tol: Undecided boxes are split down to about this width.
+        device, timeout, max_boxes, progress: As for `minimize`.
 
     >>> print(verified.roots(lambda x: [x[0] ** 2 - 2], [(-3, 3)]).unique.mid.round(6).ravel())
     [-1.414214  1.414214]

@@ -62,6 +62,9 @@ class Picked:
 class Adjoint(Mode):
     """A value that records what is computed from it: reverse mode, define-by-run.
 
+    Args:
+        value: A scalar or array, as for `Dual`. It becomes an input, which has a `.grad`.
+
     >>> x = Adjoint(3.0)
     >>> (x * x).backward()
     >>> x.value, x.grad

@@ -34,8 +34,10 @@ _new = object.__new__
 class Dual(Mode):
     """A value and its derivative in one direction: forward mode.
 
-    Both are scalars or arrays of floats, `Interval`s or `mpf`s, or other `Dual`s or `Adjoint`s.
-    The tangent is broadcast to the shape of the value.
+    Args:
+        value: A scalar or array of floats, `Interval`s or `mpf`s. For second derivatives, it may be
+            another `Dual` or an `Adjoint`.
+        tangent: The direction, of the same kinds. It is broadcast to the shape of the value.
 
     >>> y = np.sin(Dual(0.0, 2.0))
     >>> y.value, y.tangent

@@ -120,6 +120,12 @@ def check_grad(f: Callable[..., Any], x: Any, *args: Any, rtol: float = 1e-6) ->
     prints the entries that are farthest apart, and has `.ok`. Beyond 64 inputs or outputs, it
     checks 16 random combinations of them.
 
+    Args:
+        f: A function that returns a number, an array, or a container of them.
+        x: The point.
+        args: Further arguments of `f`, which are not differentiated.
+        rtol: The relative difference that is allowed, on top of the numeric derivative's own error.
+
     >>> check_grad(lambda x: x[0] * np.sin(x[1]), [1, 2]).ok
     True
     """

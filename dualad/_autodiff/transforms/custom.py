@@ -324,9 +324,15 @@ def primitive(
 ) -> Callable[..., Any]:
     """`f` as a black box that sees no derivatives, with your own rule for them.
 
-    For an elementwise `f`, `partials` holds one function of `f`'s arguments for each of them.
-    Otherwise give `jvp(primals, tangents) -> (y, dy)`, `vjp(*primals) -> (y, pullback)`, or both;
-    either serves both modes. Higher derivatives differentiate the rule.
+    Give `partials`, or one or both of `jvp` and `vjp`. Any of them serves both modes. Higher
+    derivatives differentiate the rule.
+
+    Args:
+        f: A function that returns one number or array. It is called on values without derivatives.
+        partials: For an elementwise `f`, its partial derivatives: for each argument, a function of
+            all the arguments, or None if there is none.
+        jvp: A function `(primals, tangents) -> (y, dy)`, like `dualad.jvp` without `f`.
+        vjp: A function `(*primals) -> (y, pullback)`, like `dualad.vjp` without `f`.
 
     >>> import math
     >>> sine = primitive(math.sin, partials=[np.cos])

@@ -39,7 +39,12 @@ def checked_seeds(pytree: Any, tree: TreeDef, numbers: Sequence[Number], what: s
 
 @entry_point
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """`f(*primals)` and its derivative along `tangents`, in one forward pass.
+    """`f(*primals)` and its derivative along `tangents`: a Jacobian-vector product, in one pass.
+
+    Args:
+        f: A function that returns a number, an array, or a container of them.
+        primals: A tuple of the arguments of `f`.
+        tangents: A tuple with a direction for each argument, in its shape and structure.
 
     >>> y, dy = jvp(lambda a, b: a * b, (2.0, 3.0), (1.0, 0.0))
     >>> print(y, dy)
@@ -57,7 +62,14 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
 
 @entry_point
 def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """`y = f(*primals)`, and a function that maps a cotangent of `y` to one for each primal.
+    """`y = f(*primals)`, and a function for vector-Jacobian products at that point.
+
+    That function, the *pullback*, takes weights in the shape of `y`. It returns a tuple with the
+    gradient of the weighted sum for each argument, and can be called many times.
+
+    Args:
+        f: A function that returns a number, an array, or a container of them.
+        primals: The arguments of `f`.
 
     >>> y, pullback = vjp(lambda a, b: a * b, 2.0, 3.0)
     >>> print(*pullback(1.0))
@@ -117,6 +129,10 @@ class _HessianProduct(Wrapper):
 def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
     """A function of `(x, v, *args)`: the Hessian of `f(x, *args)` times `v`, never formed.
 
+    Args:
+        f: A function that returns one real number. It is differentiated with respect to its first
+            argument, `x`, and `v` has the shape of that.
+
     >>> hvp(lambda x: x[0] * x[1] ** 2)([3, 2], [0, 1])
     array([4., 6.])
     """
@@ -125,7 +141,10 @@ def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def stop_gradient(x: Any) -> Any:
-    """The value of `x` as a constant to every transform. `x` may be a pytree of numbers.
+    """The value of `x`, as a constant to every transform.
+
+    Args:
+        x: A number, an array, or a container of them.
 
     >>> print(grad(lambda x: x * stop_gradient(x))(3.0))
     3.0

@@ -180,10 +180,19 @@ class _Hessian(Jacobian):
 def grad(
     f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
 ) -> Callable[..., Any]:
-    """The gradient of the scalar function `f`, with the structure of its argument `argnums`.
+    """A function that takes the arguments of `f`, and gives the gradient of `f` there.
 
-    `mode` is "forward", "reverse" or "auto". With `has_aux`, `f` returns `(y, aux)` and the
-    result is `(gradient, aux)`.
+    The gradient has the shape and the structure of the argument.
+
+    Args:
+        f: A function that returns one real number.
+        argnums: The position of the argument to differentiate with respect to, or a tuple of
+            positions, which gives a tuple of gradients. That argument may be a number, an array, or
+            a dict, tuple, list or dataclass of them. In a method, `self` is argument 0, but the
+            default stands for the argument after it.
+        mode: "forward", "reverse", or "auto", which chooses by the numbers of inputs and outputs.
+        has_aux: Whether `f` returns `(y, aux)`, where `aux` is not differentiated. The result is
+            then `(gradient, aux)`.
 
     >>> grad(lambda x: x[0] * x[1] ** 2)([3, 2])
     array([ 4., 12.])
@@ -195,7 +204,15 @@ def grad(
 def value_and_grad(
     f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
 ) -> Callable[..., Any]:
-    """As `grad`, but gives `(y, gradient)`, or `((y, aux), gradient)` with `has_aux`."""
+    """As `grad`, but the function gives `(y, gradient)`, from the same run of `f`.
+
+    Args:
+        f, argnums, mode: As for `grad`.
+        has_aux: Whether `f` returns `(y, aux)`. The result is then `((y, aux), gradient)`.
+
+    >>> value_and_grad(lambda x: x[0] * x[1] ** 2)([3, 2])
+    (np.float64(12.0), array([ 4., 12.]))
+    """
     return Jacobian(f, argnums, mode, has_aux, scalar=True, with_value=True)
 
 
@@ -203,7 +220,11 @@ def value_and_grad(
 def jacobian(
     f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
 ) -> Callable[..., Any]:
-    """The Jacobian of `f`, of shape `y.shape + x.shape`. The arguments are those of `grad`.
+    """A function that gives the Jacobian of `y = f(x)`, of shape `y.shape + x.shape`.
+
+    Args:
+        f: A function that returns a number, an array, or a container of them.
+        argnums, mode, has_aux: As for `grad`.
 
     >>> jacobian(lambda x: [x[0] * x[1], x[1]])([3, 2])
     array([[2., 3.],
@@ -216,7 +237,15 @@ def jacobian(
 def value_and_jacobian(
     f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
 ) -> Callable[..., Any]:
-    """As `jacobian`, but gives `(y, jacobian)`, or `((y, aux), jacobian)` with `has_aux`."""
+    """As `jacobian`, but the function gives `(y, jacobian)`.
+
+    Args:
+        f, argnums, mode: As for `jacobian`.
+        has_aux: Whether `f` returns `(y, aux)`. The result is then `((y, aux), jacobian)`.
+
+    >>> value_and_jacobian(lambda t: t ** np.arange(3))(2.0)
+    (array([1., 2., 4.]), array([0., 1., 4.]))
+    """
     return Jacobian(f, argnums, mode, has_aux, scalar=False, with_value=True)
 
 
@@ -224,9 +253,11 @@ def value_and_jacobian(
 def hessian(
     f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto"
 ) -> Callable[..., Any]:
-    """The second derivatives of `f`, of shape `y.shape + x.shape + x.shape`.
+    """A function that gives the second derivatives of `f`, of shape `y.shape + 2 * x.shape`.
 
-    "auto" is forward mode over reverse mode; another `mode` is used for both orders.
+    Args:
+        f, argnums: As for `jacobian`.
+        mode: "auto" is forward mode over reverse mode. "forward" or "reverse" serves both orders.
 
     >>> hessian(lambda x: x[0] * x[1] ** 2)([3, 2])
     array([[0., 4.],

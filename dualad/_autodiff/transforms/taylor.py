@@ -57,6 +57,11 @@ def taylor(f: Callable[..., Any], x: Any, order: int) -> Any:
     Coefficient k is the k-th derivative over k!, elementwise when `f` is. The cost is quadratic in
     `order`. Over an `Interval`, each bounds the remainder of the polynomial before it.
 
+    Args:
+        f: A function of one argument.
+        x: The centre of the series. For an array, `t` is added to every element.
+        order: The highest power of `t`.
+
     >>> taylor(lambda x: 1 / (1 - x), 0.5, 4)
     array([ 2.,  4.,  8., 16., 32.])
     """
@@ -116,9 +121,14 @@ class _Derivative(Wrapper):
 
 @transform
 def derivative(f: Callable[..., Any], order: int = 1) -> Callable[..., Any]:
-    """The `order`-th derivative of `f(x + t)` in `t`: elementwise when `f` is.
+    """A function that gives a derivative of `f(x + t)` in `t`, which is elementwise when `f` is.
 
     High orders come from Taylor series, at a cost that is quadratic in `order`.
+
+    Args:
+        f: It is differentiated with respect to its first argument. For an array, `t` is added to
+            every element.
+        order: How many times to differentiate.
 
     >>> derivative(lambda x: x**3, 2)([1, 2])
     array([ 6., 12.])

@@ -227,13 +227,20 @@ def batch(
     progress: bool | str = "auto",
     reduce: str | None = None,
 ) -> Batched:
-    """`f` over the first axis of its arguments, in generated OpenCL kernels.
+    """A function that runs `f` on each row of its arguments, in generated OpenCL kernels.
 
-    `f` is a function of one point, a transformed one included. `in_axes` gives each argument's
-    axis of points, or None to share the argument among all points. `device` is "auto", "opencl",
-    "gpu", "cpu", "numpy", a part of a device's or platform's name, or an item of `devices()`.
-    `progress` shows a bar: with "auto", on long runs in a terminal or notebook. With `reduce`,
-    which is "sum" or "mean", the result is that over the points, and no array of them is stored.
+    The results are stacked along a first axis.
+
+    Args:
+        f: A function of one point, such as `grad(g)`.
+        in_axes: The axis that counts the points, for all arguments or as a tuple with an entry for
+            each. None shares an argument among all points. Keyword arguments and a method's `self`
+            are shared.
+        device: "auto", "opencl", "gpu", "cpu", "numpy", a part of a device's or platform's name, or
+            an item of `devices()`.
+        progress: Whether to show a bar. With "auto", long runs show one in a terminal or notebook.
+        reduce: With "sum" or "mean", the result is that over the points, and no array of them is
+            stored.
 
     >>> batch(grad(lambda x: x[0] * x[1] ** 2))(np.array([[3.0, 2.0], [1.0, 1.0]]))
     array([[ 4., 12.],

@@ -47,13 +47,20 @@ ELSEWHERE: list[Callable[[Any, Any], Interval | None]] = []
 class Interval(Value, ArrayLike, metaclass=NumberType):
     """Closed real intervals, whose arithmetic never loses the true value (IEEE 1788, set-based).
 
-    The ends are scalars or arrays. A float is taken exactly; text, a `Fraction`, a `Decimal`, an
-    `mpf` or a large int is enclosed. NumPy's functions and dualad's transforms take intervals.
+    NumPy's functions and dualad's transforms take intervals.
+
+    Args:
+        lo: The lower end, or an array of lower ends. A float is taken exactly; text, a `Fraction`,
+            a `Decimal`, an `mpf` or a large int is enclosed.
+        hi: The upper end, or an array of upper ends. Without it, each interval is the number `lo`.
 
     >>> print(Interval(1, 2) + 1, Interval(-1, 2) ** 2)
     [2, 3] [0, 4]
     >>> print(Interval("0.1"))
     [0.09999999999999999, 0.10000000000000001]
+    >>> box = Interval(lo=[0, 10], hi=[1, 20])
+    >>> print(box[0], box[1])
+    [0, 1] [10, 20]
     """
 
     # A comparison's result is an Interval of dtype bool, which may be undecided.
