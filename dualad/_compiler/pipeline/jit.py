@@ -165,6 +165,9 @@ def jit(f: Callable[..., Any]) -> Jitted:
     Floats and float arrays are its inputs; any other argument that changes means a new trace. So
     does a change to a global or closure value. Python's `if` and `while` work as they are.
 
+    Args:
+        f: Any function of numbers and arrays, such as `grad(g)`.
+
     >>> fast = jit(grad(lambda x: x * x if x > 0 else -x))
     >>> print(fast(3.0), fast(-3.0))
     6.0 -1.0
