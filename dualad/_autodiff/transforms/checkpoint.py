@@ -148,6 +148,9 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     That trades time for memory. Checkpoints nest. `f` must compute the same both times, and an
     error says so if it does not.
 
+    Args:
+        f: A part of the function that is differentiated, such as some steps of a simulation.
+
     >>> block = checkpoint(lambda u: np.sin(np.sin(u)))
     >>> print(grad(lambda x: block(block(x)))(0.0))
     1.0
