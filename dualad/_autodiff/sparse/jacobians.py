@@ -191,6 +191,10 @@ def sparse_jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[...
     The pattern is found automatically. It is structural: an entry that is zero only at this point
     is stored. Keep the returned function, since it reuses pattern and colouring while they hold.
 
+    Args:
+        f: A function that returns an array, or a container of arrays.
+        argnums: As for `grad`.
+
     >>> sparse_jacobian(lambda x: x[1:] * x[:-1])([1, 2, 3]).toarray()
     array([[2., 1., 0.],
            [0., 3., 2.]])
@@ -201,6 +205,9 @@ def sparse_jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[...
 @transform
 def sparse_hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
     """The Hessian of the scalar function `f`, of shape `(x.size, x.size)`: see `sparse_jacobian`.
+
+    Args:
+        f, argnums: As for `grad`.
 
     >>> sparse_hessian(lambda x: np.sum(x**3))(np.ones(100_000)).nnz
     100000
