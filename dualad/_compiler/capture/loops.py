@@ -154,8 +154,12 @@ def while_loop(
 ) -> Any:
     """`state = init`, then `state = body(state)` while `cond(state)`: a loop even in a kernel.
 
-    The state is a number, an array or a pytree of them, and keeps its structure and shapes. A loop
-    that has not ended after `max_rounds` rounds raises `DualadError`; `batch` names the rows.
+    Args:
+        cond: A function of the state that says whether to go on.
+        body: A function from the state to the next one, with the same structure and shapes.
+        init: The first state: a number, an array, or a container of them.
+        max_rounds: A loop that has not ended after so many iterations raises `DualadError`, and
+            `batch` names the rows.
 
     >>> print(grad(lambda x: while_loop(lambda y: y < 10, lambda y: y * x, 1.0))(3.0))
     27.0
@@ -185,7 +189,11 @@ def while_loop(
 def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
     """`state = body(i, state)` for `i` in `range(start, stop)`: a loop even in a kernel.
 
-    The state is as in `while_loop`. Bounds that differ from point to point make it one of those.
+    Args:
+        start, stop: The bounds, which are whole numbers. They may differ from point to point.
+        body: A function from `i` and the state to the next state, with the same structure and
+            shapes.
+        init: The first state: a number, an array, or a container of them.
 
     >>> print(grad(lambda x: fori_loop(0, 3, lambda i, y: y * x + i, 1.0))(2.0))
     13.0

@@ -92,9 +92,14 @@ def _capture(
 def scan(f: Step, init: Any, xs: Any = None, length: int | None = None) -> tuple[Any, Any]:
     """`carry, y = f(carry, x)` for each `x` along the first axis of `xs`: a loop even in a kernel.
 
-    It returns the last carry and the `y`s, stacked. The carry is as the state of `while_loop`.
-    `xs` and `y` are arrays, pytrees of them, or None. Without `xs`, give the `length`. If that is
-    zero, `f` is called once on zeros, for the shapes of its results.
+    It returns the last carry and the `y`s, stacked.
+
+    Args:
+        f: One step. The carry keeps its structure and shapes, and `y` may be None.
+        init: The first carry: a number, an array, or a container of them.
+        xs: An array, a container of arrays of one length, or None.
+        length: The number of steps, which is needed without `xs`. If it is zero, `f` is called once
+            on zeros, for the shapes of its results.
 
     >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))[1]
     array([0., 1., 3.])
