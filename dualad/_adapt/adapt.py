@@ -59,6 +59,9 @@ def adapt(f: Callable[..., Any]) -> Callable[..., Any]:
     `np.zeros(n)` can then take traced values, `np.array([[a, b], [c, d]])` is one traced array,
     and `math.exp`, `float` and SciPy's routines resolve to twins. Nothing is patched.
 
+    Args:
+        f: A function that was written for plain numbers.
+
     >>> import math
     >>> print(grad(adapt(lambda x: x * math.exp(x)))(0.0))
     1.0
