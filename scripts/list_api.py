@@ -20,6 +20,10 @@ INTRODUCTION = """\
 
 These names, and [the twins in `dualad.scipy`](existing-code.md#scipy), are the whole public API.
 The examples assume `import numpy as np` and `from dualad import *`.
+
+A transform that returns a function is also a decorator, for methods too, and can take its options
+first, as in `@batch(in_axes=(0, None))`. Its result has the name, docstring and signature of `f`,
+and `f` itself as `__wrapped__`.
 """
 
 SECTIONS = {
@@ -53,15 +57,26 @@ def _members(kind: type) -> Iterator[str]:
             yield f"| `.{name}{call}` | {meaning} |"
 
 
+def described(arguments: str) -> Iterator[tuple[list[str], str]]:
+    """The entries under a docstring's `Args:`. One entry may be about several parameters."""
+    for names, meaning in re.findall(r"^    (\w[\w, ]*): (.*(?:\n {8}.*)*)", arguments, re.M):
+        yield names.split(", "), " ".join(meaning.split())
+
+
 def _entry(name: str) -> Iterator[str]:
     value = operator.attrgetter(name)(dualad)
     is_error = isinstance(value, type) and issubclass(value, Exception)
     text = re.sub(r" +# doctest:.*|<BLANKLINE>", "", inspect.getdoc(value) or "")
     prose, prompt, example = text.partition(">>>")
+    prose, _, arguments = prose.partition("\nArgs:\n")
     yield f"\n### {name}\n"
     if not is_error:
         yield f"`{name}{_signature(value)}`\n"
     yield prose.strip()
+    if arguments:
+        yield "\n| Parameter | Meaning |\n|---|---|"
+        for names, meaning in described(arguments):
+            yield f"| {', '.join(f'`{name}`' for name in names)} | {meaning} |"
     if prompt:
         yield f"\n```pycon\n{prompt}{example}\n```"
     kind = value if isinstance(value, type) else RESULTS.get(name)

@@ -2,6 +2,7 @@
 
 import configparser
 import doctest
+import inspect
 import re
 import runpy
 from pathlib import Path
@@ -86,6 +87,15 @@ def test_the_reference_has_exactly_the_public_names():
     listed = re.findall(r"^### (?:verified\.)?(\w+)", (ROOT / "docs/api.md").read_text(), re.M)
     assert sorted(listed) == sorted(PUBLIC.keys() - {"verified"})
     assert set(dir(ad)) == {*ad.__all__, "__version__", "scipy"}
+
+
+@pytest.mark.parametrize("name", sorted(PUBLIC.keys() - {"verified"}))
+def test_the_reference_describes_each_parameter(name):
+    item, described = PUBLIC[name], runpy.run_path(str(ROOT / "scripts/list_api.py"))["described"]
+    is_error = isinstance(item, type) and issubclass(item, Exception)
+    entries = described(inspect.getdoc(item).partition("Args:")[2].partition(">>>")[0])
+    found = [name for names, _ in entries for name in names]
+    assert sorted(found) == sorted(() if is_error else inspect.signature(item).parameters)
 
 
 def test_every_package_is_shipped():

@@ -204,7 +204,7 @@ def grad(
 def value_and_grad(
     f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
 ) -> Callable[..., Any]:
-    """As `grad`, but the function gives `(y, gradient)`, from the same run of `f`.
+    """As `grad`, but the function gives `(y, gradient)`.
 
     Args:
         f, argnums, mode: As for `grad`.
@@ -253,7 +253,7 @@ def value_and_jacobian(
 def hessian(
     f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto"
 ) -> Callable[..., Any]:
-    """A function that gives the second derivatives of `f`, of shape `y.shape + 2 * x.shape`.
+    """A function that gives the second derivatives of `f`: shape `y.shape + x.shape + x.shape`.
 
     Args:
         f, argnums: As for `jacobian`.
