@@ -62,7 +62,7 @@ class Caller:
     def __getitem__(self, callee: Any) -> Any:
         """What to call in place of `callee`."""
         kind = type(callee)
-        if id(callee) in _DIRECT:
+        if id(callee) in _DIRECT or not callable(callee):
             return callee
         if (special := SPECIAL.get(id(callee))) is not None:
             return functools.partial(special, self)

@@ -129,7 +129,7 @@ def _applied(hook: Any, depth: int = 1) -> Iterator[tuple[Any, ...]]:
 def _before(step: Instr, hooks: Hooks) -> Iterator[tuple[Any, ...]]:
     argument: Any = step.arg
     if step.name == "CALL_FUNCTION_EX":
-        count = 1 + (argument & 1 if isinstance(argument, int) else 1)
+        count = 2 if sys.version_info >= (3, 14) or argument & 1 else 1
         yield from _applied(hooks.result, count)
         yield from _applied(hooks.callee, count + 1 + _NULL_IS_ABOVE)
     elif step.name in _CALLS:
@@ -172,7 +172,7 @@ def _in_except_clauses(steps: list[Any]) -> Iterator[int]:
 
 
 def _decorations(steps: list[Any]) -> Iterator[int]:
-    """The calls of decorators. Older versions put their argument in the callee's place."""
+    """The calls of decorators and comprehensions, whose argument may lie in the callee's place."""
     classes, is_new = [], False
     for i, step in enumerate(steps):
         if not isinstance(step, Instr) or step.name in _BEFORE_CALL:
@@ -183,4 +183,4 @@ def _decorations(steps: list[Any]) -> Iterator[int]:
             yield i
         else:
             is_class = step.name in _CALLS and step.location in classes
-            is_new = is_class or step.name == "MAKE_FUNCTION"
+            is_new = is_class or step.name in ("MAKE_FUNCTION", "GET_ITER")
