@@ -8,6 +8,6 @@ try:
 except ImportError as error:
     raise ImportError("dualad.scipy needs SciPy: pip install scipy") from error
 
-from dualad.scipy import integrate, linalg, optimize, special, stats
+from dualad.scipy import integrate, linalg, optimize, sparse, special, stats
 
-__all__ = ["integrate", "linalg", "optimize", "special", "stats"]
+__all__ = ["integrate", "linalg", "optimize", "sparse", "special", "stats"]

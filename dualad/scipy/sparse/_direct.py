@@ -87,7 +87,9 @@ class Factors:
             return self._lu.solve(without_handles(rhs), trans)
         if a is None and not has_traced(rhs):
             result = self._lu.solve(without_handles(rhs), trans)
-            return result if isinstance(rhs, np.ndarray) and is_iterating.get() else for_user(result)
+            return (
+                result if isinstance(rhs, np.ndarray) and is_iterating.get() else for_user(result)
+            )
         if trans not in ("N", "T", "H"):
             raise ValueError("trans must be N, T, or H")
         if trans == "H":

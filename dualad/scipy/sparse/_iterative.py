@@ -108,14 +108,23 @@ def iterate(routine: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`cg` and its kin."""
     name, options = routine.__name__, inspect.signature(routine).bind(*args, **kwargs).arguments
     a, b = Operator(options.pop("A"), name), dense(options.pop("b"))
-    if a.is_explicit and not has_traced((a._a, b, options)) and not hasattr(options.get("M"), "matvec"):
+    if (
+        a.is_explicit
+        and not has_traced((a._a, b, options))
+        and not hasattr(options.get("M"), "matvec")
+    ):
         x, info = routine(without_handles(a._a), without_handles(b), **without_handles(options))
         return for_user(x), info
     shift = options.get("shift", 0.0)
     helpers = {
-        key: Operator(options[key], name) for key in ("M", "M1", "M2") if options.get(key) is not None
+        key: Operator(options[key], name)
+        for key in ("M", "M1", "M2")
+        if options.get(key) is not None
     }
-    options = {key: floats_of(x, name) if key in ("x0", "shift") and has_traced(x) else x for key, x in options.items()}
+    options = {
+        key: floats_of(x, name) if key in ("x0", "shift") and has_traced(x) else x
+        for key, x in options.items()
+    }
     options = without_handles(options) | {key: x.plain for key, x in helpers.items()}
     token = is_iterating.set(True)
     try:

@@ -719,11 +719,7 @@ def _on_values(name: str) -> Callable[..., Any]:
 
     def method(*args: Any, **options: Any) -> Any:
         own, *rest = (
-            x._plain()
-            if isinstance(x, TracedSparse)
-            else numbers_of(x)
-            if holds_values(x)
-            else x
+            x._plain() if isinstance(x, TracedSparse) else numbers_of(x) if holds_values(x) else x
             for x in args
         )
         return getattr(own, name)(*rest, **options)
@@ -737,7 +733,9 @@ for _name in _UNARY:
     setattr(TracedSparse, _name, _elementwise(_name))
 for _name in ("diagonal", "getcol", "getrow", "reshape"):
     setattr(TracedSparse, _name, _by_numbering(_name))
-for _name in "argmax argmin count_nonzero nonzero __eq__ __ne__ __lt__ __le__ __gt__ __ge__".split():
+for (
+    _name
+) in "argmax argmin count_nonzero nonzero __eq__ __ne__ __lt__ __le__ __gt__ __ge__".split():
     setattr(TracedSparse, _name, _on_values(_name))
 
 
