@@ -9,15 +9,20 @@ from typing import Any
 import numpy as np
 
 from dualad._array.array import wrap, wrap_writable
-from dualad._array.convert import as_inexact
+from dualad._array.convert import as_inexact, holds_values
 from dualad._autodiff.transforms.jacobians import jacobian
+from dualad._autodiff.transforms.passes import flatten_call, forward
 from dualad._autodiff.transforms.sensitivity import depth, floats_of
 from dualad._autodiff.transforms.taylor import taylor
 from dualad._core.levels import inside_transform
 from dualad._core.watching import unwatched
 from dualad._numpy.composing import constant
 from dualad.errors import NonSmoothError, explain
+from dualad.scipy._implicit import refined
 from dualad.scipy._probes import Probe, is_recording, recording
+
+#: With more unknowns than this, it pays to look whether the equations are elementwise.
+_FEW = 8
 
 
 def is_traced(x: Any) -> bool:
@@ -36,9 +41,28 @@ def on_floats(function: Any, solver: str, args: Any = ()) -> Any:
 
     def plain(*point: Any) -> Any:
         result = unwatched(function, *(given(np.array(x)[()]) for x in point), *args)
-        return result if hasattr(result, "toarray") else floats_of(result, solver)
+        if hasattr(result, "toarray") or hasattr(result, "matvec"):
+            return for_scipy(result, solver)
+        if type(result) is tuple and len({np.shape(x) for x in result}) > 1:  # a value and slopes
+            return for_scipy(result, solver)
+        return floats_of(result, solver)
 
     return plain
+
+
+def for_scipy(x: Any, solver: str) -> Any:
+    """`x` without derivatives, in the containers and the sparse matrices that it has."""
+    if type(x) in (list, tuple):
+        return type(x)(for_scipy(item, solver) for item in x)
+    if type(x) is dict:
+        return {key: for_scipy(item, solver) for key, item in x.items()}
+    if hasattr(type(x), "tocoo") and hasattr(type(x), "_plain"):
+        return x._plain()
+    return floats_of(x, solver) if holds_values(x) else x
+
+
+def as_tuple(args: Any) -> tuple[Any, ...]:
+    return args if isinstance(args, tuple) else (args,)
 
 
 def with_derivatives(
@@ -60,7 +84,6 @@ def is_near_root(z: Any, step: Any, reach: Any) -> Any:
 def _by_newton(
     residual: Callable[[Any], Any], root: Any, solver: str, reach: Any, goal: str
 ) -> Any:
-    """A step from the root moves only derivatives, and each makes one more order right."""
     shape, root = np.shape(root), np.array(root)
 
     def flat(z: Any) -> Any:
@@ -69,12 +92,19 @@ def _by_newton(
     z = root.ravel()
     probe = Probe(lambda z, _: flat(z), z, None)
     r = wrap_writable(probe.result)
-    if not (orders := depth(probe.result)) and probe.is_smooth:  # a jump may move all the same
+    if not depth(probe.result) and probe.is_smooth:  # a jump may move all the same
         return root[()]
-    slopes = floats_of(jacobian(flat, mode="forward")(z), solver)
+    slopes = _diagonal_slopes(flat, z, solver) if z.size > _FEW else None
+    if slopes is None:
+        slopes = floats_of(jacobian(flat, mode="forward")(z), solver)
+
+    def solve(r: Any) -> Any:
+        return r / slopes if slopes.ndim == 1 else np.linalg.solve(slopes, r)
+
     with np.errstate(all="ignore"):
-        regular = np.all(np.isfinite(slopes)) and np.linalg.slogdet(slopes)[0] != 0
-        step = np.linalg.solve(slopes, floats_of(r, solver)) if regular else np.nan
+        regular = np.all(np.isfinite(slopes))
+        regular = regular and np.all(slopes if slopes.ndim == 1 else np.linalg.slogdet(slopes)[0])
+        step = solve(floats_of(r, solver)) if regular else np.nan
     if not is_near_root(z, step, reach):
         found = f"is no {goal}" if regular else "has a singular or infinite Jacobian"
         raise NonSmoothError(
@@ -83,10 +113,23 @@ def _by_newton(
                 f"Check that the solver converges, to a simple {goal} and not to a jump or pole.",
             )
         )
-    for order in range(orders):
-        r = flat(z) if order else r
-        z = z - np.linalg.solve(slopes, r - constant(r))
-    return z.reshape(shape)[()]
+    return refined(z, flat, solve, r).reshape(shape)[()]
+
+
+def _diagonal_slopes(function: Callable[[Any], Any], z: Any, solver: str) -> Any:
+    """The diagonal of the Jacobian from one forward pass, or None if there is more to it.
+
+    Only a diagonal matrix scales each of a few random vectors by the same factors. Their elements
+    differ so much in size that even a very weak coupling shows.
+    """
+    rng = np.random.default_rng(0)
+    powers = rng.integers(-100, 100, (2, z.size)) * (z.dtype != np.float32)
+    seeds = np.ldexp(rng.uniform(1, 2, (4, z.size)), np.concatenate([powers, -powers]))
+    with np.errstate(all="ignore"):
+        (pushed,) = forward(flatten_call(function, z), [seeds.astype(z.dtype)], (len(seeds),))[1]
+        ratios = floats_of(pushed, solver) / seeds
+        is_alike = abs(ratios - ratios[0]) <= 1e5 * np.finfo(z.dtype).eps * abs(ratios[0])
+    return ratios[0] if is_alike.all() else None
 
 
 def advanced(rate: Callable[[Any, Any], Any], t: Any, y: Any, to: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Twins of SciPy's root finders and scalar searches, by implicit differentiation of the result."""
+"""Twins of SciPy's root finders and minimisers, by implicit differentiation of the result."""
 
 from __future__ import annotations
 
@@ -16,8 +16,24 @@ from dualad._autodiff.transforms.sensitivity import floats_of
 from dualad._autodiff.transforms.taylor import derivative
 from dualad._core.watching import unwatched
 from dualad._numpy.composing import constant
+from dualad.scipy import _elementwise as elementwise  # noqa: F401
+from dualad.scipy._minimizers import (
+    cost_of,
+    curve_fit,
+    fmin,
+    fmin_bfgs,
+    fmin_cg,
+    fmin_powell,
+    least_squares,
+    leastsq,
+    linprog,
+    lsq_linear,
+    minimize,
+    nnls,
+)
+from dualad.scipy._optima import minimiser, result_with
 from dualad.scipy._probes import Probe
-from dualad.scipy._solving import is_traced, on_floats, with_derivatives
+from dualad.scipy._solving import as_tuple, is_traced, on_floats, with_derivatives
 from dualad.scipy._traced import optimize as forms
 from dualad.scipy._traced.calls import traced_as
 from dualad.scipy._twins import guard, otherwise_from, twin
@@ -25,14 +41,13 @@ from dualad.scipy._twins import guard, otherwise_from, twin
 __all__ = [
     *("bisect", "brent", "brenth", "brentq", "fixed_point", "fminbound", "fsolve", "golden"),
     *("minimize_scalar", "newton", "ridder", "root", "root_scalar", "toms748"),
+    *("anderson", "broyden1", "broyden2", "newton_krylov"),
+    *("curve_fit", "fmin", "fmin_bfgs", "fmin_cg", "fmin_powell", "least_squares", "leastsq"),
+    *("linprog", "lsq_linear", "minimize", "nnls"),
 ]
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
 
 _ROOT_SCALAR = inspect.signature(theirs.root_scalar)
-
-
-def _tuple(args: Any) -> tuple[Any, ...]:
-    return args if isinstance(args, tuple) else (args,)
 
 
 def _reported(found: Any, root: Any) -> Any:
@@ -47,7 +62,7 @@ def _bracketing(solver: Any) -> Any:
     name, signature = solver.__name__, inspect.signature(solver)
 
     def solve(f: Any, a: Any, b: Any, args: Any = (), *more: Any, **options: Any) -> Any:
-        args, ends = _tuple(args), (floats_of(a, name), floats_of(b, name))
+        args, ends = as_tuple(args), (floats_of(a, name), floats_of(b, name))
         bound = signature.bind(on_floats(f, name, args), *ends, (), *more, **options)
         found, given = solver(*bound.args, **bound.kwargs), bound.arguments
         root = found[0] if isinstance(found, tuple) else found
@@ -101,7 +116,7 @@ def fsolve(
     *more: Any,
     **options: Any,
 ) -> Any:
-    args = _tuple(args)
+    args = as_tuple(args)
     f, slopes = (on_floats(g, "fsolve", args) for g in (func, fprime))
     start = floats_of(x0, "fsolve")
     found = theirs.fsolve(f, start, (), slopes, full_output, col_deriv, xtol, *more, **options)
@@ -122,7 +137,7 @@ def root(
     callback: Any = None,
     options: Any = None,
 ) -> Any:
-    args, both = _tuple(args), bool(jac) and not callable(jac)
+    args, both = as_tuple(args), bool(jac) and not callable(jac)
 
     def residual(z: Any) -> Any:
         return fun(z, *args)[0] if both else fun(z, *args)
@@ -132,14 +147,31 @@ def root(
     found = theirs.root(
         on_floats(residual, "root"), start, (), method, slopes, tol, callback, options
     )
+    if np.size(found.fun) > found.x.size:  # Only "lm" takes that, and it minimises the squares.
+        x = minimiser("root", cost_of(residual, {}), found.x, found.success)
+        return found if x is None else result_with(found, x=x, fun=residual(x))
     found.x = with_derivatives(residual, found.x, "root", (tol or 1e-5) * np.max(abs(found.x)))
     return found
+
+
+def _large_scale(solver: Any) -> Any:
+    def solve(F: Any, xin: Any, *more: Any, **options: Any) -> Any:
+        name = solver.__name__
+        found = solver(on_floats(F, name), floats_of(xin, name), *more, **options)
+        return with_derivatives(F, found, name, 1e-4 * max(np.max(abs(found)), 1))
+
+    return twin(solver, always=True)(solve)
+
+
+anderson, broyden1, broyden2, newton_krylov = map(
+    _large_scale, (theirs.anderson, theirs.broyden1, theirs.broyden2, theirs.newton_krylov)
+)
 
 
 @twin(theirs.root_scalar, always=True)
 @traced_as(theirs.root_scalar, forms.root_scalar)
 def root_scalar(f: Any, args: Any = (), *more: Any, **options: Any) -> Any:
-    args, given = _tuple(args), _ROOT_SCALAR.bind(f, (), *more, **options).arguments
+    args, given = as_tuple(args), _ROOT_SCALAR.bind(f, (), *more, **options).arguments
     several = any(given.get(key) is True for key in ("fprime", "fprime2"))  # `f` returns them too
 
     def residual(z: Any) -> Any:
@@ -208,7 +240,7 @@ def minimize_scalar(
     options: Any = None,
 ) -> Any:
     """`x` and `fun` have the derivatives of the minimum, on the inside or at a bound."""
-    name, args, settings = "minimize_scalar", _tuple(args), options or {}
+    name, args, settings = "minimize_scalar", as_tuple(args), options or {}
     ranges = (x if x is None else _plain(tuple(x), name, ()) for x in (bracket, bounds))
     found = theirs.minimize_scalar(on_floats(fun, name, args), *ranges, (), method, tol, options)
     if bounds is None:
@@ -228,7 +260,7 @@ def _searching(solver: Any) -> Any:
         bound = signature.bind(func, *more, **options)
         bound.apply_defaults()
         given = bound.arguments
-        args = _tuple(given.pop("args"))
+        args = as_tuple(given.pop("args"))
         found = solver(**{key: _plain(x, name, args) for key, x in given.items()})
         x, *rest = found if given["full_output"] else [found]
         bounds = (given["x1"], given["x2"]) if "x1" in given else None

@@ -41,6 +41,7 @@ def flattened(f, kinds=None):
     return flat
 
 
+@pytest.mark.filterwarnings("ignore:the matrix subclass", "ignore:Taking maximum")
 @pytest.mark.parametrize("case", MATRICES + SOLVES, ids=lambda case: case[:40])
 def test_values_classes_and_derivatives(case):
     kinds, expected = [], []

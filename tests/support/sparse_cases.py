@@ -62,7 +62,7 @@ sl.spsolve_triangular(sp.tril(k, format="csr"), x[:3]), sl.spsolve_triangular(sp
 sl.cg(s, x[:3], rtol=1e-13)[0], sl.minres(s, V, shift=x[2], rtol=1e-13)[0], sl.cg(s.toarray(), V, x0=x[:3], rtol=1e-13, M=sp.diags(1 / s.diagonal()))[0]
 [solve(k, x[3:], rtol=1e-13)[0] for solve in (sl.gmres, sl.bicgstab, sl.bicg, sl.cgs, sl.qmr, sl.lgmres, sl.gcrotmk, sl.tfqmr)]
 sl.gmres(k, V, rtol=1e-13, M=sl.LinearOperator((3, 3), sl.spilu(k).solve))[0], sl.cg(sl.aslinearoperator(s), V, rtol=1e-13)[0]
-o = sl.LinearOperator((3, 3), lambda v: D @ v + x[:3] * v, dtype=float); sl.cg(o, V, rtol=1e-13)[0], o @ x[3:], o.matvec(V), o @ D
+o = sl.LinearOperator((3, 3), lambda v: D @ v.ravel() + x[:3] * v.ravel(), dtype=float); sl.cg(o, V, rtol=1e-13)[0], o @ x[3:], o.matvec(V), o @ D
 w, v = sl.eigsh(s, 2, v0=V); w, v**2, sl.eigsh(s, 2, which="SA", v0=V, return_eigenvectors=False)
 w, v = sl.eigsh(s, 1, M=sp.diags(x[:3] + 1).tocsc(), sigma=0, v0=V); w, v**2
 sl.norm(a), sl.norm(k, 1), sl.norm(k, np.inf), sl.norm(k, axis=0), sl.matrix_power(a, 3), sl.expm(a.tocsc())

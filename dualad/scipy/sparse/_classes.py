@@ -49,19 +49,21 @@ def without_handles(x: Any) -> Any:
     return x
 
 
+def _with_state(kind: Any, state: dict[str, Any]) -> Any:
+    matrix = (dict if issubclass(kind, dict) else object).__new__(kind)
+    matrix.__dict__ = state
+    return matrix
+
+
 def receptive(result: Any) -> Any:
-    """A new matrix of SciPy's, as one of the public class."""
-    if type(result) in PUBLIC:
-        result.__class__ = PUBLIC[type(result)]
-    return result
+    """A matrix of SciPy's class as one of the public class, with which it shares its state."""
+    return _with_state(PUBLIC[type(result)], vars(result)) if type(result) in PUBLIC else result
 
 
 def borrowed(matrix: Any) -> Any:
-    """A matrix of the public class that shares its state with one of SciPy's class."""
-    kind = PUBLIC[type(matrix)]
-    twin = (dict if isinstance(matrix, dict) else object).__new__(kind)
-    twin.__dict__ = matrix.__dict__
-    _borrowed[id(twin)] = twin
+    """As `receptive`, for a matrix that the user still holds, and which must stay plain."""
+    if (twin := receptive(matrix)) is not matrix:
+        _borrowed[id(twin)] = twin
     return twin
 
 
@@ -153,10 +155,8 @@ class _Class(type(theirs.csr_array)):  # type: ignore[misc]
         return issubclass(kind, cls._theirs) if "_theirs" in vars(cls) else cls in kind.__mro__
 
 
-def _restored(kind: Any, state: dict[str, Any]) -> Any:
-    matrix = (dict if issubclass(kind, dict) else object).__new__(kind)
-    vars(matrix).update(state)
-    return matrix
+class _Changeable:
+    """As the first base it gives a class the layout of `TracedSparse`, which SciPy's lack."""
 
 
 def _public(kind: Any) -> Any:
@@ -171,10 +171,10 @@ def _public(kind: Any) -> Any:
         "__doc__": f"SciPy's `{kind.__name__}`, whose entries and operands may be traced.",
         "__module__": "dualad.scipy.sparse",
         "__setattr__": _set_attribute,
-        "__reduce__": lambda self: (_restored, (type(self), vars(self))),
+        "__reduce__": lambda self: (_with_state, (type(self), dict(vars(self)))),
         "_theirs": kind,
     }
-    return _Class(kind.__name__, (kind,), members)
+    return _Class(kind.__name__, (_Changeable, kind), members)
 
 
 #: Our class for each of SciPy's

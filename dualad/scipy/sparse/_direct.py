@@ -83,8 +83,9 @@ class Factors:
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
         a = self._matrix
-        if is_iterating.get() and not self._is_exact and not has_traced(rhs):
-            return self._lu.solve(without_handles(rhs), trans)
+        if not self._is_exact and self._lu is not None and not has_traced(rhs):
+            # A `LinearOperator` learns its type from a product with zeros.
+            a = None if is_iterating.get() or not np.any(rhs) else a
         if a is None and not has_traced(rhs):
             result = self._lu.solve(without_handles(rhs), trans)
             return (

@@ -362,9 +362,6 @@ class TracedSparse:
         return TracedMatrix(self.toarray()) if self._is_old else self.toarray()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return self._for_numpy()
-
-    def _for_numpy(self) -> Any:
         if is_sparse_product():
             return np.array(None)
         raise no_rule("a routine that takes a traced sparse matrix for a plain array or matrix")
@@ -568,7 +565,8 @@ class TracedSparse:
     def _pairwise(self, function: Any, other: Any) -> Any:
         """`maximum` and `minimum`."""
         if _is_scalar(other) and not has_traced(other) and function(0, other) == 0:
-            result = self._mapped(lambda x: function(x, other)).tocsr()
+            result = self._mapped(lambda x: function(x, other))
+            result = result if self.format == "csc" else result.tocsr()
             result._has_spares = True
             return result
         model = getattr(_hollow(self), function.__name__)(_hollow(other))
@@ -617,7 +615,8 @@ class TracedSparse:
         terms = picked(a._entries, i) * picked(b._entries, j)
         if not is_matrix(model):
             return np.sum(terms)
-        return self._like(model, rows[i] * b._shape[1] + columns[j], terms)
+        result = self._like(model, rows[i] * b._shape[1] + columns[j], terms)
+        return result.tocoo() if self.ndim == 1 and self.format == "coo" else result
 
     def __rmatmul__(self, other: Any) -> Any:
         if is_matrix(other):
@@ -626,7 +625,7 @@ class TracedSparse:
         return (self.T @ other.T).T
 
     def dot(self, other: Any) -> Any:
-        return self * other if _is_scalar(other) else self @ other
+        return self.multiply(other) if _is_scalar(other) else self @ other
 
     def __mul__(self, other: Any) -> Any:
         return self.dot(other) if self._is_old else self.multiply(other)
@@ -745,9 +744,7 @@ def matrix_power(a: TracedSparse, power: Any) -> TracedSparse:
     if operator.index(power) < 0:
         raise ValueError("exponent must be >= 0")
     if power < 2:
-        diagonal = np.arange(a.shape[0]) * (a.shape[0] + 1)
-        identity = TracedSparse(a._kind, a.shape, diagonal, np.ones(a.shape[0], a.dtype))
-        return a.copy() if power else identity
+        return a.copy() if power else lifted(theirs.eye_array(a.shape[0], dtype=a.dtype))
     half = matrix_power(a @ a, power // 2)
     return half @ a if power % 2 else half
 
