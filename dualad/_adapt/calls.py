@@ -147,6 +147,9 @@ class Caller:
             return functools.partial(self.construct, owner)
         if type(owner) in (list, dict, str):
             return callee
+        author_of(module_of(callee))  # This loads the twins.
+        if type(owner) in STAND_INS:
+            return getattr(stand_in_for(owner), callee.__name__)
         return self._twin(callee) or self._as_it_is(callee, author_of(module_of(callee)))
 
     def _partial(self, callee: functools.partial[Any]) -> Any:

@@ -228,6 +228,8 @@ class _Settling:
             return self._array(x)
         if issubclass(kind, Value):
             return self._number(x)
+        if hasattr(kind, "_settled"):  # It is a sparse matrix, or its factors.
+            return x._settled(self)
         if depth and kind is tuple:
             new = [self(item, depth - 1) for item in x]
             return x if all(a is b for a, b in zip(x, new, strict=True)) else tuple(new)

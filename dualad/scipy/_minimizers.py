@@ -20,7 +20,7 @@ from dualad.scipy._implicit import unknown_change
 from dualad.scipy._optima import Limited, attached, minimiser, result_with, vector
 from dualad.scipy._solving import as_tuple, for_scipy, given, on_floats
 from dualad.scipy._twins import twin
-from dualad.scipy.sparse._matrix import dense, has_traced, is_matrix
+from dualad.scipy.sparse._matrix import dense, has_traced, is_matrix, lifted
 
 _LOSSES: dict[str, Callable[[Any], Any]] = {
     "linear": lambda z: z,
@@ -102,7 +102,7 @@ def _ends(bounds: Any) -> tuple[Any, Any]:
 
 
 def _times(matrix: Any) -> Callable[[Any], Any]:
-    matrix = matrix if is_matrix(matrix) else np.atleast_2d(dense(matrix))
+    matrix = lifted(matrix) if is_matrix(matrix) else np.atleast_2d(dense(matrix))
     return lambda x: matrix @ x
 
 
@@ -259,7 +259,7 @@ def curve_fit(arguments: dict[str, Any]) -> Any:
     }
     settings |= {"bounds": _plain(arguments["bounds"], name)} if "bounds" in settings else {}
     if settings.get("p0") is None:  # SciPy then counts the model's parameters.
-        settings["f"].__signature__ = inspect.signature(getattr(model, "_original", model))
+        settings["f"].__signature__ = inspect.signature(model)
     plain, covariance, *rest = found = theirs.curve_fit(**settings)
     if isinstance(xdata, list | tuple | np.ndarray) or holds_values(xdata):
         xdata = given(as_inexact(xdata))

@@ -226,7 +226,7 @@ def test_parameters_of_very_different_sizes():
     [
         (lambda z, p: abs(z[0] - p) + z @ z / 9, {"method": "Nelder-Mead"}, "smooth minimum"),
         (
-            lambda z, p: (z[0] - p) ** 2 + 1e-3 * abs(z[0] - p) + z[1] ** 2,
+            lambda z, p: (z[0] - 1.3001) ** 2 + 1e-3 * abs(z[0] - p) + z[1] ** 2,
             {"method": "Powell"},
             "smooth",
         ),

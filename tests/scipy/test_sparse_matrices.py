@@ -192,3 +192,36 @@ def _write_into_whole_numbers(x):
 def test_refusals(f, text):
     with pytest.raises((ad.DualadError, AttributeError), match=text):
         ad.grad(ad.adapt(f))(X)
+
+
+LU, SOLVE = scipy.sparse.linalg.splu(PLAIN.tocsc()), scipy.sparse.linalg.factorized(PLAIN.tocsc())
+
+
+class Model:
+    def __init__(self):
+        self.matrix = scipy.sparse.csc_matrix(D)
+
+    def overwritten(self, x):
+        self.matrix.data[:6] = x + 1
+        return scipy.sparse.linalg.spsolve(self.matrix.T + self.matrix, V)
+
+    def reassigned(self, x):
+        self.matrix.data = np.append(x, 2.0)
+        return self.matrix @ V
+
+    def replaced(self, x):
+        self.matrix = scipy.sparse.csc_matrix(D) * x[0]
+        self.lu = scipy.sparse.linalg.splu(self.matrix)
+        return self.lu.solve(x[:3])
+
+    def outside(self, x):
+        return (PLAIN * x[0]) @ LU.solve(x[:3]) + PLAIN.multiply(x[3:]) @ SOLVE(x[1:4])
+
+
+@pytest.mark.parametrize("name", ["overwritten", "reassigned", "replaced", "outside"])
+def test_matrices_and_factors_from_outside_the_function(name, mode):
+    ours, plain = Model(), Model()
+    slopes = ad.jacobian(ad.adapt(getattr(ours, name)), mode=mode)(X)
+    assert_close(slopes, differences(getattr(plain, name), X), 1e-8)
+    getattr(plain, name)(X)
+    assert_close(ours.matrix.toarray(), plain.matrix.toarray())

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as theirs
 
-from dualad.scipy._twins import TWINS, otherwise_from
+from dualad.scipy._twins import TWINS, otherwise_from, stand_in
 from dualad.scipy.sparse import linalg as linalg
-from dualad.scipy.sparse._classes import PUBLIC, without_handles
+from dualad.scipy.sparse._classes import PUBLIC, borrowed, without_handles
 from dualad.scipy.sparse._declaring import sparse_twin
 from dualad.scipy.sparse._matrix import (
     CLASSES,
@@ -47,7 +47,7 @@ def _placing(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _test(function: Any, x: Any) -> bool:
-    return isinstance(x, TracedSparse) and function(x._kind((1, 1)))
+    return function(x._kind((1, 1)) if isinstance(x, TracedSparse) else x)
 
 
 def _sparse(x: Any, is_old: bool) -> TracedSparse:
@@ -91,6 +91,7 @@ def find(A: Any) -> Any:
     return entries.row, entries.col, entries.data
 
 
+stand_in(*PUBLIC)(borrowed)
 for _kind, _ours in PUBLIC.items():
     globals()[_kind.__name__] = TWINS[id(_kind)] = _ours
 for _name in (*_PLACING, *_PLAIN, *_TESTS):

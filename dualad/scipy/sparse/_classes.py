@@ -32,7 +32,8 @@ from dualad.scipy.sparse._matrix import (
 
 _READING = """add radd sub rsub mul rmul matmul rmatmul truediv pow neg abs getitem eq ne lt le gt
     ge""".split()
-_WRITING = "__setitem__", "setdiag", "__iadd__", "__isub__", "__imul__", "__itruediv__"
+_WRITING: tuple[str, ...] = "__setitem__", "setdiag", "__iadd__", "__isub__", "__imul__", "__itruediv__"
+_WRITING += "eliminate_zeros", "resize", "sort_indices", "sum_duplicates"
 #: By id, the matrices that share their state with one of the user's
 _borrowed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -97,7 +98,7 @@ def _make_traced(matrix: Any) -> None:
 def _method(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(own)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if has_traced(args) or has_traced(kwargs):
+        if has_traced((self, args, kwargs)):
             if name not in _WRITING:
                 return getattr(lifted(self), name)(*args, **kwargs)
             if name in ("__iadd__", "__isub__") and self.format != "lil":
@@ -124,6 +125,7 @@ def _traced(kind: Any, arg1: Any, shape: Any = None, dtype: Any = None, **option
     format, is_old = kind.__name__[:3], issubclass(kind, theirs.spmatrix)
     copy = options.pop("copy", False)
     if is_matrix(arg1):
+        arg1 = lifted(arg1)
         kind(arg1._kind(arg1.shape), shape, **options)  # SciPy checks the arguments.
         ours = arg1.asformat(format)
         result = TracedSparse(kind, ours.shape, ours._places, ours._entries, ours._has_spares)

@@ -106,6 +106,10 @@ class Factors:
         inverse = self._inverses[is_transposed]
         return refined(numbers_of(inverse(numbers_of(b))), lambda x: a @ x - b, inverse)
 
+    def _settled(self, settle: Callable[[Any], Any]) -> Factors:
+        matrix = settle(self._matrix)
+        return Factors(self._lu, matrix if has_traced(matrix) else None, self._is_exact)
+
     @functools.cached_property
     def _packed(self) -> Any:
         """The traced factors in one dense array."""

@@ -24,7 +24,7 @@ from dualad.scipy._solving import given
 from dualad.scipy.sparse._classes import without_handles
 from dualad.scipy.sparse._declaring import for_user
 from dualad.scipy.sparse._direct import is_iterating, on_columns
-from dualad.scipy.sparse._matrix import TracedSparse, dense, has_traced, is_matrix
+from dualad.scipy.sparse._matrix import TracedSparse, dense, has_traced, is_matrix, lifted
 
 #: The solves for derivatives aim at this relative residual, or at the user's if that is smaller.
 _TOLERANCE = 1e-10
@@ -34,13 +34,16 @@ class Operator:
     """A matrix, array or `LinearOperator`, whose products may be traced."""
 
     def __init__(self, a: Any, name: str) -> None:
+        a = lifted(a) if is_matrix(a) and has_traced(a) else a
         self._a, self._name, self.shape = a, name, a.shape
         self.is_explicit = not hasattr(a, "matvec")
         if has_traced(a) and not has_numbers(a._entries if is_matrix(a) else a):
             raise needs_numbers(name)
 
     def __call__(self, x: Any) -> Any:
-        return dense(self._a @ given(x) if self.is_explicit else product(self._a, given(x)))
+        if not self.is_explicit:
+            return product(self._a, given(x))
+        return (lifted(self._a) if is_matrix(self._a) else dense(self._a)) @ x
 
     @functools.cached_property
     def plain(self) -> Any:

@@ -19,10 +19,11 @@ from typing import Any, NoReturn
 import numpy as np
 import scipy.sparse as theirs
 
+from dualad._adapt.mirrors import MIRRORS, resolved
 from dualad._array.array import wrap_writable
 from dualad._array.callers import is_sparse_product
 from dualad._array.convert import as_array, holds_values
-from dualad._core.values import Shape, Value, unwrap
+from dualad._core.values import Handle, Shape, Value, unwrap
 from dualad._numpy.composing import constant, numbers_of
 from dualad._rules.structure import SCATTER, Positions, take
 from dualad.errors import NonSmoothError, explain, no_rule
@@ -49,13 +50,22 @@ def is_matrix(x: Any) -> bool:
 
 def has_traced(x: Any) -> bool:
     """Whether `x` is or holds a traced number or matrix. A handle of a plain array is neither."""
+    if is_matrix(x):
+        return isinstance(x, TracedSparse) or _written_data(x) is not None
     if isinstance(x, list | tuple):
         return any(map(has_traced, x))
     if isinstance(x, dict):
         return any(map(has_traced, x.values()))
     if isinstance(x, np.ndarray):
         return x.dtype == object and any(map(has_traced, x.flat))
-    return isinstance(x, TracedSparse) or isinstance(unwrap(x), Value)
+    return isinstance(unwrap(x), Value)
+
+
+def _written_data(x: Any) -> Any:
+    """The `data` of one of SciPy's matrices, if adapted code has written traced values there."""
+    data = vars(x).get("data")
+    data = resolved(data) if MIRRORS and type(data) is np.ndarray else data
+    return data if isinstance(data, Handle) else None
 
 
 def dense(x: Any) -> Any:
@@ -69,7 +79,12 @@ def lifted(x: Any) -> TracedSparse:
     """One of SciPy's matrices as ours."""
     if isinstance(x, TracedSparse):
         return x
-    entries, kind = x.tocoo(), CLASSES[x.format, isinstance(x, theirs.spmatrix)]
+    kind = CLASSES[x.format, isinstance(x, theirs.spmatrix)]
+    if (data := _written_data(x)) is not None:
+        numbering, model = Numbering(), object.__new__(kind)
+        vars(model).update(vars(x), data=numbering.numbers(data).reshape(data.shape))
+        return numbering.resolved(model, has_spares=False)
+    entries = x.tocoo()
     return TracedSparse(kind, x.shape, flat(entries.coords, x.shape), entries.data.copy())
 
 
@@ -125,12 +140,12 @@ class Numbering:
             return self(x.tolist())
         if is_matrix(x):
             ours = lifted(x)._summed()
-            return ours._with_plain(self._numbers(ours._entries))
+            return ours._with_plain(self.numbers(ours._entries))
         x = dense(x)
-        numbers = self._numbers(x).reshape(x.shape)
+        numbers = self.numbers(x).reshape(x.shape)
         return (numbers if has_traced(x) else np.where(numbers_of(x) == 0, 0.0, numbers))[()]
 
-    def _numbers(self, x: Any) -> Any:
+    def numbers(self, x: Any) -> Any:
         self._parts.append(np.ravel(x))
         self._count += x.size
         return np.arange(self._count - x.size, self._count) + 1.0
@@ -186,7 +201,7 @@ class TracedSparse:
     def _is_old(self) -> bool:
         return issubclass(self._kind, theirs.spmatrix)
 
-    def _settle(self) -> None:
+    def _sort_written(self) -> None:
         """Put the entries that were written into the format's order."""
         if self._table is not None and len(self._table) > len(self._known_places):
             self._known_places = np.fromiter(self._table, np.int64, len(self._table))
@@ -195,12 +210,12 @@ class TracedSparse:
 
     @property
     def _places(self) -> Any:
-        self._settle()
+        self._sort_written()
         return self._known_places
 
     @property
     def _entries(self) -> Any:
-        self._settle()
+        self._sort_written()
         return self._store
 
     @property
@@ -220,6 +235,11 @@ class TracedSparse:
     def _plain(self) -> Any:
         """SciPy's matrix with these values, and no derivatives."""
         return self._with_plain(np.array(numbers_of(self._entries)))
+
+    def _settled(self, settle: Callable[[Any], Any]) -> Any:
+        """What an object keeps of this matrix when a transform ends."""
+        entries = settle(self._entries)
+        return self._with_plain(entries) if type(entries) is np.ndarray else self._with(entries)
 
     def _become(self, other: TracedSparse) -> None:
         self.__dict__.update(vars(other))
@@ -616,7 +636,8 @@ class TracedSparse:
         if not is_matrix(model):
             return np.sum(terms)
         result = self._like(model, rows[i] * b._shape[1] + columns[j], terms)
-        return result.tocoo() if self.ndim == 1 and self.format == "coo" else result
+        is_coo = any(x.ndim == 1 and x.format == "coo" for x in (self, other))
+        return result.tocoo() if is_coo else result
 
     def __rmatmul__(self, other: Any) -> Any:
         if is_matrix(other):

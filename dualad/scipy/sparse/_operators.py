@@ -12,7 +12,7 @@ from dualad._array.convert import holds_values
 from dualad._core.values import unwrap
 from dualad.scipy._solving import given
 from dualad.scipy.sparse._classes import without_handles
-from dualad.scipy.sparse._matrix import dense, has_traced, is_matrix
+from dualad.scipy.sparse._matrix import dense, has_traced, is_matrix, lifted
 
 
 class _Class(type):
@@ -81,6 +81,6 @@ class _OfFunctions(LinearOperator):
 
 
 def of_matrix(a: Any) -> Any:
-    a = a if is_matrix(a) else np.atleast_2d(dense(a))
+    a = lifted(a) if is_matrix(a) else np.atleast_2d(dense(a))
     adjoint = functools.cache(lambda: a.conj().T)
     return _OfFunctions(a.shape, a.__matmul__, lambda x: adjoint() @ x, dtype=a.dtype)

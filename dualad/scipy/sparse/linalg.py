@@ -19,7 +19,7 @@ from dualad._core.values import is_tracer
 from dualad._numpy.composing import has_numbers
 from dualad.errors import no_rule
 from dualad.scipy import linalg as dense_linalg
-from dualad.scipy._twins import TWINS, otherwise_from
+from dualad.scipy._twins import TWINS, otherwise_from, stand_in
 from dualad.scipy.sparse import _matrix
 from dualad.scipy.sparse._classes import PUBLIC, without_handles
 from dualad.scipy.sparse._declaring import for_user, sparse_twin
@@ -50,9 +50,9 @@ def _always(routine: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
     return always
 
 
-def _compressed(x: Any, like: TracedSparse) -> Any:
+def _compressed(x: Any, like: Any) -> Any:
     """A dense result as SciPy returns it, in the class of `like`."""
-    return PUBLIC[like._kind](x)
+    return PUBLIC[lifted(like)._kind](x)
 
 
 @sparse_twin(theirs.spsolve)
@@ -75,7 +75,7 @@ def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) ->
             x = Factors(lu, None if is_constant else a).solve(right)
     if not is_matrix(b) or x.ndim == 1:
         return x
-    return _compressed(x, lifted(A) if is_matrix(A) and A.format == "csr" else a)
+    return _compressed(x, A if is_matrix(A) and A.format == "csr" else a)
 
 
 @sparse_twin(theirs.spsolve_triangular)
@@ -119,13 +119,14 @@ def inv(A: Any) -> Any:
 
 @sparse_twin(theirs.matrix_power)
 def matrix_power(A: Any, power: int) -> Any:
-    return _matrix.matrix_power(A, power)
+    return _matrix.matrix_power(lifted(A), power)
 
 
 @sparse_twin(theirs.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
     if not is_matrix(x):
         raise TypeError("input is not sparse. use numpy.linalg.norm")
+    x = lifted(x)
     if axis is None and ord in (None, "fro", "f"):
         return np.linalg.norm(x._summed()._entries)
     if axis is None and ord in (1, -1, np.inf, -np.inf):
@@ -224,4 +225,5 @@ def aslinearoperator(A: Any) -> Any:
     return of_matrix(A)
 
 
+stand_in(theirs.SuperLU)(Factors)
 TWINS[id(theirs.LinearOperator)] = LinearOperator
