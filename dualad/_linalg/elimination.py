@@ -63,6 +63,24 @@ def solve(a: Any, b: Any) -> Any:
     return x
 
 
+def lu(a: Any) -> tuple[Any, Any]:
+    """Both factors in one array, and the pivots' rows, as LAPACK gives them."""
+    place, column = np.arange(a.shape[-2])[:, None], np.arange(a.shape[-1])
+    pivots = []
+    for i in range(min(a.shape[-2:])):
+        size = np.where(place < i, -1.0, wrap_writable(m.magnitude(a[..., i : i + 1])))
+        largest = ~(size < np.max(size, -2, keepdims=True)) & (place >= i)
+        pivot = np.min(np.where(largest, place, len(place)), -2, keepdims=True)
+        row = np.sum(np.where(place == pivot, a, 0.0), -2, keepdims=True)
+        a = np.where(place == i, row, np.where(place == pivot, a[..., i : i + 1, :], a))
+        head = row[..., i : i + 1]
+        multipliers = a[..., i : i + 1] / np.where(m.magnitude(head) == 0, 1.0, head)
+        eliminated = np.where(column == i, multipliers, a - multipliers * row)
+        a = np.where((place > i) & (column >= i), eliminated, a)
+        pivots.append(pivot[..., 0])
+    return a, np.concatenate(pivots, -1).astype(np.int32)
+
+
 def solve_lower(a: Any, b: Any) -> Any:
     rows = []
     for i in range(a.shape[-1]):

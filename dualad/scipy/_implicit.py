@@ -16,7 +16,7 @@ from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array, as_inexact
 from dualad._autodiff.transforms.sensitivity import depth
 from dualad._core.values import Traced, primal
-from dualad._linalg.systems import SOLVE_LOWER, System, by_columns
+from dualad._linalg.systems import System, by_columns
 from dualad._numpy.composing import constant
 from dualad._rules.chain import STRONG_MULTIPLY
 from dualad.errors import needs_numbers, no_rule
@@ -72,20 +72,3 @@ def constant_inverse(name: str, size: int, solve: Callable[[Any, bool], Any]) ->
 
     pair = system(False), system(True)
     return applying(pair[0]), applying(pair[1])
-
-
-def traced_lu(a: Any, factors: Any) -> Any:
-    """The plain `factors` of a square matrix `a = L @ U`, in one array, with their derivatives."""
-
-    def split(both: Any) -> tuple[Any, Any]:
-        return np.tril(both, -1) + np.eye(both.shape[-1], dtype=both.dtype), np.triu(both)
-
-    low, high = split(factors)
-    # The last pivot divides nothing, so the factors are smooth even where it is zero.
-    high[..., -1, -1] = 1
-
-    def step(r: Any) -> Any:
-        inner = SOLVE_LOWER(high.mT, SOLVE_LOWER(low, r).mT).mT
-        return low @ np.tril(inner, -1) + np.triu(inner) @ high
-
-    return refined(factors, lambda both: np.matmul(*split(both)) - a, step)

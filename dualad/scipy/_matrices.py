@@ -18,7 +18,7 @@ from dualad._rules.chain import Trait
 from dualad._rules.contractions import STRONG_MATMUL
 
 
-def _shifted(x: Any, by: int, axis: int) -> Any:
+def shifted(x: Any, by: int, axis: int) -> Any:
     """Element i is x[i + by], or 0 beyond the ends."""
     source = np.arange(x.shape[axis]) + by
     inside = ((source >= 0) & (source < len(source))).reshape(-1, *[1] * (-axis - 1))
@@ -30,10 +30,10 @@ def banded(below: int, above: int) -> System:
     offsets = list(enumerate(range(-above, below + 1)))  # of a band's rows from their columns
 
     def times(bands: Any, x: Any) -> Any:
-        return sum(_shifted(bands[..., i, :, None] * x, -by, -2) for i, by in offsets)
+        return sum(shifted(bands[..., i, :, None] * x, -by, -2) for i, by in offsets)
 
     def transposed(bands: Any, b: Any) -> Any:
-        turned = [_shifted(bands[..., i, :], -by, -1) for i, by in reversed(offsets)]
+        turned = [shifted(bands[..., i, :], -by, -1) for i, by in reversed(offsets)]
         return banded(above, below)(np.stack(turned, -2), b)
 
     solver = functools.partial(theirs.solve_banded, (below, above), check_finite=False)

@@ -278,7 +278,7 @@ class Result(theirs.OptimizeResult):  # type: ignore[misc]
         return field
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default
+        return self[key] if key in self else default  # noqa: SIM401
 
 
 def result_with(found: Any, **traced: Any) -> Result:

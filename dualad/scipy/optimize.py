@@ -39,12 +39,11 @@ from dualad.scipy._traced.calls import traced_as
 from dualad.scipy._twins import guard, otherwise_from, twin
 
 __all__ = [
-    *("bisect", "brent", "brenth", "brentq", "fixed_point", "fminbound", "fsolve", "golden"),
-    *("minimize_scalar", "newton", "ridder", "root", "root_scalar", "toms748"),
-    *("anderson", "broyden1", "broyden2", "newton_krylov"),
-    *("curve_fit", "fmin", "fmin_bfgs", "fmin_cg", "fmin_powell", "least_squares", "leastsq"),
-    *("linprog", "lsq_linear", "minimize", "nnls"),
-]
+    "anderson", "bisect", "brent", "brenth", "brentq", "broyden1", "broyden2", "curve_fit",
+    "fixed_point", "fmin", "fmin_bfgs", "fmin_cg", "fmin_powell", "fminbound", "fsolve", "golden",
+    "least_squares", "leastsq", "linprog", "lsq_linear", "minimize", "minimize_scalar", "newton",
+    "newton_krylov", "nnls", "ridder", "root", "root_scalar", "toms748",
+]  # fmt: skip
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
 
 _ROOT_SCALAR = inspect.signature(theirs.root_scalar)

@@ -79,10 +79,10 @@ def test_a_minimum_at_a_kink_or_a_jump_is_refused(objective):
     "f",
     [
         lambda p: so.bracket(bowl, args=(p,))[1],
-        lambda p: so.fmin(lambda z: z[0] ** 2 + 9.0 * (z[0] < p), [2.0])[0],
+        lambda p: so.fmin_tnc(lambda z: z[0] ** 2 + 9.0 * (z[0] < p), [2.0], approx_grad=True)[0],
         lambda p: si.nquad(lambda x: 1.0 * (x < p), [(0, 2)])[0],
         lambda p: so.brute(lambda z: bowl(z[0], p), [(0, 1)], finish=None),
-        lambda p: so.minimize(fun=lambda z: bowl(z[0], p), x0=[0], method="Powell").x[0],
+        lambda p: so.basinhopping(func=lambda z: bowl(z[0], p), x0=[0]).x[0],
         lambda p: so.differential_evolution(lambda z: bowl(z[0], p), [(0, 1)]).x[0],
     ],
 )

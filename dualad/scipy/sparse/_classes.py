@@ -32,8 +32,8 @@ from dualad.scipy.sparse._matrix import (
 
 _READING = """add radd sub rsub mul rmul matmul rmatmul truediv pow neg abs getitem eq ne lt le gt
     ge""".split()
-_WRITING: tuple[str, ...] = "__setitem__", "setdiag", "__iadd__", "__isub__", "__imul__", "__itruediv__"
-_WRITING += "eliminate_zeros", "resize", "sort_indices", "sum_duplicates"
+_WRITING = """__setitem__ __iadd__ __isub__ __imul__ __itruediv__ eliminate_zeros resize setdiag
+    sort_indices sum_duplicates""".split()
 #: By id, the matrices that share their state with one of the user's
 _borrowed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 

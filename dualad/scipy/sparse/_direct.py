@@ -15,7 +15,8 @@ from dualad._array.convert import as_array
 from dualad._core.values import is_tracer
 from dualad._numpy.composing import has_numbers, numbers_of
 from dualad.errors import needs_numbers, no_rule
-from dualad.scipy._implicit import constant_inverse, refined, traced_lu
+from dualad.scipy._implicit import constant_inverse, refined
+from dualad.scipy._lu import traced_lu
 from dualad.scipy.sparse._classes import receptive, without_handles
 from dualad.scipy.sparse._declaring import for_user
 from dualad.scipy.sparse._matrix import TracedSparse, dense, has_traced, is_matrix, lifted
