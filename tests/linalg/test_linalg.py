@@ -193,7 +193,7 @@ def test_bad_matrices(mode):
         (np.linalg.cholesky, -np.eye(2), np.linalg.LinAlgError),
         (lambda a: np.linalg.solve(a, np.ones(3)), np.eye(2), ValueError),
         (lambda a: twins.solve(a, [1, np.nan]), np.eye(2), ValueError),
-        (lambda a: twins.eigh(a, subset_by_index=[0, 0]), np.eye(2), ad.LostDerivativeError),
+        (lambda a: twins.eigvals(a, np.ones((2, 2))), np.eye(2), ad.LostDerivativeError),
     ]:
         with pytest.raises(error):
             ad.jacobian(f, mode=mode)(a)
