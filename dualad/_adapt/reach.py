@@ -83,6 +83,8 @@ class _Unseen(Handle):
 
 def _is_holder(x: Any) -> bool:
     """Whether an object of Python's or of ours may hold the user's values, as a logger does not."""
+    if hasattr(type(x), "_settled"):  # It is a sparse matrix, or its factors.
+        return True
     return type(x) is types.SimpleNamespace or (callable(x) and hasattr(x, "__dict__"))
 
 

@@ -82,7 +82,7 @@ def eigh(
     driver: str | None = None,
 ) -> Any:
     given = checked(check_finite, *(x for x in (a, b) if x is not None))
-    a, triangle = hermitian(matrices(given[0]), lower), "L" if lower else "U"
+    a = hermitian(matrices(given[0]), lower)
     if b is not None:
         if type not in (1, 2, 3):
             raise ValueError('"type" keyword only accepts 1, 2, and 3.')
@@ -91,7 +91,7 @@ def eigh(
     if eigvals_only:
         w = np.linalg.eigvalsh(a)
         return w[..., _chosen(w, subset_by_index, subset_by_value)]
-    w, v = np.linalg.eigh(a, triangle)
+    w, v = np.linalg.eigh(a, "L" if lower else "U")
     part = _chosen(w, subset_by_index, subset_by_value)
     w, v = w[..., part], v[..., part]
     if b is not None:

@@ -74,7 +74,7 @@ def _rows(a: Any, order: Any) -> Any:
 
 @twin(theirs.lu_factor)
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    a = matrices(*checked(check_finite, a), square=False)
+    a = matrices(checked(check_finite, a)[0], square=False)
     if not has_numbers(a):
         return elimination.lu(a)
     factors, pivots = theirs.lu_factor(numbers_of(a), check_finite=False)
@@ -89,7 +89,7 @@ def lu(
     check_finite: bool = True,
     p_indices: bool = False,
 ) -> Any:
-    a = matrices(*checked(check_finite, a), square=False)
+    a = matrices(checked(check_finite, a)[0], square=False)
     if has_numbers(a):  # `lu_factor` would warn of a singular matrix.
         indices, low, high = theirs.lu(numbers_of(a), check_finite=False, p_indices=True)
         factors, k = np.zeros(a.shape, low.dtype), low.shape[-1]

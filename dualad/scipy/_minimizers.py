@@ -178,7 +178,7 @@ fmin_bfgs, fmin_cg = (_unconstrained(x, "f") for x in (theirs.fmin_bfgs, theirs.
 def cost_of(residual: Callable[[Any], Any], options: dict[str, Any]) -> Callable[[Any], Any]:
     """What `least_squares` minimises, given those of its `options`."""
     loss, scale = options.get("loss", "linear"), options.get("f_scale", 1.0)
-    rho = (lambda z: loss(z)[0]) if callable(loss) else _LOSSES[loss]
+    rho: Any = (lambda z: loss(z)[0]) if callable(loss) else _LOSSES[loss]
     return lambda x: np.sum(rho((vector(residual(x)) / scale) ** 2)) * scale**2 / 2
 
 
@@ -308,7 +308,7 @@ def lsq_linear(arguments: dict[str, Any]) -> Any:
 
 @_optimiser(theirs.linprog)
 def linprog(arguments: dict[str, Any]) -> Any:
-    """`x`, `fun` and `slack` have derivatives, at a vertex that is not degenerate."""
+    """`x`, `fun` and `slack` have derivatives, if the minimum is a single vertex."""
     found = _solve(theirs.linprog, arguments, "")
     if not has_traced(arguments) or found.x is None:
         return found

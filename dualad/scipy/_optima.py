@@ -3,7 +3,8 @@
 SciPy's point is only near the minimum, and does not say which constraints are active. So Newton's
 method first polishes it on floats, and settles that. The derivatives are those of the polished
 point. They exist if the minimum is strict, the active constraints are independent, and none of them
-is about to become active or inactive. Anything else is refused.
+is about to become active or inactive. Of all other points, only a vertex that cannot move is
+not refused.
 """
 
 from __future__ import annotations
@@ -169,6 +170,26 @@ class _Problem:
         if not after - before <= distance @ abs(bend) @ distance + 1e-3 * abs(before) + 1e-12:
             raise _Irregular("it lies at a jump")
 
+    def is_fixed_vertex(self, x: Any) -> bool:
+        """Whether constant limits hold `x` fast, however many more of them meet there than need."""
+        values, slopes = self._constraints_with_slopes(x)
+        if is_traced(np.concatenate([self.constraints(x), self.low, self.high])):
+            return False
+        normals = np.concatenate([np.eye(self._n), slopes])
+        lengths = np.linalg.norm(normals, axis=1)
+        gaps = values - floats_of(self.low, self._name), floats_of(self.high, self._name) - values
+        at_low, at_high = (gap <= _ZERO * lengths * np.max(abs(x)) for gap in gaps)
+        inward = np.concatenate([normals[at_low], -normals[at_high]])
+        rise = floats_of(unwatched(grad(self.objective), x), self._name)
+        if not (np.isfinite(inward).all() and np.isfinite(rise).all() and np.any(rise)):
+            return False
+        inward = inward / np.maximum(np.linalg.norm(inward, axis=1, keepdims=True), 1e-300)
+        if len(inward) < self._n or np.linalg.matrix_rank(inward) < self._n:
+            return False
+        # The gradient must be a sum of the inward normals, with weights that are all positive.
+        rest = rise / np.max(abs(rise)) - 1e-7 * np.sum(inward, 0)
+        return bool(theirs.nnls(inward.T, rest)[1] < 1e-11)
+
     def traced(self, point: _Point) -> Any:
         n, sides = self._n, point.sides
         (free,), (active,) = np.nonzero(sides[:n] == 0), np.nonzero(sides[n:])
@@ -228,13 +249,15 @@ def minimiser(
         if not is_traced(probe.result) and probe.is_smooth:
             return None
         problem = unwatched(_Problem, name, objective, limits, found)
-        x = problem.traced(_regular_point(name, problem, found, has_succeeded))
+        point = _regular_point(name, problem, found, has_succeeded)
+        x = given(found) if point is None else problem.traced(point)
     if is_recording():  # A solver around this one must see the kinks that the minimiser meets.
         everything(x, None)
     return x
 
 
-def _regular_point(name: str, problem: _Problem, found: Any, has_succeeded: bool) -> _Point:
+def _regular_point(name: str, problem: _Problem, found: Any, has_succeeded: bool) -> _Point | None:
+    """It is None for a point that does not move."""
     reasons = []
     for nearness in (1e-8, 1e-3):  # An interior method stops well short of the limits.
         try:
@@ -246,6 +269,8 @@ def _regular_point(name: str, problem: _Problem, found: Any, has_succeeded: bool
         if np.max(abs(point.x - found)) <= reach:
             return point
         reasons.append("it is not near a smooth minimum")
+    if has_succeeded and problem.is_fixed_vertex(found):
+        return None
     raise NonSmoothError(
         explain(
             f"The point that {name} returned has no derivative, since {reasons[0]}.",

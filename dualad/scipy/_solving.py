@@ -56,8 +56,10 @@ def for_scipy(x: Any, solver: str) -> Any:
         return type(x)(for_scipy(item, solver) for item in x)
     if type(x) is dict:
         return {key: for_scipy(item, solver) for key, item in x.items()}
-    if hasattr(type(x), "tocoo") and hasattr(type(x), "_plain"):
-        return x._plain()
+    if hasattr(type(x), "tocoo"):  # The sparse twins import this module.
+        from dualad.scipy.sparse._matrix import has_traced, lifted
+
+        return lifted(x)._plain() if has_traced(x) else x
     return floats_of(x, solver) if holds_values(x) else x
 
 

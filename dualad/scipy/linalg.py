@@ -183,7 +183,10 @@ def svd(
     compute_uv: bool = True,
     overwrite_a: bool = False,
     check_finite: bool = True,
+    lapack_driver: str = "gesdd",
 ) -> Any:
+    if lapack_driver != "gesdd" and (compute_uv or lapack_driver != "gesvd"):
+        raise no_rule(f"singular vectors by the driver {lapack_driver!r}")
     return functions.svd(checked(check_finite, a)[0], full_matrices, compute_uv)
 
 
@@ -244,7 +247,7 @@ def pinv(
     check_finite: bool = True,
 ) -> Any:
     return _pseudo_inverse(
-        matrices(*checked(check_finite, a), square=False), atol, rtol, return_rank
+        matrices(checked(check_finite, a)[0], square=False), atol, rtol, return_rank
     )
 
 
@@ -272,7 +275,7 @@ def qr(
 ) -> Any:
     if mode not in ("full", "qr", "r", "economic"):
         raise no_rule(f"scipy.linalg.qr with mode={mode!r}")
-    a, order = matrices(*checked(check_finite, a), square=False), ()
+    a, order = matrices(checked(check_finite, a)[0], square=False), ()
     if pivoting:
         order = (theirs.qr(numbers_of(a), mode="r", pivoting=True)[1],)  # type: ignore[assignment]
         a = np.take_along_axis(a, order[0][..., None, :], -1)  # type: ignore[misc]
@@ -285,7 +288,7 @@ def polar(a: Any, side: str = "right") -> Any:
     """It is smooth at any matrix of full rank, even where singular values are equal."""
     if side not in ("right", "left"):
         raise ValueError("`side` must be either 'right' or 'left'")
-    a = matrices(*checked(True, a), square=False)
+    a = matrices(checked(True, a)[0], square=False)
     is_tall = a.shape[-2] >= a.shape[-1]
     tall = a if is_tall else adjoint(a)
     root = sqrtm(adjoint(tall) @ tall)

@@ -96,6 +96,10 @@ EXACT = {
         lambda o, p: o.linprog([-1, -p[0]], [[1, 2], [p[0], 0]], [3, p[1]]).x,
         lambda p: np.array([p[1] / p[0], (3 - p[1] / p[0]) / 2]),
     ),
+    "degenerate vertex": (
+        lambda o, p: o.linprog(np.stack([p[0], p[1] ** 2]), None, None, [[1, 1]], [1], (0, 1)).fun,
+        lambda p: p[1] ** 2,
+    ),
     "nnls": (
         lambda o, p: o.nnls(np.diag(p), np.array([1.0, -1]))[0],
         lambda p: np.array([1, 0]) / p,
@@ -249,6 +253,11 @@ def test_parameters_of_very_different_sizes():
 def test_a_point_without_a_derivative_is_refused(objective, options, text):
     with pytest.raises(ad.NonSmoothError, match=f"minimize returned.*{text}"):
         ad.grad(ad.adapt(lambda p: so.minimize(objective, [2.0, 2], (p,), **options).x[0]))(1.3)
+
+
+def test_a_linear_program_with_a_tie_is_refused():
+    with pytest.raises(ad.NonSmoothError, match="linprog"):
+        ad.grad(lambda c: optimize.linprog(c, None, None, [[1, 1]], [1], (0, 1)).fun)([1.0, 1.0])
 
 
 def test_a_field_without_a_derivative_is_refused():

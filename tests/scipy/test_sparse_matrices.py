@@ -186,6 +186,8 @@ def _write_into_whole_numbers(x):
         (lambda x: sl.spilu(x[0] * PLAIN).solve(V)[0], "spilu"),
         (lambda x: sl.eigsh(sparse.diags([x[0], x[0], 0.1, 0.2]), 1)[0][0], "repeated"),
         (lambda x: np.sum(D * sparse.diags(x[:3]).todense()), "np.matrix"),
+        (lambda x: sl.lsqr(NEUMANN * x[0], V)[0][0], "no full rank"),
+        (lambda x: scipy.sparse.linalg.svds(sparse.diags(x), 1)[1][0], "scipy.sparse.linalg.svds"),
         (_write_into_whole_numbers, "whole numbers"),
     ],
 )
@@ -195,6 +197,20 @@ def test_refusals(f, text):
 
 
 LU, SOLVE = scipy.sparse.linalg.splu(PLAIN.tocsc()), scipy.sparse.linalg.factorized(PLAIN.tocsc())
+
+
+class Shifted(scipy.sparse.linalg.LinearOperator):
+    def __init__(self, shifts):
+        super().__init__(float, (3, 3))
+        self.shifts = shifts
+
+    def _matvec(self, v):
+        result = np.zeros(3)
+        result[:] = PLAIN @ v + self.shifts * v
+        return result
+
+
+OPERATOR = scipy.sparse.linalg.aslinearoperator(PLAIN)
 
 
 class Model:
@@ -214,11 +230,15 @@ class Model:
         self.lu = scipy.sparse.linalg.splu(self.matrix)
         return self.lu.solve(x[:3])
 
+    def operators(self, x):
+        first = scipy.sparse.linalg.cg(OPERATOR, OPERATOR @ x[3:] ** 2, rtol=1e-13)[0]
+        return scipy.sparse.linalg.cg(Shifted(x[:3]), first, rtol=1e-13)[0]
+
     def outside(self, x):
         return (PLAIN * x[0]) @ LU.solve(x[:3]) + PLAIN.multiply(x[3:]) @ SOLVE(x[1:4])
 
 
-@pytest.mark.parametrize("name", ["overwritten", "reassigned", "replaced", "outside"])
+@pytest.mark.parametrize("name", ["overwritten", "reassigned", "replaced", "operators", "outside"])
 def test_matrices_and_factors_from_outside_the_function(name, mode):
     ours, plain = Model(), Model()
     slopes = ad.jacobian(ad.adapt(getattr(ours, name)), mode=mode)(X)

@@ -65,6 +65,7 @@ sl.gmres(k, V, rtol=1e-13, M=sl.LinearOperator((3, 3), sl.spilu(k).solve))[0], s
 o = sl.LinearOperator((3, 3), lambda v: D @ v.ravel() + x[:3] * v.ravel(), dtype=float); sl.cg(o, V, rtol=1e-13)[0], o @ x[3:], o.matvec(V), o @ D
 w, v = sl.eigsh(s, 2, v0=V); w, v**2, sl.eigsh(s, 2, which="SA", v0=V, return_eigenvectors=False)
 w, v = sl.eigsh(s, 1, M=sp.diags(x[:3] + 1).tocsc(), sigma=0, v0=V); w, v**2
+tight = dict(atol=1e-15, btol=1e-15); sl.lsqr(k[:, :2], x[:3], **tight)[0], sl.lsqr(k[:2], x[:2], **tight)[0], sl.lsmr(k[:2], V[:2], x[1], x0=x[3:], maxiter=9, **tight)[0]
 sl.norm(a), sl.norm(k, 1), sl.norm(k, np.inf), sl.norm(k, axis=0), sl.matrix_power(a, 3), sl.expm(a.tocsc())
 sl.expm_multiply(a, x[:3]), sl.expm_multiply(-k, D), sl.expm_multiply(a, V, 0.5, x[1], 3)
 """.strip().splitlines()

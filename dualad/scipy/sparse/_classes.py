@@ -164,7 +164,7 @@ class _Changeable:
 def _public(kind: Any) -> Any:
     names = [name for name in dir(kind) if not name.startswith("_")]
     names += [*(f"__{name}__" for name in _READING), *_WRITING]
-    members = {
+    members: dict[str, Any] = {
         name: _method(name, own)
         for name in names
         if inspect.isfunction(own := inspect.getattr_static(kind, name, None))

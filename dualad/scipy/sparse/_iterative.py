@@ -15,16 +15,19 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg as theirs
 
+from dualad._adapt.twins import Twin
 from dualad._autodiff.transforms.sensitivity import floats_of
 from dualad._core.watching import unwatched
 from dualad._numpy.composing import has_numbers
 from dualad.errors import NonSmoothError, explain, needs_numbers
 from dualad.scipy._implicit import constant_inverse, refined
 from dualad.scipy._solving import given
+from dualad.scipy._twins import followed
 from dualad.scipy.sparse._classes import without_handles
 from dualad.scipy.sparse._declaring import for_user
 from dualad.scipy.sparse._direct import is_iterating, on_columns
 from dualad.scipy.sparse._matrix import TracedSparse, dense, has_traced, is_matrix, lifted
+from dualad.scipy.sparse._operators import receptive_operator
 
 #: The solves for derivatives aim at this relative residual, or at the user's if that is smaller.
 _TOLERANCE = 1e-10
@@ -34,16 +37,17 @@ class Operator:
     """A matrix, array or `LinearOperator`, whose products may be traced."""
 
     def __init__(self, a: Any, name: str) -> None:
-        a = lifted(a) if is_matrix(a) and has_traced(a) else a
+        a = lifted(a) if is_matrix(a) and has_traced(a) else receptive_operator(a)
         self._a, self._name, self.shape = a, name, a.shape
         self.is_explicit = not hasattr(a, "matvec")
         if has_traced(a) and not has_numbers(a._entries if is_matrix(a) else a):
             raise needs_numbers(name)
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Any, is_adjoint: bool = False) -> Any:
         if not self.is_explicit:
-            return product(self._a, given(x))
-        return (lifted(self._a) if is_matrix(self._a) else dense(self._a)) @ x
+            return product(self._a, given(x), is_adjoint)
+        a = lifted(self._a) if is_matrix(self._a) else dense(self._a)
+        return (a.conj().T if is_adjoint else a) @ x
 
     @functools.cached_property
     def plain(self) -> Any:
@@ -74,6 +78,8 @@ def product(operator: Any, x: Any, is_adjoint: bool = False) -> Any:
     """`matvec` or `rmatvec`, without SciPy's conversion of the vector and the result to floats."""
     own = getattr(operator, "_rmatvec" if is_adjoint else "_matvec", None)
     own = own or (operator.rmatvec if is_adjoint else operator.matvec)
+    if type(operator) is Twin:  # `adapt` has passed an object of the user's own class.
+        own = followed(own)
     return np.ravel(dense(own(x)))
 
 

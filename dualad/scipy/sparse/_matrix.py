@@ -25,7 +25,8 @@ from dualad._array.callers import is_sparse_product
 from dualad._array.convert import as_array, holds_values
 from dualad._core.values import Handle, Shape, Value, unwrap
 from dualad._numpy.composing import constant, numbers_of
-from dualad._rules.structure import SCATTER, Positions, take
+from dualad._rules.elementwise import ELEMENTWISE
+from dualad._rules.structure import SCATTER, TAKE, Positions, take
 from dualad.errors import NonSmoothError, explain, no_rule
 from dualad.scipy.sparse._dense import TracedMatrix, like_result
 
@@ -178,6 +179,8 @@ class TracedSparse:
         #: While it is read and written by elements: the position in `_store` of each place.
         #: `_store` then has room to grow.
         self._table: dict[int, int] | None = None
+        #: The places for which coordinates were last computed, and those
+        self._unravelled: tuple[Any, Any] = None, None
 
     # What it is
 
@@ -220,9 +223,14 @@ class TracedSparse:
 
     @property
     def _coords(self) -> tuple[Any, ...]:
-        if self.ndim == 2:
-            return np.divmod(self._places, max(self._shape[1], 1))
-        return np.unravel_index(self._places, self._shape)
+        places = self._places
+        if self._unravelled[0] is not places:
+            if self.ndim == 2:  # This is several times as quick.
+                rows = places // max(self._shape[1], 1)
+                self._unravelled = places, (rows, places - rows * self._shape[1])
+            else:
+                self._unravelled = places, np.unravel_index(places, self._shape)
+        return self._unravelled[1]
 
     def _with(self, entries: Any) -> TracedSparse:
         return TracedSparse(self._kind, self._shape, self._places, entries, self._has_spares)
@@ -606,16 +614,20 @@ class TracedSparse:
     def _as_2d(self, is_column: bool) -> TracedSparse:
         if self.ndim > 2:
             raise no_rule("a product of traced sparse arrays with more than two axes")
-        shape = self._shape if self.ndim == 2 else (*self._shape, 1)[:: 1 if is_column else -1]
-        return TracedSparse(CLASSES["coo", False], shape, self._places, self._entries)
+        if self.ndim == 2:
+            return self
+        shape = (*self._shape, 1)[:: 1 if is_column else -1]
+        return TracedSparse(theirs.coo_array, shape, self._places, self._entries)
 
     def _times_dense(self, other: Any) -> Any:
         x, matrix = dense(other), self._as_2d(is_column=False)
         if x.ndim not in (1, 2) or len(x) != self._shape[-1]:
             raise ValueError(f"matmul: dimension mismatch between {self._shape} and {x.shape}")
         rows, columns = matrix._coords
-        terms = np.take(x.T, columns, -1) * matrix._entries
-        result = summed_into(terms, rows, matrix._shape[0]).T
+        factors = TAKE(as_array(x.T), x.shape[:1], columns.shape, Positions(columns))
+        result = summed_into(
+            ELEMENTWISE["multiply"](factors, as_array(self._entries)), rows, matrix._shape[0]
+        ).T
         result = result if self.ndim == 2 else result[0]
         return TracedMatrix(result) if isinstance(other, np.matrix | TracedMatrix) else result
 
@@ -625,7 +637,8 @@ class TracedSparse:
         if not is_matrix(other):
             return self._times_dense(other)
         model = _hollow(self) @ _hollow(other)
-        a, b = self._as_2d(False)._summed(), lifted(other)._as_2d(True)._summed()
+        a = self._as_2d(False)._summed(theirs.csr_array)
+        b = lifted(other)._as_2d(True)._summed(theirs.csr_array)
         # Each entry of `a` meets the run of entries of `b` that make up one row.
         (rows, inner), (b_rows, columns) = a._coords, b._coords
         starts = np.searchsorted(b_rows, np.arange(b._shape[0] + 1))

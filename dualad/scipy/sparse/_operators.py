@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse.linalg as theirs
 
+from dualad._adapt.twins import STAND_INS
 from dualad._array.convert import holds_values
 from dualad._core.values import unwrap
 from dualad.scipy._solving import given
+from dualad.scipy._twins import stand_in
 from dualad.scipy.sparse._classes import without_handles
 from dualad.scipy.sparse._matrix import dense, has_traced, is_matrix, lifted
 
@@ -78,6 +80,23 @@ class _OfFunctions(LinearOperator):
 
     def _adjoint(self) -> Any:
         return _OfFunctions(self.shape[::-1], self._rmatvec, self._matvec, dtype=self.dtype)
+
+
+class _Outside(_OfFunctions):
+    """Stands for an operator that SciPy has made of a matrix or of functions."""
+
+    def __init__(self, original: Any) -> None:
+        own = of_matrix(original.A) if hasattr(original, "A") else original
+        super().__init__(own.shape, own._matvec, own._rmatvec, dtype=original.dtype)
+        self._original = original
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_original"), name)
+
+
+@stand_in(type(theirs.aslinearoperator(np.eye(1))), type(theirs.LinearOperator((1, 1), abs)))
+def receptive_operator(x: Any) -> Any:
+    return _Outside(x) if type(x) in STAND_INS and isinstance(x, theirs.LinearOperator) else x
 
 
 def of_matrix(a: Any) -> Any:

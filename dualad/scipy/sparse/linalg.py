@@ -19,12 +19,14 @@ from dualad._core.values import is_tracer
 from dualad._numpy.composing import has_numbers
 from dualad.errors import no_rule
 from dualad.scipy import linalg as dense_linalg
+from dualad.scipy._implicit import unknown_change
+from dualad.scipy._solving import for_scipy
 from dualad.scipy._twins import TWINS, otherwise_from, stand_in
 from dualad.scipy.sparse import _matrix
-from dualad.scipy.sparse._classes import PUBLIC, without_handles
+from dualad.scipy.sparse._bordered import traced_fit, traced_pair
+from dualad.scipy.sparse._classes import PUBLIC
 from dualad.scipy.sparse._declaring import for_user, sparse_twin
 from dualad.scipy.sparse._direct import Factors, factored, right_side, solved_densely, square
-from dualad.scipy.sparse._eigenpairs import traced_pair
 from dualad.scipy.sparse._iterative import Operator, iterate
 from dualad.scipy.sparse._matrix import TracedSparse, dense, has_traced, is_matrix, lifted
 from dualad.scipy.sparse._operators import LinearOperator, of_matrix
@@ -33,7 +35,7 @@ _ITERATIVE = "bicg bicgstab cg cgs gcrotmk gmres lgmres minres qmr tfqmr".split(
 __all__ = [
     *_ITERATIVE,
     *("LinearOperator", "aslinearoperator", "eigsh", "expm", "expm_multiply", "factorized", "inv"),
-    *("matrix_power", "norm", "spilu", "splu", "spsolve", "spsolve_triangular"),
+    *("lsmr", "lsqr", "matrix_power", "norm", "spilu", "splu", "spsolve", "spsolve_triangular"),
 ]
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
 
@@ -191,14 +193,7 @@ def _eigsh(*args: Any, **kwargs: Any) -> Any:
     operators = {key: Operator(options[key], "eigsh") for key in keys}
     ones = np.ones(operators["A"].shape[1])
     is_traced = any(has_traced(operators[key](ones)) for key in keys if key in ("A", "M"))
-    settings = {
-        key: operators[key].plain
-        if key in keys
-        else floats_of(x, "eigsh")
-        if has_traced(x)
-        else without_handles(x)
-        for key, x in options.items()
-    }
+    settings = for_scipy(options, "eigsh") | {key: x.plain for key, x in operators.items()}
     if not is_traced:
         found = theirs.eigsh(**settings)
         return tuple(map(for_user, found)) if isinstance(found, tuple) else for_user(found)
@@ -218,6 +213,22 @@ def _eigsh(*args: Any, **kwargs: Any) -> Any:
 
 
 eigsh = _always(theirs.eigsh, _eigsh)
+
+
+def _fit(routine: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The norms and estimates that follow `x` in the result have NaN for their derivatives."""
+    name, options = routine.__name__, inspect.signature(routine).bind(*args, **kwargs).arguments
+    a = Operator(options.pop("A"), name)
+    x, *rest = routine(a.plain, **for_scipy(options, name))
+    if not has_traced((a(x), options)):
+        return for_user(x), *rest
+    start = 0.0 if options.get("x0") is None else dense(options["x0"])
+    x = traced_fit(name, a, np.ravel(dense(options["b"])), options.get("damp", 0.0), start, x)
+    unknown = np.sum(unknown_change(x))
+    return x, *rest[:2], *(y + unknown for y in rest[2:])
+
+
+lsmr, lsqr = (_always(x, functools.partial(_fit, x)) for x in (theirs.lsmr, theirs.lsqr))
 
 
 @sparse_twin(theirs.aslinearoperator)
