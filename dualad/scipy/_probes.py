@@ -206,9 +206,7 @@ class Probe:
         for records in zip(*(probe._singular for probe in (self, *others)), strict=False):
             if not all(_are_alike(records[0], record) for record in records[1:]):
                 return True
-            values = np.array([_singular_quantities(record) for record in records])
-            low, high = np.min(values, 0), np.max(values, 0)
-            if np.any((low < 0.6 * high) & (high > 0.6 * low)):
+            if may_have_zero([_singular_quantities(record) for record in records]):
                 return True
         return False
 
@@ -216,6 +214,12 @@ class Probe:
 def _singular_quantities(record: Record) -> Any:
     function = record.pieces and record.pieces.singular
     return _joined(function(record, *record.floats[:-1]) if function else [])
+
+
+def may_have_zero(calls: Sequence[Any]) -> bool:
+    """Whether a quantity changes enough over some calls to have a zero among them."""
+    low, high = np.min(calls, 0), np.max(calls, 0)
+    return bool(np.any((low < 0.6 * high) & (high > 0.6 * low)))
 
 
 def flipped(here: Any, there: Any) -> Any:

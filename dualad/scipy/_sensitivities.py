@@ -1,7 +1,8 @@
 """An initial value problem with its sensitivity equations, as one that SciPy can solve.
 
 The *lengthened* state is one vector of floats: the state, followed by its derivatives, `copies`
-parts of `size` elements in all. `Layers` converts between that and traced values.
+parts of `size` elements in all. `Layers` converts between that and traced values. The lengthened
+rate is compiled from a trace if there is one. Otherwise each call runs the user's function.
 """
 
 from __future__ import annotations
@@ -11,90 +12,228 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-import scipy.sparse
 
 from dualad._array.array import wrap, wrap_writable
 from dualad._array.convert import as_inexact
+from dualad._autodiff.modes.adjoint import make_input
 from dualad._autodiff.transforms.jacobians import jacobian
 from dualad._autodiff.transforms.sensitivity import Layers, floats_of
+from dualad._core.levels import Level, inside_transform
+from dualad._core.values import Number
 from dualad._core.watching import unwatched
 from dualad._numpy.composing import constant
-from dualad.scipy._probes import Probe, recording, reveal
+from dualad._rules.structure import concatenate, flat
+from dualad.scipy._lookout import Lookout, MaySwitch
+from dualad.scipy._probes import Probe, is_recording, recording, reveal
+from dualad.scipy._rates import Compiled, Rate, Trace, traced_rate
 from dualad.scipy._solving import advanced, given, is_traced, on_floats
+from dualad.scipy._stiff import Jacobian
 from dualad.scipy._switches import Switch, Switches
 from dualad.scipy._tolerances import Rescaled, Tolerances
 
 Result = TypeVar("Result")
 
+#: The calls of a solver are reviewed in batches, which grow up to this many calls and numbers.
+_FIRST_CALLS, _MOST_CALLS, _MOST_NUMBERS = 64, 1024, 1 << 17
+#: The function itself gives about this many entries of its Jacobian in one call.
+_ENTRIES = 256
+
+
+class NeedsSensitivities(Exception):
+    """It ends a solve for the state alone, which has met a switch."""
+
+
+class Calls:
+    """The lengthened rate for one solve. Checks cost little when they see many calls at once."""
+
+    def __init__(
+        self, rate: Callable[..., Any], tolerances: Tolerances, lookout: Lookout | None, size: int
+    ) -> None:
+        self._rate, self.tolerances, self._lookout, self._size = rate, tolerances, lookout, size
+        self._most = int(np.clip(_MOST_NUMBERS // max(tolerances.start.size, 1), 8, _MOST_CALLS))
+        self._batch, self._is_start = min(_FIRST_CALLS, self._most), True
+        #: The time, the state and the rate at the latest calls
+        self.log: list[tuple[float, Any, Any]] = []
+
+    def __call__(self, t: float, row: Any) -> Any:
+        rates = self._rate(t, row)
+        self.log.append((t, row.copy(), rates))
+        if len(self.log) >= self._batch:
+            self.review()
+        return rates
+
+    def review(self) -> None:
+        if not self.log:
+            return
+        times, rows, rates = zip(*self.log, strict=True)
+        self.log, self._batch = self.log[-1:], min(4 * self._batch, self._most)
+        self.tolerances.called(times, rows, rates)
+        if self._lookout is not None and not self._lookout.is_idle:
+            states = np.array(rows)[:, : self._size]
+            if any(self._lookout.marks(np.array(times, float), states, self._is_start)):
+                raise MaySwitch
+        self._is_start = False
+
 
 class Problem:
-    """y' = rate(t, y) with y(start) = y0. `solver` is a name for messages."""
+    """y' = rate(t, y) with y(start) = y0. `solver` is a name for messages.
 
-    def __init__(self, rate: Callable[[Any, Any], Any], start: Any, y0: Any, solver: str) -> None:
-        self._rate, self.solver, self._layers = rate, solver, Layers(solver)
-        self._start, y0 = floats_of(start, solver), np.atleast_1d(wrap_writable(as_inexact(y0)))
+    The `trace` of the rate is made here, unless it is given.
+    """
+
+    def __init__(
+        self, rate: Rate, start: Any, y0: Any, solver: str, trace: Trace | None = None
+    ) -> None:
+        self._rate, self.solver, self.layers = rate, solver, Layers(solver)
+        self.start, y0 = floats_of(start, solver), np.atleast_1d(wrap_writable(as_inexact(y0)))
         if y0.ndim != 1:
             raise ValueError("the initial state must have one axis")
-        self._y0, self.size = advanced(self.rate, start, y0, self._start), y0.size
-        self.switches = Switches(self.rate, self._layers, solver)
+        self.y0: Number = as_inexact(advanced(self.rate, start, y0, self.start))
+        self.size, self.switches = y0.size, Switches(self.rate, self.layers, solver)
         #: Those that the solution has met
         self.met: list[Switch] = []
-        #: The latest call on the solution itself
+        #: The latest call of the function itself
         self.last: Probe | None = None
         #: Whether the first rate, or a derivative of it, is NaN
         self.starts_undefined = False
+        #: Whether each step must be examined for switches, and the solver be able to stop at one
+        self.is_wary = False
+        #: While the state is solved for alone, the level of reverse mode that it depends on
+        self.deferred: Level | None = None
+        #: If set, it makes traced states from plain ones and their times.
+        self.attach: Callable[[Any, Any], Number] | None = None
+        self.lookout: Lookout | None = None
+        self._compiled: Compiled | None = None
+        with recording(None):
+            self._first = Probe(self.rate, np.float64(self.start), self.y0)
+            self.trace = trace or self._traced()
+
+    def _traced(self) -> Trace | None:
+        is_idle = not any(map(is_traced, (self.y0, self._first.result))) and self._first.is_smooth
+        if not self.size or self.y0.dtype.kind != "f" or (is_idle and not inside_transform()):
+            return None
+        floats_of(self._first.result, self.solver)  # It raises for intervals.
+        return traced_rate(self._rate, self.size)
 
     @property
     def copies(self) -> int:
-        return self._layers.copies
+        return self.layers.copies
 
     @property
     def is_plain(self) -> bool:
-        return self._layers.is_empty
+        return self.layers.is_empty and self.deferred is None
 
     def rate(self, t: Any, y: Any) -> Any:
-        return np.ravel(wrap_writable(as_inexact(self._rate(t, given(as_inexact(y))))))
+        arguments = self._rate.arguments(t, given(as_inexact(y)))
+        return np.ravel(wrap_writable(as_inexact(self._rate.function(*arguments))))
 
     def probe(self, t: float, row: Any) -> Probe:
         """Call `rate` at a lengthened state."""
-        return self.switches.probe(np.float64(t), self._layers.traced(row))
+        y = self.layers.traced(row)
+        return self.switches.probe(
+            np.float64(t), make_input(self.deferred, y) if self.deferred else y
+        )
 
     def lengthened(self, x: Any) -> Any:
-        return self._layers.lengthened(x)
+        return self.layers.lengthened(x)
 
-    def _first_call(self) -> Probe:
-        probe = self.probe(self._start, self.lengthened(self._y0))
+    def _called(self, t: float, row: Any) -> Any:
+        """The lengthened rate from the function itself."""
+        last, now = self.last, self.probe(t, row)
+        self.last = now
+        if last and not (self.is_wary or self.is_plain) and self._may_switch_between(last, now):
+            raise MaySwitch
+        return self.lengthened(now.result)
+
+    def _may_switch_between(self, last: Probe, now: Probe) -> bool:
+        def between() -> Any:
+            return unwatched(self.switches.probe, (last.t + now.t) / 2, (wrap(last.y) + now.y) / 2)
+
+        if last.differs(now, closely=False):
+            return True
+        return last.t != now.t and (now.has_unknown or last.may_pass_singularity(now, between))
+
+    def _aside(self, t: float, row: Any) -> Any:
+        """As `_called`, for a call that is not looked at."""
+        return self.lengthened(self.probe(t, row).result)
+
+    def _inputs(self) -> Any:
+        """A row for each part of the lengthened state: the first state, then the parameters."""
+        captured = self.trace.captured if self.trace else []
+        inputs = concatenate([self.y0, *map(flat, captured)], -1)
+        return self.lengthened(inputs).reshape(self.copies, -1)
+
+    def _first_call(self) -> None:
+        probe = self.probe(self.start, self.lengthened(self.y0))
         self.starts_undefined = bool(np.isnan(self.lengthened(probe.result)).any())
         for record in probe.counted(closely=False):
             for operand in filter(is_traced, record.operands):
                 self.lengthened(unwatched(np.sum, wrap(operand)))
-        return probe
 
-    def solved(
-        self, solve: Callable[[Any, Tolerances], Result], end: float, rtol: Any, atol: Any
-    ) -> Result:
-        """`solve(y0, tolerances)` for the lengthened problem, until the tolerances were right."""
+    def _compile(self, inputs: Any) -> bool:
+        """False if the trace has no derivatives, or does not give what the function gave."""
+        assert self.trace is not None
+        widths, size = self.layers.widths, self.size
+        try:
+            self._compiled = Compiled(self.trace, widths, inputs[:, size:], self._aside)
+            self.lookout = Lookout(self.trace, self.layers.order)
+        except Exception:  # such as from a rule of the user's that needs numbers
+            return False
+        rates = self._compiled.rate(self.start, inputs[:, :size].ravel())
+        self.starts_undefined = bool(np.isnan(rates).any())
+        self.is_wary |= self.lookout.has_unknown
+        expected = floats_of(self._first.result, self.solver)
+        with np.errstate(all="ignore"):
+            scale = abs(expected).max() + abs(inputs[0, :size]).max()
+            return not np.any(abs(rates[:size] - expected) > 1e-6 * abs(expected) + 1e-9 * scale)
+
+    def forget_trace(self) -> None:
+        self.trace = self._compiled = self.lookout = self.deferred = None
+
+    def solved(self, solve: Callable[[Calls], Result], end: float, rtol: Any, atol: Any) -> Result:
+        """`solve(rate)` for the lengthened problem, until the tolerances were right."""
         rtol, atol = (floats_of(x, self.solver) for x in (rtol, atol))
+        calls: list[Calls] = []
 
-        def rate(t: float, row: Any) -> Any:
-            return self.lengthened(unwatched(self.probe, t, row).result)
-
-        def run() -> Result:
-            start = self.lengthened(self._y0)
-            tolerances = Tolerances(rtol, atol, self.copies, start, abs(end - self._start))
+        def run() -> Result | None:
+            if not self.trace:  # A first call finds nearly all that is traced, and saves a solve.
+                self.layers.settled(self._first_call)
+            inputs = self._inputs() if self.deferred else self.layers.settled(self._inputs)
+            if self.trace and not self._compile(inputs):
+                was_deferred = self.deferred
+                self.forget_trace()
+                if was_deferred:
+                    raise NeedsSensitivities
+                return run()
+            rate = self._compiled.rate if self._compiled else self._called
+            aside = self._compiled.rate if self._compiled else lambda *x: unwatched(self._aside, *x)
+            tolerances = Tolerances(rtol, atol, inputs, self.size, abs(end - self.start))
             while True:
-                self.met.clear()
+                lookout = None if self.is_wary or self.is_plain else self.lookout
+                self.met, self.last = [], None
+                calls[:] = [Calls(rate, tolerances, lookout, self.size)]
                 with contextlib.suppress(Rescaled):
-                    result = solve(start, tolerances)
-                    if self._layers.has_grown or not tolerances.revised(rate):
+                    try:
+                        result = solve(calls[0])
+                        calls[0].review()
+                    except MaySwitch:
+                        self.is_wary = True
+                        continue
+                    if self.layers.has_grown or not tolerances.revised(aside):
                         return result
 
         with recording(None):
-            # A first call finds nearly always all that is traced, and saves solving twice.
-            first = self._layers.settled(self._first_call)
-            result = self._layers.settled(run)
-        reveal([first, self.last or first, *(switch.after for switch in self.met)])
+            result: Any = run() if self.deferred else self.layers.settled(run)
+        if is_recording():
+            with recording(None):
+                last = [self.last] if self.last else [self.probe(*x[:2]) for x in calls[0].log[-1:]]
+            reveal([self._first, *(last or [self._first]), *(x.after for x in self.met)])
         return result
+
+    def meet(self, switch: Switch) -> None:
+        if self.deferred:
+            raise NeedsSensitivities
+        self.met.append(switch)
 
     def across(self, switch: Switch) -> Any:
         """The lengthened state just after a switch, with what the move of the switch adds."""
@@ -113,8 +252,11 @@ class Problem:
         return t, y
 
     def states(self, rows: Any, times: Any) -> Any:
-        """The traced states, a row for each of `times`, from the lengthened ones."""
-        states = wrap_writable(self._layers.traced(rows))
+        """The traced states from lengthened ones, which are those at these constant times."""
+        return wrap_writable(self.attach(rows, times) if self.attach else self.layers.traced(rows))
+
+    def moved(self, states: Any, times: Any) -> Any:
+        """The `states`, with the derivatives that their `times` add."""
         if not is_traced(times):
             return states
         moved = []
@@ -129,26 +271,20 @@ class Problem:
         plain = on_floats(function, self.solver, args)
         return lambda t, y: plain(t, y[: self.size])
 
-    def repeated(self, matrix: Any, banded: bool = False) -> Any:
-        """A Jacobian for each part of the long state: close enough for a solver's iterations."""
-        if scipy.sparse.issparse(matrix):
-            return scipy.sparse.block_diag([matrix] * self.copies, "csc")
-        matrix = np.atleast_2d(floats_of(matrix, self.solver))
-        return np.tile(matrix, self.copies) if banded else np.kron(np.eye(self.copies), matrix)
+    def _slopes(self, t: float, row: Any, seeds: Any) -> Any:
+        """For each part of the state, the derivatives of its rate in the directions `seeds`."""
+        if self._compiled is not None:
+            with contextlib.suppress(
+                Exception
+            ):  # The function itself raises it again, or need not.
+                return self._compiled.slopes(t, row, seeds)
+        y, found = wrap(self.layers.traced(row)), []
+        for block in np.array_split(seeds, min(len(seeds), 1 + seeds.size // _ENTRIES)):
+            slopes = jacobian(lambda x, to: self.rate(t, y + x @ to), mode="forward")
+            columns = self.lengthened(unwatched(slopes, np.zeros(len(block)), block))
+            found.append(columns.reshape(self.copies, self.size, -1).transpose(0, 2, 1))
+        return np.concatenate(found, 1)
 
-    def jacobian(self, users: Any, below: int | None, above: int | None) -> Any:
-        """For the solver: the user's, or else ours, since differences would take far more calls."""
-        banded = below is not None or above is not None
-
-        def ours(t: float, y: Any) -> Any:
-            full = floats_of(jacobian(self.rate, 1, mode="forward")(t, y), self.solver)
-            if not banded:
-                return full
-            rows = np.arange(self.size) + np.arange(-(above or 0), (below or 0) + 1)[:, None]
-            inside = (rows >= 0) & (rows < self.size)
-            return np.where(inside, full[rows % self.size, np.arange(self.size)], 0.0)
-
-        if users is None and self.copies == 1:
-            return None
-        short = self.on_states(users or ours, ())
-        return lambda t, y: self.repeated(short(t, y), banded)
+    def jacobian(self, users: Any, pattern: Any) -> Jacobian:
+        """That of the lengthened rate. `users` is a matrix, a function on floats, or None."""
+        return Jacobian(self._slopes, self.size, self.layers.widths, users, pattern)

@@ -7,7 +7,7 @@ assumed far too large a one is repeated.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,18 +37,33 @@ def looseness(largest: Any, scales: Any, rtol: Any, atol: Any) -> tuple[Any, Any
 
 
 class Tolerances:
-    """For a lengthened state of `copies` parts, from its value `start`, over a time of `span`."""
+    """For a lengthened state of `size` elements in each part, over a time of `span`.
 
-    def __init__(self, rtol: Any, atol: Any, copies: int, start: Any, span: float) -> None:
-        self._rtol, self._atol, self._copies, self._span = rtol, atol, copies, span
-        self._start, self._scales, self._solves = start, np.ones(copies), 0
+    `inputs` has a row for each part: its first state, and then the parameters that are known.
+    """
+
+    def __init__(self, rtol: Any, atol: Any, inputs: Any, size: int, span: float) -> None:
+        self._rtol, self._atol, self._copies, self._span = rtol, atol, len(inputs), span
+        self.start, self._solves = inputs[:, :size].ravel(), 0
         #: A state below this size is controlled as if it had it.
         self._least = atol / np.maximum(rtol, _EPS)
+        self._scales = self._guessed(abs(inputs), size)
         self._begin()
+
+    @np.errstate(all="ignore")
+    def _guessed(self, inputs: Any, size: int) -> Any:
+        """The state often changes by the same share as a parameter does. That saves a solve."""
+        scales = np.ones(self._copies)
+        if inputs.shape[1] > size:
+            sizes = np.append(np.fmax(inputs[0, :size], np.max(self._least)), inputs[0, size:])
+            relative = np.fmax.reduce(inputs[1:] / sizes, 1)
+            scales[1:] = np.where((relative > 0) & (relative < 1), relative, 1.0)
+        return scales
 
     def _begin(self) -> None:
         #: Of each element, on the solution and in all calls
-        self._largest = self._seen = abs(self._start).reshape(self._copies, -1)
+        self._largest = self._seen = abs(self.start).reshape(self._copies, -1)
+        self._reached: list[Any] = []
         self._samples: list[tuple[float, Any]] = []
         self._calls, self._stride = 0, 1
 
@@ -63,30 +78,42 @@ class Tolerances:
 
     def reached(self, rows: Any) -> None:
         """Note lengthened states of the solution."""
-        found = abs(np.reshape(rows, (-1, *self._largest.shape)))
-        self._largest = np.fmax(self._largest, np.fmax.reduce(found, 0))
+        if self._copies > 1:
+            self._reached.append(rows)
 
-    def called(self, t: float, row: Any, rates: Any) -> None:
-        """Note a call of the solver's. A few are kept, spread over all."""
-        if self._copies > 1 and not self._solves:
-            self._notice_leap(row, rates)
-        if self._calls % self._stride == 0:
-            self._samples.append((t, np.array(row)))
-            if len(self._samples) == 16:
-                self._samples, self._stride = self._samples[::2], 2 * self._stride
-        self._calls += 1
+    def _measure(self) -> None:
+        if self._reached and self.start.size:
+            found = abs(np.concatenate(self._reached, None)).reshape(-1, *self._largest.shape)
+            self._largest, self._reached = np.fmax(self._largest, np.fmax.reduce(found, 0)), []
+
+    def called(self, times: Sequence[float], rows: Sequence[Any], rates: Sequence[Any]) -> None:
+        """Note calls of the solver's. A few are kept, spread over all."""
+        if self._copies == 1 or not self.start.size:
+            return
+        self._measure()
+        if not self._solves:
+            self._notice_leap(rows, rates)
+        chosen = slice(-self._calls % self._stride, None, self._stride)
+        self._samples += zip(times[chosen], rows[chosen], strict=True)
+        while len(self._samples) >= 16:
+            self._samples, self._stride = self._samples[::2], 2 * self._stride
+        self._calls += len(times)
 
     @np.errstate(all="ignore")
-    def _notice_leap(self, row: Any, rates: Any) -> None:
+    def _notice_leap(self, rows: Any, rates: Any) -> None:
         """A derivative in a huge unit would be held to more digits than a solver can give."""
-        sizes, rates = (abs(x).reshape(self._copies, -1) for x in (row, rates))
-        self._seen = np.fmax(self._seen, sizes)
-        state = np.maximum(self._seen[0], self._least)
-        sizes, rates = (np.max(x / state, 1, initial=0) for x in (self._seen, rates))
-        coming = rates * min(self._span, 1 / rates[0])
+        sizes, rates = (abs(np.array(x)).reshape(len(x), self._copies, -1) for x in (rows, rates))
+        before, self._seen = self._seen, np.fmax(self._seen, np.fmax.reduce(sizes, 0))
+        fastest = np.fmax.reduce(rates, 0) / np.maximum(before[0], self._least)
+        if not np.any(fastest[1:] * self._span > _LEAP * self._scales[1:, None]):
+            return
+        seen = np.fmax(before, np.fmax.accumulate(sizes, 0))
+        state = np.maximum(seen[:, :1], self._least)
+        sizes, rates = (np.max(x / state, 2) for x in (seen, rates))
+        coming = rates * np.fmin(self._span, 1 / rates[:, :1])
         leaps = np.isfinite(coming) & (coming > _LEAP * np.maximum(sizes, self._scales))
-        if leaps[1:].any():
-            self._scales[1:] = np.where(leaps, coming / 100, self._scales)[1:]
+        if (calls := np.flatnonzero(leaps[:, 1:].any(1))).size:
+            self._scales[1:] = np.where(leaps, coming / 100, self._scales)[calls[0], 1:]
             self._begin()
             raise Rescaled
 
@@ -94,8 +121,9 @@ class Tolerances:
     def revised(self, rate: Callable[[float, Any], Any]) -> bool:
         """Whether the solve must be repeated, with the scales that this sets."""
         self._solves += 1
-        if self._copies == 1 or not self._start.size or self._solves == MOST_SOLVES:
+        if self._copies == 1 or not self.start.size or self._solves == MOST_SOLVES:
             return False
+        self._measure()
         sizes, loose = looseness(self._largest, self._scales, self._rtol, self._atol)
         if not loose.any():
             return False

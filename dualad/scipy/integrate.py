@@ -5,24 +5,27 @@ from __future__ import annotations
 import contextlib
 import inspect
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.integrate as theirs
 import scipy.sparse
 
-from dualad._array.array import wrap, wrap_writable
+from dualad._array.array import wrap_writable
 from dualad._array.convert import as_inexact
 from dualad._autodiff.transforms.sensitivity import floats_of
-from dualad._core.watching import unwatched
+from dualad._compiler.purity.examination import Watch
 from dualad._numpy import grids
 from dualad.errors import LostDerivativeError, no_rule
-from dualad.scipy._probes import Probe, recording, reveal
+from dualad.scipy._adjoints import Solution, deferred_level
+from dualad.scipy._curves import Curve
+from dualad.scipy._probes import recording, reveal
 from dualad.scipy._quadrature import integral
-from dualad.scipy._sensitivities import Problem
-from dualad.scipy._solving import advanced, given, with_derivatives
-from dualad.scipy._stepping import Switching
-from dualad.scipy._tolerances import Tolerances
+from dualad.scipy._rates import Rate
+from dualad.scipy._sensitivities import Calls, NeedsSensitivities, Problem
+from dualad.scipy._solving import advanced, given, is_traced, with_derivatives
+from dualad.scipy._stepping import METHODS, Method, stepped
 from dualad.scipy._traced import integrate as forms
 from dualad.scipy._traced.calls import is_tracing, traced_as
 from dualad.scipy._twins import any_values, guard, otherwise_from, refusing, twin
@@ -32,7 +35,6 @@ __getattr__, __dir__ = otherwise_from(theirs, __all__)
 guard(theirs, [*__all__, "fixed_quad"])  # that is a plain sum, through which derivatives pass
 
 _QUAD, _ODEINT = inspect.signature(theirs.quad), inspect.signature(theirs.odeint)
-_METHODS = {name: getattr(theirs, name) for name in "RK23 RK45 DOP853 Radau BDF LSODA".split()}
 #: `odeint`'s options, and their names in `solve_ivp`
 _LSODA = {"h0": "first_step", "hmax": "max_step", "hmin": "min_step"}
 
@@ -132,37 +134,14 @@ def tplquad(
     )
 
 
-class _MaySwitch(Exception):
-    """It ends a run of `odeint`, which cannot stop at a switch."""
-
-
-class _Watched:
-    """The lengthened rate for `odeint`. It notices whether a switch may lie between two calls."""
-
-    def __init__(self, problem: Problem, tolerances: Tolerances, must_finish: bool) -> None:
-        self._problem, self._tolerances, self._must_finish = problem, tolerances, must_finish
-        self.may_switch = False
-
-    def __call__(self, t: float, row: Any) -> Any:
-        problem = self._problem
-        last, now = problem.last, problem.probe(t, row)
-        problem.last = now
-        if last is not None and not problem.is_plain and not self.may_switch:
-            self.may_switch = self._may_lie_between(last, now)
-            if self.may_switch and not self._must_finish:
-                raise _MaySwitch
-        rates = problem.lengthened(now.result)
-        self._tolerances.called(t, row, rates)
-        return rates
-
-    def _may_lie_between(self, last: Probe, now: Probe) -> bool:
-        def between() -> Any:
-            y = (wrap(last.y) + now.y) / 2
-            return unwatched(self._problem.switches.probe, (last.t + now.t) / 2, y)
-
-        if last.differs(now, closely=False):
-            return True
-        return last.t != now.t and (now.has_unknown or last.may_pass_singularity(now, between))
+def _solved(problem: Problem, method: Method, solve: Callable[[Calls], Any], end: float) -> Any:
+    """The result of `solve`. It is for the state alone if that leaves `problem.deferred` set."""
+    if end != problem.start and (level := deferred_level(problem, method)):
+        problem.deferred = level
+        with contextlib.suppress(NeedsSensitivities):
+            return problem.solved(solve, end, *method.tolerances)
+        problem.deferred = None
+    return problem.solved(solve, end, *method.tolerances)
 
 
 @twin(theirs.odeint, always=True)
@@ -183,86 +162,77 @@ def odeint(
     tfirst: bool = False,
     **options: Any,
 ) -> Any:
-    def time_first(function: Any) -> Any:
-        return lambda t, y: function(t, y, *args) if tfirst else function(y, t, *args)
-
-    t = wrap_writable(as_inexact(t))
-    problem = Problem(time_first(func), t[0], y0, "odeint")
+    def arguments(t: Any, y: Any) -> tuple[Any, ...]:
+        return (t, y, *args) if tfirst else (y, t, *args)
 
     def slopes(t: Any, y: Any) -> Any:
-        matrix = floats_of(time_first(Dfun)(t, y), "odeint")
+        matrix = floats_of(Dfun(*arguments(t, y)), "odeint")
         return matrix.T if col_deriv else matrix
 
-    times = floats_of(t, "odeint")
+    t = wrap_writable(as_inexact(t))
+    problem, times = (
+        Problem(Rate(func, arguments, args), t[0], y0, "odeint"),
+        floats_of(t, "odeint"),
+    )
     others = _ODEINT.bind(*[None] * 11, *more, **options).arguments  # those after `atol`
+    own = {new: abs(others[old]) for old, new in _LSODA.items() if others.get(old)}
+    own |= {"jac": Dfun and problem.on_states(slopes, ()), "lband": ml, "uband": mu}
+    own |= {key: 1.49012e-8 if x is None else x for key, x in (("rtol", rtol), ("atol", atol))}
+    stops = () if others.get("tcrit") is None else np.ravel(floats_of(others["tcrit"], "odeint"))
+    method = Method(theirs.LSODA, _on_floats(own, "odeint"), stops)
 
-    def solve(start: Any, tolerances: Tolerances) -> tuple[Any, Any]:
-        matrix, problem.last = problem.jacobian(Dfun and slopes, ml, mu), None
-        rate, settings = _Watched(problem, tolerances, full_output), tolerances.lengthened(False)
-        rows = report = None
-        with contextlib.suppress(_MaySwitch):
-            leading = rate, start, times, (), matrix, 0, full_output, ml, mu, *settings.values()
-            found = theirs.odeint(*leading, *more, tfirst=True, **options)
-            rows, report = found if full_output else (found, None)
-        if rate.may_switch:
-            settings |= {new: others[old] for old, new in _LSODA.items() if others.get(old)}
-            settings |= {"jac": matrix, "lband": ml, "uband": mu}
-            rows = _by_steps(problem, tolerances, start, times, others.get("tcrit"), settings)
-        tolerances.reached(rows)
-        return rows, report
+    def solve(rate: Calls) -> tuple[Any, Any, Curve | None]:
+        report = curve = None
+        must_stop = problem.is_wary and not problem.is_plain  # which `odeint` cannot, at a switch
+        if full_output or not must_stop:
+            settings = method.settings(problem, rate)[1]
+            leading = rate, rate.tolerances.start, times, (), settings["jac"], 0, True, ml, mu
+            tolerances = settings["rtol"], settings["atol"]
+            rows, report = theirs.odeint(*leading, *tolerances, *more, tfirst=True, **options)
+        if must_stop:
+            rows, by_steps, curve = _by_steps(problem, method, times, rate)
+            report = report or by_steps
+        rate.tolerances.reached(rows)
+        return rows, report, curve
 
-    usual = (1.49012e-8 if x is None else x for x in (rtol, atol))
-    rows, report = problem.solved(solve, times[-1], *usual)
-    states = _result(problem.states(rows, t))
+    rows, report, curve = _solved(problem, method, solve, times[-1])
+    if problem.deferred:
+        is_stiff = bool(np.any(report["nje"]))
+        problem.attach = Solution(problem, method, times[-1], is_stiff, curve, (times, rows)).states
+    states = _result(problem.moved(problem.states(rows, times), t))
     return (states, report) if full_output else states
 
 
 def _by_steps(
-    problem: Problem, tolerances: Tolerances, start: Any, times: Any, stops: Any, settings: Any
-) -> Any:
+    problem: Problem, method: Method, times: Any, rate: Calls
+) -> tuple[Any, dict[str, Any], Curve | None]:
     """What `odeint` gives, by the same method run from switch to switch."""
     distinct, back = np.unique(times * (sign := np.sign(times[-1] - times[0])), return_inverse=True)
-    if "first_step" in settings:
-        settings["first_step"] = abs(settings["first_step"])
-    own = {"problem": problem, "tolerances": tolerances, "inner": theirs.LSODA}
-    own["stops"] = () if stops is None else np.ravel(floats_of(stops, "odeint"))
-    found = theirs.solve_ivp(
-        None, times[[0, -1]], start, Switching, sign * distinct, **own, **settings
-    )
-    rows = np.full((len(distinct), len(start)), np.nan)
-    rows[: len(found.t)] = np.transpose(found.y).reshape(-1, len(start))
+    rows, curve = np.tile(rate.tolerances.start, (len(distinct), 1)), problem.deferred and Curve()
+    if not sign:
+        return rows[back], {"nje": 0}, curve
+    found = stepped(problem, method, times[[0, -1]], rate, curve, t_eval=sign * distinct)
+    rows[len(found.t) :] = np.nan
+    rows[: len(found.t)] = np.transpose(found.y).reshape(-1, rows.shape[1])
     if not found.success:
         warnings.warn(found.message, theirs.ODEintWarning, stacklevel=2)
-    return rows[back]
+    return rows[back], {"nje": found.njev}, curve
 
 
 def _result(x: Any) -> Any:
     return given(as_inexact(x))
 
 
-def _settings(
-    problem: Problem, tolerances: Tolerances, method: Any, options: dict[str, Any], args: Any
-) -> dict[str, Any]:
-    """`solve_ivp`'s options for the lengthened problem."""
-    settings = dict(options)
-    is_scipys = method.__module__.startswith("scipy.")
-    own = tolerances.lengthened(is_mean=method is not theirs.LSODA)
-    settings |= {key: value for key, value in own.items() if is_scipys or key in options}
-    for key in options.keys() & {"first_step", "max_step"}:
-        settings[key] = options[key] and floats_of(options[key], "solve_ivp")
-    users, pattern = options.get("jac"), options.get("jac_sparsity")
-    if users is not None and not callable(users):
-        settings["jac"] = problem.repeated(users)
-    elif users is None and pattern is not None:  # each part of the state depends on those before
-        settings["jac_sparsity"] = scipy.sparse.kron(np.tri(problem.copies), pattern, "csc")
-    elif users is not None or method.__name__ in ("BDF", "LSODA", "Radau"):
-        bound = users and (lambda t, y: users(t, y, *args))
-        settings["jac"] = problem.jacobian(bound, options.get("lband"), options.get("uband"))
-    return settings
+def _on_floats(options: dict[str, Any], solver: str) -> dict[str, Any]:
+    """The options, without the derivatives that those which are numbers may have."""
+    keys = options.keys() & {"atol", "first_step", "max_step", "min_step", "rtol"}
+    return options | {
+        key: floats_of(options[key], solver) for key in keys if options[key] is not None
+    }
 
 
-def _event_time(problem: Problem, event: Any, args: Any, t: float, row: Any) -> Any:
-    start, y = problem.clear_of_switches(t, problem.states(row[None], [t])[0])
+def _event_time(problem: Problem, event: Any, args: Any, t: float, y: Any) -> Any:
+    start, y = problem.clear_of_switches(t, y)
 
     def residual(when: Any) -> Any:
         return event(when, given(as_inexact(advanced(problem.rate, start, y, when))), *args)
@@ -280,7 +250,8 @@ class _Dense:
 
     def __call__(self, t: Any) -> Any:
         times = np.atleast_1d(wrap_writable(as_inexact(t)))
-        states = self._problem.states(self._solution(floats_of(times, "solve_ivp")).T, times)
+        problem, floats = self._problem, floats_of(times, "solve_ivp")
+        states = problem.moved(problem.states(self._solution(floats).T, floats), times)
         return _result(states.T if np.ndim(t) else states[0])
 
 
@@ -300,58 +271,72 @@ def solve_ivp(
 ) -> Any:
     """Times that the solver chooses are constants; those of events and your own are traced."""
     args, (start, end) = () if args is None else tuple(args), t_span
-    problem = Problem(
-        lambda t, y: fun(t, y[:, None] if vectorized else y, *args), start, y0, "solve_ivp"
-    )
+    kind = METHODS.get(method, method)
+    if not (inspect.isclass(kind) and issubclass(kind, theirs.OdeSolver)):
+        raise ValueError(f"`method` must be one of {list(METHODS)}, or an OdeSolver class")
     watched = [] if events is None else [events] if callable(events) else list(events)
+    rate = Rate(fun, lambda t, y: (t, y[:, None] if vectorized else y, *args), args)
+    problem = Problem(rate, start, y0, "solve_ivp")
     signals = [problem.on_states(event, args) for event in watched]
     for signal, event in zip(signals, watched, strict=True):
         signal.terminal = getattr(event, "terminal", None)
         signal.direction = getattr(event, "direction", 0)
-
-    span = floats_of([start, end], "solve_ivp")
+    if callable(jac := options.get("jac")):
+        options["jac"] = problem.on_states(jac, args)
+    elif jac is not None and not scipy.sparse.issparse(jac):
+        options["jac"] = floats_of(jac, "solve_ivp")
+    method, span = (
+        Method(kind, _on_floats(options, "solve_ivp")),
+        floats_of([start, end], "solve_ivp"),
+    )
     when = t_eval if t_eval is None else floats_of(t_eval, "solve_ivp")
-    kind = _METHODS.get(method, method)
-    if not (inspect.isclass(kind) and issubclass(kind, theirs.OdeSolver)):
-        raise ValueError(f"`method` must be one of {list(_METHODS)}, or an OdeSolver class")
+    outputs = {
+        "t_eval": when,
+        "dense_output": dense_output,
+        "events": None if events is None else signals,
+    }
 
-    def rate(t: float, row: Any) -> Any:
-        return problem.lengthened(problem.probe(t, row).result)
+    def solve(rate: Calls) -> tuple[Any, Curve | None]:
+        curve = problem.deferred and Curve()
+        return stepped(problem, method, span, rate, curve, **outputs), curve
 
-    def solve(state: Any, tolerances: Tolerances) -> Any:
-        settings, solver = _settings(problem, tolerances, kind, options, args), kind
-        if problem.starts_undefined and hasattr(kind, "n_stages"):
-            # SciPy would choose a first step of NaN, which it never finds too small.
-            settings["first_step"] = settings.get("first_step") or abs(span[1] - span[0]) or None
-        if not problem.is_plain:
-            settings |= {"problem": problem, "tolerances": tolerances, "inner": kind}
-            solver = Switching
-        rest = dense_output, None if events is None else signals
-        return theirs.solve_ivp(rate, span, state, solver, when, *rest, **settings)
+    # An event may set what the rate reads, which a trace would not follow.
+    watch = Watch((fun, args), ignores_logs=False) if problem.trace and watched else None
+    found, curve = _solved(problem, method, solve, span[1])
+    if watch is not None and watch.undo():
+        problem.forget_trace()
+        found, curve = _solved(problem, method, solve, span[1])
+    if curve is not None:
+        last = curve.end if curve.keys else span[0]
+        problem.attach = Solution(problem, method, last, found.njev > 0, curve).states
+    _trace_results(found, problem, watched, args, (start, end), t_eval)
+    return found
 
-    found = problem.solved(solve, span[1], options.get("rtol", 1e-3), options.get("atol", 1e-6))
-    count, last = len(found.t), end if found.status == 0 else found.t[-1:]
-    for i, event in enumerate(watched):
-        times, rows = found.t_events[i], found.y_events[i]
-        if len(times):
-            pairs = zip(times, rows, strict=True)
-            traced = [_event_time(problem, event, args, t, row) for t, row in pairs]
-            found.t_events[i], found.y_events[i] = (
-                _result(traced),
-                _result(problem.states(rows, traced)),
-            )
+
+def _trace_results(
+    found: Any, problem: Problem, events: list[Any], args: Any, span: tuple[Any, Any], t_eval: Any
+) -> None:
+    """Put traced times and states in the place of the lengthened ones."""
+    count, last = len(found.t), span[1] if found.status == 0 else found.t[-1:]
+    for i, event in enumerate(events):
+        if len(times := found.t_events[i]):
+            states = problem.states(found.y_events[i], times)
+            pairs = zip(times, states, strict=True)
+            traced = [_event_time(problem, event, args, t, y) for t, y in pairs]
+            found.t_events[i] = _result(traced)
+            found.y_events[i] = _result(problem.moved(states, traced))
             if found.status == 1 and t_eval is None and times[-1] == found.t[-1]:
                 last = traced[-1]
     if count:
-        rows = found.y.T
+        states = problem.states(found.y.T, found.t)
         if t_eval is not None:
             found.t = _result(wrap_writable(as_inexact(t_eval))[:count])
-            found.y = _result(problem.states(rows, found.t).T)
-        else:
-            times = [start], found.t[1:-1], np.ravel(last)[: count - 1]
-            pieces = rows[:1], rows[1:-1], rows[1:][-1:]
-            found.y = _result(np.concatenate(list(map(problem.states, pieces, times))).T)
-            found.t = _result(np.concatenate([wrap_writable(as_inexact(x)) for x in times]))
+            states = problem.moved(states, found.t)
+        elif is_traced(span[0]) or is_traced(last):
+            times = [span[0]], found.t[1:-1], np.ravel(last)[: count - 1]
+            pieces = states[:1], states[1:-1], states[1:][-1:]
+            states = np.concatenate(list(map(problem.moved, pieces, times)))
+            found.t = np.concatenate([wrap_writable(as_inexact(x)) for x in times])
+        found.t, found.y = _result(found.t), _result(states.T)
     if found.sol is not None:
         found.sol = _Dense(problem, found.sol)
-    return found

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,14 @@ from dualad._array.convert import as_inexact
 from dualad._autodiff.modes.adjoint import Adjoint, make_result
 from dualad._autodiff.modes.base import Mode
 from dualad._autodiff.modes.series import Series, forward_like
-from dualad._autodiff.modes.tape import Record, cotangent_of, next_key, shape_recorded, sweep
+from dualad._autodiff.modes.tape import (
+    Record,
+    cotangent_of,
+    next_key,
+    recorded,
+    shape_recorded,
+    sweep,
+)
 from dualad._core.levels import Level
 from dualad._core.values import Number, Shape, Value, is_complex, is_tracer, primal
 from dualad._rules.contractions import STRONG_MATMUL
@@ -26,6 +33,8 @@ from dualad._rules.structure import concatenate, flat, permute, reshape, slice_a
 from dualad.errors import needs_numbers, no_rule
 
 Result = TypeVar("Result")
+#: For each layer, outermost first: its number of directions, and whether they are a series' terms
+Widths: TypeAlias = tuple[tuple[int, bool], ...]
 
 
 def floats_of(x: Any, solver: str) -> Any:
@@ -105,11 +114,13 @@ def with_sensitivities(
     """`value` in reverse mode, from its derivatives in the elements of `records`."""
     shapes = list(map(shape_recorded, records))
     rows = permute(reshape(derivatives, (sum(map(math.prod, shapes)), value.size)), (1, 0))
-    linear = _Sensitivities(rows, shapes, value.shape)
+    linear = Sensitivities(rows, shapes, value.shape)
     return make_result(level, value, records, linear) if records else value
 
 
-class _Sensitivities(NamedTuple):
+class Sensitivities(NamedTuple):
+    """The linear map from operands of `shapes` to a result of `shape`, as a matrix."""
+
     rows: Number
     shapes: list[Shape]
     shape: Shape
@@ -148,6 +159,21 @@ class Layers:
         return not self._layers
 
     @property
+    def widths(self) -> Widths:
+        layers = (layer for layer in reversed(self._layers) if layer.width)
+        return tuple((layer.width, max(layer.orders) > 1) for layer in layers)
+
+    @property
+    def order(self) -> int:
+        """The highest to which the running transforms differentiate."""
+        return sum(max(layer.orders, default=1) for layer in self._layers)
+
+    def count_reverse(self, numbers: Sequence[Any]) -> int:
+        """How many directions these values of reverse mode would take."""
+        entries = recorded((x._record for x in numbers), self._horizon)
+        return sum(math.prod(x.shape) for x in entries if x.key > self._horizon or not x.parents)
+
+    @property
     def has_grown(self) -> bool:
         """Whether this run has come upon a traced value that is new."""
         reverse = (layer for layer in self._layers if isinstance(layer, _Reverse))
@@ -156,11 +182,10 @@ class Layers:
     @property
     def below_highest(self) -> np.ndarray[Any, Any]:
         """Which of the copies the running transforms differentiate further."""
-        orders, highest = np.zeros(1, int), 0
+        orders = np.zeros(1, int)
         for layer in self._layers:
             orders = np.add.outer([0, *layer.orders], orders).ravel()
-            highest += max(layer.orders, default=1)
-        return orders < max(highest, 1)
+        return orders < max(self.order, 1)
 
     def notice(self, x: Number) -> None:
         """Count the levels of `x` in from the next run on."""

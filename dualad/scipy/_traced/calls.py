@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -40,6 +41,16 @@ def is_tracing() -> bool:
     )
 
 
+@contextmanager
+def left_to_scipy() -> Iterator[None]:
+    """Inside this block, the solvers of the current graph do not take their traced forms."""
+    token = _left_to_scipy.set(current())
+    try:
+        yield
+    finally:
+        _left_to_scipy.reset(token)
+
+
 def traced_as(
     theirs: Any, form: Callable[..., Any]
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -57,15 +68,13 @@ def traced_as(
                 return form(**bound.arguments)
             except Uncovered as error:
                 reason = str(error)
-            token = _left_to_scipy.set(current())
             try:
-                return eager(*args, **kwargs)
+                with left_to_scipy():
+                    return eager(*args, **kwargs)
             except NeedsNumbersError:
                 problem = f"{theirs.__name__} cannot run in a kernel, since {reason.rstrip('.')}."
                 way_out = "With device='auto', batch calls such a function point by point."
                 raise NeedsNumbersError(explain(problem, way_out)) from None
-            finally:
-                _left_to_scipy.reset(token)
 
         return either
 

@@ -1,0 +1,281 @@
+"""Reverse mode through a solve with many parameters, by the adjoint equations.
+
+The state y is solved for alone. A cotangent then goes back by a' = -a df/dy, and jumps by the
+cotangent of each state that was read. At the start it is that of the first state, and the integral
+of a df/dp is that of the parameters. The cost does not grow with their number.
+
+Where that would not do, or would take longer, the sensitivity equations are solved after all: for
+many cotangents, for traced ones, and for a tangent.
+"""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.integrate as theirs
+
+from dualad._autodiff.modes.adjoint import Adjoint, make_result
+from dualad._autodiff.modes.dual import make_dual
+from dualad._autodiff.transforms.sensitivity import Sensitivities
+from dualad._compiler.ir.costs import work_of
+from dualad._core.levels import Level, new_level
+from dualad._core.values import Number, Shape, Value, primal
+from dualad.scipy._curves import Curve, integral
+from dualad.scipy._probes import recording
+from dualad.scipy._rates import Compiled, Rate, Trace
+from dualad.scipy._sensitivities import Problem
+from dualad.scipy._stepping import METHODS, Method, stepped
+from dualad.scipy._stiff import Jacobian, staggered
+
+#: About how many solves of the state alone one cotangent costs, and the least number of directions
+#: for which that is ever worth it
+_SOLVES, _FEW = 3, 16
+#: A step back spans at most this many steps of the state, lest it pass over a narrow feature.
+_STRIDE = 6
+
+
+class _Failed(Exception):
+    """The adjoint equations could not be solved to the tolerances."""
+
+
+def _cost_of_sensitivities(trace: Trace, directions: int) -> float:
+    """In solves of the state alone, from rough nanoseconds for one call and a solver's own work."""
+    graph = trace.equation.graph
+    work = trace.equation.derived("work", lambda: work_of(graph))
+    alone = 15_000 + 400 * len(graph.nodes) + work
+    each = 2 * work + 10 * graph.inputs[1].size
+    return 1.5 * (15_000 + 2_400 * len(graph.nodes) + directions * each) / alone
+
+
+def deferred_level(problem: Problem, method: Method) -> Level | None:
+    """The level of reverse mode, if it is the only one, and the adjoint equations would pay."""
+    if problem.trace is None or method.kind not in METHODS.values():
+        return None
+    inputs = [x for x in (problem.y0, *problem.trace.captured) if isinstance(x, Value)]
+    if not inputs or not all(
+        type(x) is Adjoint and x._level is inputs[0]._level and not isinstance(x._value, Value)
+        for x in inputs
+    ):
+        return None
+    directions = problem.layers.count_reverse(inputs)
+    is_many = directions >= _FEW and _cost_of_sensitivities(problem.trace, directions) > 2 * _SOLVES
+    return inputs[0]._level if is_many else None
+
+
+class Solution:
+    """A solve of the state alone, up to `end`. It holds no traced value, and none of the user's.
+
+    Without a `curve` it makes one when it needs it, which must agree with the `known` states.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        method: Method,
+        end: float,
+        is_stiff: bool,
+        curve: Curve | None,
+        known: tuple[Any, Any] | None = None,
+    ) -> None:
+        assert problem.trace is not None
+        assert problem.deferred is not None
+        self._level, self._is_stiff, self._known = problem.deferred, is_stiff, known
+        self._span, self._method = (float(problem.start), float(end)), method.without_jacobian()
+        self._y0, self._solver = np.array(primal(problem.y0), float), problem.solver
+        inputs: list[Any] = [problem.y0, *problem.trace.captured]
+        self._has_y0 = isinstance(problem.y0, Value)
+        self._records = [x._record for x in inputs[not self._has_y0 :]]
+        self.shapes = [x.shape for x in inputs[not self._has_y0 :]]
+        self._trace = problem.trace._replace(captured=[np.array(primal(x))[()] for x in inputs[1:]])
+        self._readings = itertools.count(1)
+        if curve is not None:
+            self._curve = curve
+
+    def states(self, rows: Any, times: Any) -> Number:
+        """The `rows`, which are the states at `times`, as a result of reverse mode."""
+        reading = _Reading(self, np.array(times, float), next(self._readings))
+        return make_result(self._level, np.array(rows), self._records, reading)
+
+    def contents(self) -> list[Any]:
+        return [self._y0, np.array(self._span), *self._trace.parameters]
+
+    @functools.cached_property
+    def _parameters(self) -> Any:
+        return np.concatenate([np.zeros(0), *self._trace.captured], axis=None)
+
+    @functools.cached_property
+    def _compiled(self) -> Compiled:
+        return Compiled(self._trace, (), self._parameters[None], None)
+
+    @functools.cached_property
+    def _kind(self) -> Any:
+        """A method that starts again cheaply, and whose steps can be limited one by one."""
+        if self._method.kind is not theirs.LSODA:
+            return self._method.kind
+        is_tight = np.min(self._method.tolerances[0]) < 1e-6
+        return theirs.BDF if self._is_stiff else theirs.DOP853 if is_tight else theirs.RK45
+
+    def _march(
+        self,
+        rate: Callable[[float, Any], Any],
+        slopes: Callable[[float, Any], Any],
+        y: Any,
+        jumps: Sequence[tuple[float, Any]],
+        curve: Curve | None,
+        reach: Callable[[float], float],
+        **options: Any,
+    ) -> Any:
+        """Solve from the first of the times in `jumps` to the last, adding each jump on the way."""
+        kind, step = self._kind, None
+        if is_implicit := kind in (theirs.BDF, theirs.Radau):
+            kind, options["jac"] = staggered(kind), Jacobian(slopes, len(y), (), slopes, None)
+        for (t, jump), (end, _) in itertools.pairwise(jumps):
+            y = y + jump
+            if step is None and not np.isfinite(rate(t, y)).all():  # SciPy would never end
+                raise _Failed
+            solver = kind(rate, t, y, end, first_step=step and min(step, abs(end - t)), **options)
+            while solver.status == "running":
+                solver.max_step = reach(solver.t)
+                step = None if is_implicit else solver.h_abs
+                solver.step()
+                if solver.status == "failed":
+                    raise _Failed
+                if curve is not None:
+                    curve.add(solver.dense_output(), solver.t_old, solver.t)
+            y = solver.y
+        return y + jumps[-1][1]
+
+    @functools.cached_property
+    def _slopes(self) -> Callable[[float, Any], Any]:
+        return Jacobian(self._compiled.slopes, len(self._y0), (), None, self._method.pattern).stack
+
+    @functools.cached_property
+    def _curve(self) -> Curve:
+        assert self._known is not None
+        (start, end), (rtol, atol), curve = self._span, self._method.tolerances, Curve()
+        stops = {t for t in self._method.stops if (t - start) * (end - t) > 0} | {start, end}
+        jumps = [(t, 0.0) for t in sorted(stops, reverse=end < start)]
+        longest = self._method.options.get("max_step", np.inf)
+        rate = self._compiled.rate
+        self._march(
+            rate, self._slopes, self._y0, jumps, curve, lambda _: longest, rtol=rtol, atol=atol
+        )
+        times, rows = self._known
+        if not np.all(abs(curve.at(times) - rows) <= 1e3 * (atol + rtol * abs(rows).max(0))):
+            raise _Failed
+        return curve
+
+    def _pulled(self, times: Any, cotangent: Any) -> Any:
+        """The cotangents of the first state and of the parameters, end to end."""
+        curve, (start, _), (rtol, atol) = self._curve, self._span, self._method.tolerances
+        sizes = np.maximum(curve.largest, np.maximum(atol, 1e-300))
+        unit = np.max(abs(cotangent) * (sizes / sizes.max()))
+        keys, places = np.unique(np.append(times, start) * -curve.direction, return_inverse=True)
+        totals = np.zeros((len(keys), len(sizes)))
+        np.add.at(totals, places[:-1], cotangent / unit)
+        function = self._trace.equation.adjoint_rate().bound(self._trace.parameters)
+        mesh, longest = curve.keys, self._method.options.get("max_step", np.inf)
+
+        def reach(t: float) -> float:
+            place = bisect.bisect_left(mesh, t * curve.direction) - _STRIDE
+            return min(longest, t * curve.direction - mesh[place] if place > 0 else np.inf)
+
+        rtol = max(float(np.min(rtol)) / 4, 1e-13)
+        adjoint = Curve() if self._parameters.size else None
+        first = self._march(
+            lambda t, a: -function(t, curve(t), a),
+            lambda t, _: -self._slopes(t, curve(t)).T,
+            0.0 * sizes,
+            list(zip((keys * -curve.direction).tolist(), totals, strict=True)),
+            adjoint,
+            reach,
+            rtol=rtol,
+            atol=max(rtol * 1e-3, 1e-15),
+        )
+        rest = np.zeros(self._parameters.size)
+        if adjoint is not None and len(keys) > 1:
+            gradients, parameters = self._trace.equation.gradients(), self._trace.parameters
+
+            def integrand(*rows: Any) -> Any:
+                return gradients.with_rows(gradients([*rows, *parameters]), len(rows[0]))[0]
+
+            width = gradients.row_sizes[0]
+            if (rest := integral(integrand, curve, adjoint, rtol, self._parameters, width)) is None:
+                raise _Failed
+        return unit * np.concatenate([first[: len(first) * self._has_y0], rest])
+
+    def by_adjoints(self, times: Any, cotangents: Any, number: int) -> Any:
+        """A row of `_pulled` for each of the `cotangents`, or None if it is left to sensitivities.
+
+        Each reading takes a solve of its own, so those with a high `number` share the other way.
+        """
+        found = np.zeros((len(cotangents), sum(map(math.prod, self.shapes))))
+        read = np.any(cotangents != 0, 2)
+        inside = (times >= min(self._span)) & (times <= max(self._span))
+        if not np.isfinite(cotangents).all() or np.any(read & ~inside):
+            return None
+        with contextlib.suppress(_Failed, ValueError, RuntimeError), np.errstate(all="ignore"):
+            if not self._curve.keys:
+                raise _Failed
+            solves = np.count_nonzero(read.any(1)) + read.sum() / len(self._curve.keys)
+            if _SOLVES * solves * number > _cost_of_sensitivities(self._trace, found.shape[1]):
+                return None
+            for k in np.flatnonzero(read.any(1)):
+                found[k] = self._pulled(times[read[k]], cotangents[k, read[k]])
+            return found
+        return None
+
+    @functools.cached_property
+    def _lengthened(self) -> Any:
+        """The solve again, with a direction for each traced number."""
+        sizes = list(map(math.prod, self.shapes))
+        seeds = np.split(np.eye(sum(sizes)), np.cumsum(sizes)[:-1], 1)
+        with new_level((sum(sizes),)) as level, recording(None), np.errstate(all="ignore"):
+            values = [self._y0] * self._has_y0 + self._trace.captured
+            pairs = zip(values, seeds, strict=True)
+            duals = [make_dual(level, x, seed.reshape(-1, *x.shape)) for x, seed in pairs]
+            y0 = duals.pop(0) if self._has_y0 else self._y0
+            trace = self._trace._replace(captured=duals)
+            rate = Rate(trace.evaluated, lambda t, y: (t, y))
+            problem = Problem(rate, self._span[0], y0, self._solver, trace)
+            solve = functools.partial(stepped, problem, self._method, self._span, dense_output=True)
+            return problem.solved(solve, self._span[1], *self._method.tolerances)
+
+    def by_sensitivities(self, times: Any) -> Sensitivities:
+        found, size, count = self._lengthened, len(self._y0), sum(map(math.prod, self.shapes))
+        rows = np.full((count, size, len(times)), np.nan)
+        reached = found.success | ((times - found.t[0]) * (found.t[-1] - times) >= 0)
+        if len(found.t) > 1 and reached.any():
+            rows[..., reached] = found.sol(times[reached])[size:].reshape(count, size, -1)
+        return Sensitivities(rows.T.reshape(-1, count), self.shapes, (len(times), size))
+
+
+class _Reading(NamedTuple):
+    """The linearization of the states at some times."""
+
+    solution: Solution
+    times: Any
+    #: Its place among the readings of that solution, from 1
+    number: int
+
+    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
+        return self.solution.by_sensitivities(self.times).push(tangents, lead)
+
+    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Number]:
+        solution, found = self.solution, None
+        if type(cotangent) is np.ndarray and cotangent.dtype.kind == "f":
+            each = cotangent.reshape(math.prod(lead), *cotangent.shape[len(lead) :])
+            found = solution.by_adjoints(self.times, each, self.number)
+        if found is None:
+            return solution.by_sensitivities(self.times).pull(cotangent, lead)
+        parts = np.split(found, np.cumsum(list(map(math.prod, solution.shapes)))[:-1], 1)
+        return [
+            x.reshape(lead + shape)[()] for x, shape in zip(parts, solution.shapes, strict=True)
+        ]
