@@ -77,7 +77,7 @@ def in_one_graph(*numbers: Number) -> list[Number]:
     return [
         top._admitted(x)
         if isinstance(x, Value)
-        and isinstance(primal(x), Traced)
+        and (isinstance(x, Traced) or primal(x) is not x)
         and x._level.rank < top._level.rank
         else x
         for x in numbers
