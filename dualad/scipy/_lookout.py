@@ -6,6 +6,7 @@ examined with `Probe`s, which call the user's function.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -44,9 +45,9 @@ class _Operation(NamedTuple):
 class _Survey:
     """The operations of a graph that are not smooth, and depend on the state or a traced value."""
 
-    def __init__(self, equation: Equation) -> None:
-        graph = equation.graph
-        moving = dependents(graph, equation.are_traced, lambda _, var: var.dtype.kind == "f")
+    def __init__(self, equation: Equation, counts_time: bool) -> None:
+        graph, marked = equation.graph, [counts_time, *equation.are_traced[1:]]
+        moving = dependents(graph, marked, lambda _, var: var.dtype.kind == "f")
         self.operations, self.has_unknown = list[_Operation](), False
         for node in graph.nodes:
             if not moving.isdisjoint(node.args):
@@ -88,10 +89,14 @@ def _is_natural(graph: Graph, var: Var) -> bool:
 
 
 class Lookout:
-    """For a solve that is differentiated to `order`. Kinks count from the second on."""
+    """For a solve that is differentiated to `order`. Kinks count from the second on.
 
-    def __init__(self, trace: Trace, order: int) -> None:
-        self._survey = survey = trace.equation.derived("lookout", lambda: _Survey(trace.equation))
+    If it `counts_time`, it also marks the switches that seem to depend on the time alone.
+    """
+
+    def __init__(self, trace: Trace, order: int, counts_time: bool) -> None:
+        make = functools.partial(_Survey, trace.equation, counts_time)
+        self._survey = survey = trace.equation.derived(("lookout", counts_time), make)
         self._parameters = trace.parameters
         #: Whether an operation may jump anywhere, so that each step must be examined
         self.has_unknown = survey.has_unknown

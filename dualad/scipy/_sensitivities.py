@@ -8,6 +8,7 @@ rate is compiled from a trace if there is one. Otherwise each call runs the user
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -33,8 +34,8 @@ from dualad.scipy._tolerances import Rescaled, Tolerances
 
 Result = TypeVar("Result")
 
-#: The calls of a solver are reviewed in batches, which grow up to this many calls and numbers.
-_FIRST_CALLS, _MOST_CALLS, _MOST_NUMBERS = 64, 1024, 1 << 17
+#: The calls of a solver are reviewed in batches: the first alone, then a few, then ever more.
+_FEW_CALLS, _MOST_CALLS, _MOST_NUMBERS = 64, 1024, 1 << 17
 #: The function itself gives about this many entries of its Jacobian in one call.
 _ENTRIES = 256
 
@@ -51,13 +52,15 @@ class Calls:
     ) -> None:
         self._rate, self.tolerances, self._lookout, self._size = rate, tolerances, lookout, size
         self._most = int(np.clip(_MOST_NUMBERS // max(tolerances.start.size, 1), 8, _MOST_CALLS))
-        self._batch, self._is_start = min(_FIRST_CALLS, self._most), True
+        self._batch = 1
         #: The time, the state and the rate at the latest calls
         self.log: list[tuple[float, Any, Any]] = []
+        self.count = 0
 
     def __call__(self, t: float, row: Any) -> Any:
         rates = self._rate(t, row)
         self.log.append((t, row.copy(), rates))
+        self.count += 1
         if len(self.log) >= self._batch:
             self.review()
         return rates
@@ -66,13 +69,12 @@ class Calls:
         if not self.log:
             return
         times, rows, rates = zip(*self.log, strict=True)
-        self.log, self._batch = self.log[-1:], min(4 * self._batch, self._most)
+        self.log, self._batch = self.log[-1:], min(max(4 * self._batch, _FEW_CALLS), self._most)
         self.tolerances.called(times, rows, rates)
-        if self._lookout is not None and not self._lookout.is_idle:
+        if len(times) > 1 and self._lookout is not None and not self._lookout.is_idle:
             states = np.array(rows)[:, : self._size]
-            if any(self._lookout.marks(np.array(times, float), states, self._is_start)):
+            if any(self._lookout.marks(np.array(times, float), states, len(times) == self.count)):
                 raise MaySwitch
-        self._is_start = False
 
 
 class Problem:
@@ -163,6 +165,11 @@ class Problem:
         inputs = concatenate([self.y0, *map(flat, captured)], -1)
         return self.lengthened(inputs).reshape(self.copies, -1)
 
+    @functools.cached_property
+    def _has_tests(self) -> bool:
+        """Whether the function tests traced values. A trace may have only their plain numbers."""
+        return bool(self._first.counted(closely=False)) or self._first.has_unknown
+
     def _first_call(self) -> None:
         probe = self.probe(self.start, self.lengthened(self.y0))
         self.starts_undefined = bool(np.isnan(self.lengthened(probe.result)).any())
@@ -176,7 +183,7 @@ class Problem:
         widths, size = self.layers.widths, self.size
         try:
             self._compiled = Compiled(self.trace, widths, inputs[:, size:], self._aside)
-            self.lookout = Lookout(self.trace, self.layers.order)
+            self.lookout = Lookout(self.trace, self.layers.order, self._has_tests)
         except Exception:  # such as from a rule of the user's that needs numbers
             return False
         rates = self._compiled.rate(self.start, inputs[:, :size].ravel())
@@ -196,7 +203,8 @@ class Problem:
         calls: list[Calls] = []
 
         def run() -> Result | None:
-            if not self.trace:  # A first call finds nearly all that is traced, and saves a solve.
+            if not self.trace or (self._has_tests and not self.deferred):
+                # A first call finds nearly all that is traced, and saves solving twice.
                 self.layers.settled(self._first_call)
             inputs = self._inputs() if self.deferred else self.layers.settled(self._inputs)
             if self.trace and not self._compile(inputs):

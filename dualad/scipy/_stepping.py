@@ -126,7 +126,8 @@ class Switching(OdeSolver):  # type: ignore[misc]
         curve: Curve | None,
         **options: Any,
     ) -> None:
-        super().__init__(self._noted if problem.is_wary else rate, t0, y0, t_bound, vectorized)
+        super().__init__(rate, t0, y0, t_bound, vectorized)
+        self.fun = self._noted if problem.is_wary else rate
         self._problem, self._rate, self._kind, self._whole = problem, rate, inner, curve
         self._stops, self._span, self._options = stops, abs(t_bound - t0), options
         #: Those of this step. Each has its probe, unless the rate is compiled.
@@ -172,6 +173,7 @@ class Switching(OdeSolver):  # type: ignore[misc]
             int(self._factorised[0] + inner.njev),
             int(self._factorised[1] + inner.nlu),
         )
+        self.nfev = self._rate.count
         if inner.status == "failed":
             return False, message
         t, row, self._path = inner.t, inner.y, None
