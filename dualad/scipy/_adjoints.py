@@ -15,7 +15,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +39,8 @@ from dualad.scipy._stiff import Jacobian, staggered
 _SOLVES, _FEW = 3, 16
 #: A step back spans at most this many steps of the state, lest it pass over a narrow feature.
 _STRIDE = 6
+#: One polynomial spans this many steps of `odeint`.
+_MERGED = 3
 
 
 class _Failed(Exception):
@@ -50,7 +52,7 @@ def _cost_of_sensitivities(trace: Trace, directions: int) -> float:
     graph = trace.equation.graph
     work = trace.equation.derived("work", lambda: work_of(graph))
     alone = 15_000 + 400 * len(graph.nodes) + work
-    each = 2 * work + 10 * graph.inputs[1].size
+    each = 2 * work + 10 * graph.inputs[1].size + sum(x.size for x in trace.captured)
     return 1.5 * (15_000 + 2_400 * len(graph.nodes) + directions * each) / alone
 
 
@@ -69,24 +71,24 @@ def deferred_level(problem: Problem, method: Method) -> Level | None:
     return inputs[0]._level if is_many else None
 
 
-class Solution:
-    """A solve of the state alone, up to `end`. It holds no traced value, and none of the user's.
+class Outline(NamedTuple):
+    """What is known of a solve by `odeint`."""
 
-    Without a `curve` it makes one when it needs it, which must agree with the `known` states.
-    """
+    times: Any
+    rows: Any
+    #: The times at which it called the rate, which show its steps
+    calls: Any
+
+
+class Solution:
+    """A solve of the state alone, up to `end`. It never calls the function of the user."""
 
     def __init__(
-        self,
-        problem: Problem,
-        method: Method,
-        end: float,
-        is_stiff: bool,
-        curve: Curve | None,
-        known: tuple[Any, Any] | None = None,
+        self, problem: Problem, method: Method, end: float, is_stiff: bool, outline: Curve | Outline
     ) -> None:
         assert problem.trace is not None
         assert problem.deferred is not None
-        self._level, self._is_stiff, self._known = problem.deferred, is_stiff, known
+        self._level, self._is_stiff, self._outline = problem.deferred, is_stiff, outline
         self._span, self._method = (float(problem.start), float(end)), method.without_jacobian()
         self._y0, self._solver = np.array(primal(problem.y0), float), problem.solver
         inputs: list[Any] = [problem.y0, *problem.trace.captured]
@@ -95,8 +97,6 @@ class Solution:
         self.shapes = [x.shape for x in inputs[not self._has_y0 :]]
         self._trace = problem.trace._replace(captured=[np.array(primal(x))[()] for x in inputs[1:]])
         self._readings = itertools.count(1)
-        if curve is not None:
-            self._curve = curve
 
     def states(self, rows: Any, times: Any) -> Number:
         """The `rows`, which are the states at `times`, as a result of reverse mode."""
@@ -115,62 +115,64 @@ class Solution:
         return Compiled(self._trace, (), self._parameters[None], None)
 
     @functools.cached_property
-    def _kind(self) -> Any:
-        """A method that starts again cheaply, and whose steps can be limited one by one."""
-        if self._method.kind is not theirs.LSODA:
-            return self._method.kind
-        is_tight = np.min(self._method.tolerances[0]) < 1e-6
-        return theirs.BDF if self._is_stiff else theirs.DOP853 if is_tight else theirs.RK45
+    def _curve(self) -> Curve:
+        """`odeint` keeps no steps, but it soon gives the states at any times again."""
+        if isinstance(outline := self._outline, Curve):
+            return outline
+        (start, end), options = self._span, self._method.options
+        sign, (rtol, atol) = np.sign(end - start), self._method.tolerances
+        keys = np.unique(sign * outline.calls)
+        inside = keys[(keys > sign * start) & (keys < sign * end)][_MERGED - 1 :: _MERGED]
+        stops = [t for t in self._method.stops if sign * (t - start) > 0] or None
+        settings = {"ml": options["lband"], "mu": options["uband"], "tcrit": stops, "mxstep": 10**6}
+        settings |= {"rtol": rtol, "atol": atol, "hmax": options.get("max_step", 0.0)}
 
-    def _march(
-        self,
-        rate: Callable[[float, Any], Any],
-        slopes: Callable[[float, Any], Any],
-        y: Any,
-        jumps: Sequence[tuple[float, Any]],
-        curve: Curve | None,
-        reach: Callable[[float], float],
-        **options: Any,
-    ) -> Any:
-        """Solve from the first of the times in `jumps` to the last, adding each jump on the way."""
-        kind, step = self._kind, None
-        if is_implicit := kind in (theirs.BDF, theirs.Radau):
-            kind, options["jac"] = staggered(kind), Jacobian(slopes, len(y), (), slopes, None)
+        def solution(times: Any) -> Any:
+            return theirs.odeint(self._compiled.rate, self._y0, times, tfirst=True, **settings)
+
+        curve = Curve.through(solution, np.concatenate([[start], sign * inside, [end]]))
+        allowed = 1e3 * (atol + rtol * abs(outline.rows).max(0))
+        if not np.all(abs(curve.at(outline.times) - outline.rows) <= allowed):
+            raise _Failed
+        return curve
+
+    def _back(self, jumps: Sequence[tuple[float, Any]], rtol: float, adjoint: Curve | None) -> Any:
+        """The adjoint at the last of the times in `jumps`. At each, that is added to it."""
+        curve, size = self._curve, len(self._y0)
+        function = self._trace.equation.adjoint_rate().bound(self._trace.parameters)
+        mesh, longest = curve.keys, self._method.options.get("max_step", np.inf)
+        options: dict[str, Any] = {"rtol": rtol, "atol": max(rtol * 1e-3, 1e-15)}
+        if self._is_stiff:
+            own = Jacobian(self._compiled.slopes, size, (), None, self._method.pattern).stack
+            options["jac"] = Jacobian(own, size, (), lambda t, _: -own(t, curve(t)).T, None)
+
+        def rate(t: float, a: Any) -> Any:
+            return function(t, curve(t), a)
+
+        # A step of RK45 is about this share of one of DOP853, and takes half its calls.
+        share, step, a = 0.55 * rtol**0.075, None, np.zeros(size)
         for (t, jump), (end, _) in itertools.pairwise(jumps):
-            y = y + jump
-            if step is None and not np.isfinite(rate(t, y)).all():  # SciPy would never end
+            a, length = a + jump, abs(end - t)
+            if step is None and not np.isfinite(rate(t, a)).all():  # SciPy would never end
                 raise _Failed
-            solver = kind(rate, t, y, end, first_step=step and min(step, abs(end - t)), **options)
+            kind, unit = theirs.DOP853, 1.0
+            if self._is_stiff:
+                kind = staggered(theirs.Radau if self._method.kind is theirs.Radau else theirs.BDF)
+            elif step is not None and length < 2 * share * step:
+                kind, unit = theirs.RK45, share
+            first = step and length / math.ceil(length / (step * unit))
+            solver = kind(rate, t, a, end, first_step=first, **options)
             while solver.status == "running":
-                solver.max_step = reach(solver.t)
-                step = None if is_implicit else solver.h_abs
+                key, planned = solver.t * curve.direction, solver.h_abs
+                place = bisect.bisect_left(mesh, key) - _STRIDE
+                solver.max_step = min(longest, key - mesh[place] if place > 0 else np.inf)
                 solver.step()
                 if solver.status == "failed":
                     raise _Failed
-                if curve is not None:
-                    curve.add(solver.dense_output(), solver.t_old, solver.t)
-            y = solver.y
-        return y + jumps[-1][1]
-
-    @functools.cached_property
-    def _slopes(self) -> Callable[[float, Any], Any]:
-        return Jacobian(self._compiled.slopes, len(self._y0), (), None, self._method.pattern).stack
-
-    @functools.cached_property
-    def _curve(self) -> Curve:
-        assert self._known is not None
-        (start, end), (rtol, atol), curve = self._span, self._method.tolerances, Curve()
-        stops = {t for t in self._method.stops if (t - start) * (end - t) > 0} | {start, end}
-        jumps = [(t, 0.0) for t in sorted(stops, reverse=end < start)]
-        longest = self._method.options.get("max_step", np.inf)
-        rate = self._compiled.rate
-        self._march(
-            rate, self._slopes, self._y0, jumps, curve, lambda _: longest, rtol=rtol, atol=atol
-        )
-        times, rows = self._known
-        if not np.all(abs(curve.at(times) - rows) <= 1e3 * (atol + rtol * abs(rows).max(0))):
-            raise _Failed
-        return curve
+                if adjoint is not None:
+                    adjoint.add(solver.dense_output(), solver.t_old, solver.t)
+            a, step = solver.y, None if self._is_stiff else max(planned, solver.h_abs) / unit
+        return a + jumps[-1][1]
 
     def _pulled(self, times: Any, cotangent: Any) -> Any:
         """The cotangents of the first state and of the parameters, end to end."""
@@ -180,25 +182,9 @@ class Solution:
         keys, places = np.unique(np.append(times, start) * -curve.direction, return_inverse=True)
         totals = np.zeros((len(keys), len(sizes)))
         np.add.at(totals, places[:-1], cotangent / unit)
-        function = self._trace.equation.adjoint_rate().bound(self._trace.parameters)
-        mesh, longest = curve.keys, self._method.options.get("max_step", np.inf)
-
-        def reach(t: float) -> float:
-            place = bisect.bisect_left(mesh, t * curve.direction) - _STRIDE
-            return min(longest, t * curve.direction - mesh[place] if place > 0 else np.inf)
-
-        rtol = max(float(np.min(rtol)) / 4, 1e-13)
-        adjoint = Curve() if self._parameters.size else None
-        first = self._march(
-            lambda t, a: -function(t, curve(t), a),
-            lambda t, _: -self._slopes(t, curve(t)).T,
-            0.0 * sizes,
-            list(zip((keys * -curve.direction).tolist(), totals, strict=True)),
-            adjoint,
-            reach,
-            rtol=rtol,
-            atol=max(rtol * 1e-3, 1e-15),
-        )
+        rtol, adjoint = max(float(np.min(rtol)), 1e-13), Curve() if self._parameters.size else None
+        jumps = zip((keys * -curve.direction).tolist(), totals, strict=True)
+        first = self._back(list(jumps), rtol, adjoint)
         rest = np.zeros(self._parameters.size)
         if adjoint is not None and len(keys) > 1:
             gradients, parameters = self._trace.equation.gradients(), self._trace.parameters

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -34,16 +35,32 @@ class Curve:
         #: The middle of each step, half its length with its sign, and the coefficients over that
         self._steps: list[tuple[float, float, Any]] = []
 
+    @classmethod
+    def through(cls, solution: Callable[[Any], Any], mesh: Any) -> Curve:
+        """From one call of `solution`, which gives a row for each of some times in order."""
+        shares = (_SAMPLES[:-1] + 1) / 2
+        rows = solution(np.append(mesh[:-1, None] + np.diff(mesh)[:, None] * shares, mesh[-1]))
+        curve = cls()
+        for k, ends in enumerate(itertools.pairwise(mesh.tolist())):
+            curve._append(rows[k * len(shares) : (k + 1) * len(shares) + 1], *ends)
+        return curve
+
     def add(self, solution: Callable[[Any], Any], start: float, end: float) -> None:
+        """Append a step, over which `solution` gives a column for each time."""
+        self._append(solution((start + end) / 2 + (end - start) / 2 * _SAMPLES).T, start, end)
+
+    def _append(self, samples: Any, start: float, end: float) -> None:
         if start != end:
-            middle, half = float(start + end) / 2, float(end - start) / 2
-            self._steps.append((middle, half, _FIT @ solution(middle + half * _SAMPLES).T))
+            self._steps.append((float(start + end) / 2, float(end - start) / 2, _FIT.dot(samples)))
             self.direction, self.end = 1.0 if end > start else -1.0, float(end)
             self.keys.append(float(start) * self.direction)
 
     def __call__(self, t: float) -> Any:
         middle, half, terms = self._steps[bisect.bisect(self.keys, t * self.direction, 1) - 1]
-        return np.dot(((t - middle) / half) ** _POWERS, terms)
+        x = (float(t) - middle) / half
+        square = x * x
+        cube, fourth = square * x, square * square
+        return np.dot((1.0, x, square, cube, fourth, fourth * x, cube * cube, fourth * cube), terms)
 
     @functools.cached_property
     def _arrays(self) -> list[Any]:
@@ -58,15 +75,24 @@ class Curve:
         """About the greatest size of each element."""
         return abs(self._arrays[3]).sum(1).max(0)
 
+    def _steps_at(self, times: Any) -> Any:
+        return np.searchsorted(self._arrays[0][1:], times * self.direction, "right")
+
+    def _powers(self, times: Any, steps: Any) -> Any:
+        x = (times - self._arrays[1][steps]) / self._arrays[2][steps]
+        return np.vander(x.ravel(), len(_POWERS), True).reshape(*x.shape, len(_POWERS))
+
     def over(self, times: Any) -> Any:
         """The states at rows of `times`. Each row lies within one step."""
-        keys, middles, halves, terms = self._arrays
-        steps = np.maximum(np.searchsorted(keys, times.mean(1) * self.direction, "right") - 1, 0)
-        x = (times - middles[steps, None]) / halves[steps, None]
-        return np.vander(x.ravel(), len(_POWERS), True).reshape(*x.shape, -1) @ terms[steps]
+        steps = self._steps_at(times.mean(1))
+        return self._powers(times, steps[:, None]) @ self._arrays[3][steps]
 
     def at(self, times: Any) -> Any:
-        return self.over(times[:, None])[:, 0]
+        """The states at `times`. It is quickest if they are in order."""
+        steps = self._steps_at(times)
+        powers, terms = self._powers(times, steps), self._arrays[3]
+        ends = itertools.pairwise([0, *(np.flatnonzero(np.diff(steps)) + 1).tolist(), len(steps)])
+        return np.concatenate([powers[a:b].dot(terms[steps[a]]) for a, b in ends])
 
 
 def integral(
@@ -83,8 +109,7 @@ def integral(
     are multiplied by their `units`. The function takes rows, and has `width` numbers for each.
     The result is None if it does not converge.
     """
-    own, other = adjoint.mesh, state.mesh
-    mesh = np.union1d(own, other[(other > own.min()) & (other < own.max())])
+    mesh = np.sort(adjoint.mesh)
     middles, halves = (mesh[1:] + mesh[:-1]) / 2, np.diff(mesh) / 2
     total, settled = np.zeros(len(units)), np.zeros(len(units))
     count = max(1, _BLOCK // (len(_NODES) * width))
@@ -93,7 +118,7 @@ def integral(
         for start in range(0, len(middles), count):
             middle, half = middles[start : start + count, None], halves[start : start + count, None]
             times = middle + half * (_NODES * (1 - 1e-12))
-            rows = (curve.over(times).reshape(times.size, -1) for curve in (state, adjoint))
+            rows = state.at(times.ravel()), adjoint.over(times).reshape(times.size, -1)
             values = function(times.ravel(), *rows).reshape(*times.shape, -1)
             blocks.append((half[..., None] * _RULES) @ values)
         parts, errors = np.concatenate(blocks).transpose(1, 0, 2)
@@ -107,7 +132,7 @@ def integral(
         if not is_rough.any():
             return total * state.direction
         middles, halves = middles[is_rough], halves[is_rough] / 2
-        middles, halves = np.append(middles - halves, middles + halves), np.tile(halves, 2)
+        middles, halves = np.ravel([middles - halves, middles + halves], "F"), np.repeat(halves, 2)
         if len(middles) > _MOST_INTERVALS * len(mesh) + 10 * len(units):
             break
     return None

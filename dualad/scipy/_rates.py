@@ -41,6 +41,7 @@ from dualad._core.levels import Level, new_level
 from dualad._core.pytrees import LEAF, TreeDef
 from dualad._core.values import FLOAT64, Number, Primitive, Traced, Value, primal
 from dualad._core.watching import WATCHING_ALL, unwatched
+from dualad._rules.elementwise import m
 from dualad._rules.structure import concatenate, flat, full, reshape, slice_axis
 from dualad.errors import needs_numbers
 from dualad.scipy._traced.calls import left_to_scipy
@@ -262,7 +263,7 @@ class Equation:
 
         return self.derived(("slopes", widths, count), make)
 
-    def _pullback(self, positions: range) -> Graph:
+    def _pullback(self, positions: range, negates: bool = False) -> Graph:
         """From the time, the state, a cotangent and the parameters to those of these inputs."""
 
         def run(inputs: list[Number]) -> list[Number]:
@@ -271,7 +272,8 @@ class Equation:
                 leaves = [make_input(level, given[k]) for k in positions]
                 given[positions.start : positions.stop] = leaves
                 (rate,) = replay(self.graph, given)
-            reached = sweep([(rate._record, inputs[2])], ()) if isinstance(rate, Adjoint) else {}
+            seed = m.negative(inputs[2]) if negates else inputs[2]
+            reached = sweep([(rate._record, seed)], ()) if isinstance(rate, Adjoint) else {}
             parts = ((x, cotangent_of(x._record, reached)) for x in leaves)
             zero = inputs[0]
             return [
@@ -284,8 +286,8 @@ class Equation:
         return traced(run, [t, y, y, *parameters], False)
 
     def adjoint_rate(self) -> Callback:
-        """A cotangent times the Jacobian in the state."""
-        return self.derived("adjoint", lambda: Callback(self._pullback(range(1, 2)), 3))
+        """The rate of an adjoint: its negative times the Jacobian in the state."""
+        return self.derived("adjoint", lambda: Callback(self._pullback(range(1, 2), True), 3))
 
     def gradients(self) -> Evaluator:
         """A cotangent times the Jacobian in the traced parameters, for rows of its three inputs."""

@@ -55,7 +55,8 @@ class Calls:
         self._batch = 1
         #: The time, the state and the rate at the latest calls
         self.log: list[tuple[float, Any, Any]] = []
-        self.count = 0
+        #: The number of all calls, and the times of those that were reviewed
+        self.count, self.times = 0, list[float]()
 
     def __call__(self, t: float, row: Any) -> Any:
         rates = self._rate(t, row)
@@ -70,6 +71,7 @@ class Calls:
             return
         times, rows, rates = zip(*self.log, strict=True)
         self.log, self._batch = self.log[-1:], min(max(4 * self._batch, _FEW_CALLS), self._most)
+        self.times += times
         self.tolerances.called(times, rows, rates)
         if len(times) > 1 and self._lookout is not None and not self._lookout.is_idle:
             states = np.array(rows)[:, : self._size]

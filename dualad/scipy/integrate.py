@@ -18,7 +18,7 @@ from dualad._autodiff.transforms.sensitivity import floats_of
 from dualad._compiler.purity.examination import Watch
 from dualad._numpy import grids
 from dualad.errors import LostDerivativeError, no_rule
-from dualad.scipy._adjoints import Solution, deferred_level
+from dualad.scipy._adjoints import Outline, Solution, deferred_level
 from dualad.scipy._curves import Curve
 from dualad.scipy._probes import recording, reveal
 from dualad.scipy._quadrature import integral
@@ -181,7 +181,7 @@ def odeint(
     stops = () if others.get("tcrit") is None else np.ravel(floats_of(others["tcrit"], "odeint"))
     method = Method(theirs.LSODA, _on_floats(own, "odeint"), stops)
 
-    def solve(rate: Calls) -> tuple[Any, Any, Curve | None]:
+    def solve(rate: Calls) -> tuple[Any, Any, Curve | Calls]:
         report = curve = None
         must_stop = problem.is_wary and not problem.is_plain  # which `odeint` cannot, at a switch
         if full_output or not must_stop:
@@ -193,12 +193,13 @@ def odeint(
             rows, by_steps, curve = _by_steps(problem, method, times, rate)
             report = report or by_steps
         rate.tolerances.reached(rows)
-        return rows, report, curve
+        return rows, report, curve or rate
 
-    rows, report, curve = _solved(problem, method, solve, times[-1])
+    rows, report, steps = _solved(problem, method, solve, times[-1])
     if problem.deferred:
         is_stiff = bool(np.any(report["nje"]))
-        problem.attach = Solution(problem, method, times[-1], is_stiff, curve, (times, rows)).states
+        known = steps if isinstance(steps, Curve) else Outline(times, rows, np.array(steps.times))
+        problem.attach = Solution(problem, method, times[-1], is_stiff, known).states
     states = _result(problem.moved(problem.states(rows, times), t))
     return (states, report) if full_output else states
 

@@ -6,17 +6,15 @@ launch or a compiler. No name or text of the user's reaches the source.
 
 from __future__ import annotations
 
-import contextlib
 import math
-import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dualad._compiler.capture.state import CaptureState
-from dualad._compiler.ir.analysis import dependents
+from dualad._compiler.ir.analysis import dependents, pruned, read_by
 from dualad._compiler.ir.control import CALL
 from dualad._compiler.ir.costs import VIEWS
 from dualad._compiler.ir.graph import CONSTANT, Graph, Node, Var
@@ -24,16 +22,18 @@ from dualad._compiler.ir.interpreter import interpret
 from dualad._compiler.passes.rewriting import copy, rewrite
 from dualad._compiler.pipeline.executable import Executable
 from dualad._compiler.pipeline.python import as_function, is_straight
-from dualad._core.values import Number
+from dualad._core.values import Number, Primitive
 from dualad._rules.chain import ACCUMULATE, STRONG_MULTIPLY, WHERE, Trait
 from dualad._rules.contractions import MATMUL, STRONG_MATMUL, Product
 from dualad._rules.elementwise import m
 from dualad._rules.floats import TROUBLE
-from dualad._rules.structure import PERMUTE, RESHAPE, SLICE, SUM, TAKE, Concatenate, Linear
+from dualad._rules.structure import PERMUTE, RESHAPE, SLICE, SUM, TAKE, Concatenate, Linear, Move
 from dualad.errors import DeviceError
 
 #: From a float and some flat arrays to a new flat array
 Call: TypeAlias = Callable[..., Any]
+#: From what to call where the result is NaN, and the parameters, to such a function
+Bind: TypeAlias = Callable[..., Call]
 
 #: A call of NumPy's takes as long as this many operations on Python's floats.
 _NUMPY = 16
@@ -43,6 +43,22 @@ _OPERATORS |= {MATMUL: "@"}
 _SPECULATIVE = {STRONG_MULTIPLY: "*", STRONG_MATMUL: "@"}
 
 
+_TEMPLATE = """
+def bind(otherwise, {parameters}):
+    {once}
+    {decorator}
+    def run({variables}):
+        try:
+            {each}
+            if not isnan({total}):
+                return {result}
+        except TROUBLE:  # which NumPy's LinAlgError is among
+            return otherwise({variables})
+        return {failed}
+    return run
+"""
+
+
 class Callback:
     """The inputs of `graph` are a scalar, arrays, and from position `count` on the parameters.
 
@@ -50,100 +66,113 @@ class Callback:
     """
 
     def __init__(self, graph: Graph, count: int, is_rare: bool = False) -> None:
-        self._graph, self._count = rewrite(graph, {CALL}, _unless_direct), count
-        self._varying = dependents(self._graph, [k < count for k in range(len(graph.inputs))])
-        self._on_floats = None if is_rare else self._lowered()
-        self._quick = None if self._on_floats else self._on_numpy(_speculative(self._graph))
+        self._graph = graph = _without_repeated_reshapes(rewrite(graph, {CALL}, _unless_direct))
+        self._count, self._names = count, {x: f"v{k}" for k, x in enumerate(graph.inputs)}
+        self._varying = dependents(graph, [k < count for k in range(len(graph.inputs))])
+        self._quick = (None if is_rare else self._on_floats()) or self._on_numpy(is_exact=False)
 
-    def _lowered(self) -> tuple[Callable[..., Any], Callable[[Any], Any]] | None:
-        """The function on lists, and what picks its arguments, if that is quicker than NumPy."""
-        graph = self._graph
+    def _made(self, known: dict[str, Any], once: list[str], each: list[str], **parts: str) -> Bind:
+        given = list(self._names.values())
+        variables = ", ".join(given[: self._count])
+        source = _TEMPLATE.format(
+            parameters=", ".join(given[self._count :]),
+            variables=variables,
+            once="\n    ".join(once),
+            each="\n            ".join(each),
+            **{"decorator": "", "failed": f"otherwise({variables})", **parts},
+        )
+        exec(source, names := {"TROUBLE": TROUBLE, "isnan": math.isnan, **known})
+        return np.errstate(all="ignore")(names["bind"])
+
+    def _on_floats(self) -> Bind | None:
+        """None unless that is quicker than NumPy."""
+        graph, count = self._graph, self._count
         nodes = [node for node in graph.nodes if node.result in self._varying]
         cost = sum(_NUMPY // 4 if node.primitive in VIEWS else _NUMPY for node in nodes)
-        moved = sum(var.size for var in (*graph.inputs[: self._count], *graph.outputs))
+        moved = sum(var.size for var in (*graph.inputs[:count], *graph.outputs))
         if moved + sum(map(_operations, nodes)) > 2 * cost:
             return None
-        with contextlib.suppress(DeviceError):
-            program = (
-                Executable(graph, [True] * len(graph.inputs), CaptureState()).lowered().program
-            )
-            if is_straight(program) and program.work < cost + 3 * _NUMPY:
-                sources = [program.sources[memory] for memory in program.memories("point")]
-                pick = operator.itemgetter(*sources) if len(sources) > 1 else None
-                return as_function(program), pick or (lambda given: [given[k] for k in sources])
-        return None
+        try:
+            lowered = Executable(graph, [True] * len(graph.inputs), CaptureState()).lowered()
+        except DeviceError:
+            return None
+        if not is_straight(program := lowered.program) or program.work > cost + 3 * _NUMPY:
+            return None
+        given = list(self._names.values())
+        lists = [f"[float({given[0]})]", *(f"{x}.tolist()" for x in given[1:count]), *given[count:]]
+        args = ", ".join(lists[program.sources[memory]] for memory in program.memories("point"))
+        return self._made(
+            {"function": as_function(program), "array": np.array, "ravel": np.ravel},
+            [f"{x} = ravel({x}).tolist()" for x in given[count:]],
+            [f"result = function({args})[0]"],
+            total="sum(result)",
+            result="array(result, float)",
+        )
 
-    @cached_property
-    def _exact(self) -> Callable[..., Call]:
-        return self._on_numpy(set())
-
-    def _on_numpy(self, speculative: set[Var]) -> Callable[..., Call]:
-        """From the parameters to the function. What they alone decide is computed once."""
-        graph, count = self._graph, self._count
-        names = {var: f"v{k}" for k, var in enumerate([*graph.inputs, *graph.positions])}
-        known: dict[str, Any] = {"float64": np.float64, "quiet": np.errstate(all="ignore")}
+    def _on_numpy(self, is_exact: bool) -> Bind:
+        """What the parameters alone decide is computed once."""
+        graph, speculative = self._graph, set() if is_exact else _speculative(self._graph)
+        names = self._names | {var: f"w{k}" for k, var in enumerate(graph.positions)}
+        known: dict[str, Any] = {"quiet": np.errstate(all="ignore")}
 
         def constant(value: Any) -> str:
             known[name := f"c{len(known)}"] = value
             return name
 
-        once, each = list[str](), [f"{names[graph.inputs[0]]} = float64({names[graph.inputs[0]]})"]
-        each += [f"{names[x]} = {names[x]}.reshape({x.shape})" for x in graph.inputs[1:count]]
+        (t, *arrays), once, each = graph.inputs[: self._count], list[str](), list[str]()
+        if t in read_by(graph):
+            each.append(f"t = {constant(np.float64)}({names[t]})")
+            names[t] = "t"
+        for var in (x for x in arrays if len(x.shape) > 1):
+            each.append(f"{names[var]}_ = {names[var]}.reshape({var.shape})")
+            names[var] += "_"
         for node in graph.nodes:
             args = [names[var] for var in node.args]
-            text = _expression(node, args, constant, node.result in speculative)
-            (each if node.result in self._varying else once).append(
-                f"{names[node.result]} = {text}"
-            )
-        given = [names[var] for var in graph.inputs]
-        lines = ["@quiet", f"def bind({', '.join(given[count:])}):"]
-        lines += [
-            f"    {line}" for line in (*once, "@quiet", f"def run({', '.join(given[:count])}):")
-        ]
-        lines += [f"        {line}" for line in each]
-        lines += [f"        return {names[graph.outputs[0]]}.flatten()", "    return run"]
-        exec("\n".join(lines), known)
-        bind: Callable[..., Call] = known["bind"]
-        return bind
+            line = f"{names[node.result]} = {_expression(node, args, constant, speculative)}"
+            (each if node.result in self._varying else once).append(line)
+        each.append(f"result = {names[graph.outputs[0]]}.flatten()")
+        parts = {"decorator": "@quiet", "total": "result.dot(result)", "result": "result"}
+        return self._made(known, once, each, **parts, **({"failed": "result"} if is_exact else {}))
+
+    @cached_property
+    def _exact(self) -> Bind:
+        return self._on_numpy(is_exact=True)
 
     def bound(self, parameters: Sequence[Any], otherwise: Call | None = None) -> Call:
         """The function for these parameters. Where it gives NaN, `otherwise` is called instead."""
         exact: list[Call] = []
 
-        def careful(*variables: Any) -> Any:
+        def undefined(*_: Any) -> Any:
+            return np.full(self._graph.outputs[0].size, np.nan)
+
+        def tried(bind: Bind, fallback: Call) -> Call:
             try:
-                exact.extend([] if exact else [self._exact(*parameters)])
-                result = exact[0](*variables)
-            except TROUBLE:  # which `LinAlgError` is among
-                result = np.full(self._graph.outputs[0].size, np.nan)
+                return bind(fallback, *parameters)
+            except TROUBLE:
+                return fallback
+
+        def careful(*variables: Any) -> Any:
+            exact.extend([] if exact else [tried(self._exact, undefined)])
+            result = exact[0](*variables)
             return otherwise(*variables) if otherwise and np.isnan(result).any() else result
 
-        if self._on_floats is not None:
-            lists = [np.ravel(x).tolist() for x in parameters]
-            return partial(_call_on_floats, *self._on_floats, lists, careful)
-        assert self._quick is not None
-        try:
-            return partial(_call_on_numpy, self._quick(*parameters), careful)
-        except TROUBLE:
-            return careful
+        return tried(self._quick, careful)
 
 
-def _call_on_floats(
-    function: Callable[..., Any], pick: Any, lists: list[Any], careful: Call, t: float, *arrays: Any
-) -> Any:
-    try:
-        result = function(*pick([[float(t)], *map(np.ndarray.tolist, arrays), *lists]))[0]
-    except TROUBLE:
-        return careful(t, *arrays)
-    return careful(t, *arrays) if math.isnan(sum(result)) else np.array(result, float)
-
-
-def _call_on_numpy(function: Call, careful: Call, *variables: Any) -> Any:
-    try:
-        result = function(*variables)
-    except TROUBLE:
-        return careful(*variables)
-    return careful(*variables) if math.isnan(np.vdot(result, result)) else result
+def _without_repeated_reshapes(graph: Graph) -> Graph:
+    """Each reshape starts from the array that was computed, or is left out if that will do."""
+    sources, same, nodes = dict[Var, Var](), dict[Var, Var](), []
+    for node in graph.nodes:
+        args = tuple(same.get(var, var) for var in node.args)
+        if node.primitive is RESHAPE:
+            sources[node.result] = source = sources.get(args[0], args[0])
+            if source.shape == node.result.shape:
+                same[node.result] = source
+                continue
+            node = node._replace(params=Move(source.shape, node.result.shape))
+            args = (source,)
+        nodes.append(node._replace(args=args))
+    return pruned(Graph(graph.inputs, nodes, [same.get(var, var) for var in graph.outputs]))
 
 
 def _unless_direct(node: Node, operands: list[Number]) -> Sequence[Number] | None:
@@ -178,7 +207,7 @@ def _speculative(graph: Graph) -> set[Var]:
 
 
 def _expression(
-    node: Node, args: list[str], constant: Callable[[Any], str], is_speculative: bool
+    node: Node, args: list[str], constant: Callable[[Any], str], speculative: set[Var]
 ) -> str:
     primitive, params, shape = node.primitive, node.params, node.result.shape
     if primitive is CONSTANT:
@@ -186,7 +215,11 @@ def _expression(
     if primitive is CALL:
         operands = ", ".join(args[: len(params.are_complex)])
         return f"{constant(params.primitive.bind)}([{operands}], {constant(params.params)})"
-    symbol = _OPERATORS.get(primitive) or (is_speculative and _SPECULATIVE.get(primitive))
+    symbol = _OPERATORS.get(primitive) or (
+        node.result in speculative and _SPECULATIVE.get(primitive)
+    )
+    if symbol == "@" and all(len(var.shape) == 2 for var in node.args):
+        return f"{args[0]}.dot({args[1]})"
     if symbol:
         return f"{args[0]} {symbol} {args[1]}"
     if primitive is RESHAPE:
@@ -202,5 +235,7 @@ def _expression(
     if primitive is TAKE and params.old and not params.new:
         place = tuple(map(int, np.unravel_index(params.where.flat, params.old)))
         return f"{args[0]}[{constant((..., *place) if shape else place)}]"
+    if type(primitive).bind is not Primitive.bind:
+        return f"{constant(primitive.bind)}([{', '.join(args)}], {constant(params)})"
     given = args if params is None else [*args, constant(params)]
     return f"{constant(primitive.evaluate)}({', '.join(given)})"
