@@ -15,7 +15,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from dualad._autodiff.transforms.sensitivity import Sensitivities
 from dualad._compiler.ir.costs import work_of
 from dualad._core.levels import Level, new_level
 from dualad._core.values import Number, Shape, Value, primal
+from dualad.scipy._backward import Course, Explicit, Failed, implicit
 from dualad.scipy._curves import Curve, integral
 from dualad.scipy._probes import recording
 from dualad.scipy._rates import Compiled, Rate, Trace
@@ -41,10 +42,8 @@ _SOLVES, _FEW = 3, 16
 _STRIDE = 6
 #: One polynomial spans this many steps of `odeint`.
 _MERGED = 3
-
-
-class _Failed(Exception):
-    """The adjoint equations could not be solved to the tolerances."""
+#: An implicit method takes about this many steps to regain its order after a jump.
+_RESTART = 20
 
 
 def _cost_of_sensitivities(trace: Trace, directions: int) -> float:
@@ -84,11 +83,16 @@ class Solution:
     """A solve of the state alone, up to `end`. It never calls the function of the user."""
 
     def __init__(
-        self, problem: Problem, method: Method, end: float, is_stiff: bool, outline: Curve | Outline
+        self,
+        problem: Problem,
+        method: Method,
+        end: float,
+        may_be_stiff: bool,
+        outline: Curve | Outline,
     ) -> None:
         assert problem.trace is not None
         assert problem.deferred is not None
-        self._level, self._is_stiff, self._outline = problem.deferred, is_stiff, outline
+        self._level, self._may_be_stiff, self._outline = problem.deferred, may_be_stiff, outline
         self._span, self._method = (float(problem.start), float(end)), method.without_jacobian()
         self._y0, self._solver = np.array(primal(problem.y0), float), problem.solver
         inputs: list[Any] = [problem.y0, *problem.trace.captured]
@@ -133,45 +137,41 @@ class Solution:
         curve = Curve.through(solution, np.concatenate([[start], sign * inside, [end]]))
         allowed = 1e3 * (atol + rtol * abs(outline.rows).max(0))
         if not np.all(abs(curve.at(outline.times) - outline.rows) <= allowed):
-            raise _Failed
+            raise Failed
         return curve
+
+    def _jacobian(self, t: float) -> Any:
+        found = Jacobian(self._compiled.slopes, len(self._y0), (), None, self._method.pattern)
+        return found.stack(t, self._curve(t))
+
+    @functools.cached_property
+    def _explicit_steps(self) -> float:
+        """About how many an explicit method needs to stay stable, from a few norms on the way."""
+        mesh = self._curve.mesh
+        times = mesh[np.linspace(0, len(mesh) - 1, 6).astype(int)]
+        norms = np.nan_to_num([abs(self._jacobian(t)).sum(1).max() for t in times], nan=np.inf)
+        return float(np.maximum(norms[1:], norms[:-1]) @ abs(np.diff(times))) / 3
 
     def _back(self, jumps: Sequence[tuple[float, Any]], rtol: float, adjoint: Curve | None) -> Any:
         """The adjoint at the last of the times in `jumps`. At each, that is added to it."""
         curve, size = self._curve, len(self._y0)
         function = self._trace.equation.adjoint_rate().bound(self._trace.parameters)
         mesh, longest = curve.keys, self._method.options.get("max_step", np.inf)
-        options: dict[str, Any] = {"rtol": rtol, "atol": max(rtol * 1e-3, 1e-15)}
-        if self._is_stiff:
-            own = Jacobian(self._compiled.slopes, size, (), None, self._method.pattern).stack
-            options["jac"] = Jacobian(own, size, (), lambda t, _: -own(t, curve(t)).T, None)
 
-        def rate(t: float, a: Any) -> Any:
-            return function(t, curve(t), a)
+        def reach(t: float) -> float:
+            place = bisect.bisect_left(mesh, key := t * curve.direction) - _STRIDE
+            return min(longest, key - mesh[place] if place > 0 else math.inf)
 
-        # A step of RK45 is about this share of one of DOP853, and takes half its calls.
-        share, step, a = 0.55 * rtol**0.075, None, np.zeros(size)
+        atol = max(1e-3 * rtol, 1e-15)
+        course = Course(lambda t, a: function(t, curve(t), a), reach, rtol, atol, adjoint)
+        solve: Callable[[float, Any, float], Any] = Explicit(course)
+        if self._may_be_stiff and self._explicit_steps > len(mesh) + _RESTART * len(jumps):
+            jacobian = Jacobian(None, size, (), lambda t, _: -self._jacobian(t).T, None)
+            kind = staggered(theirs.Radau if self._method.kind is theirs.Radau else theirs.BDF)
+            solve = functools.partial(implicit, course, kind, jacobian)
+        a = np.zeros(size)
         for (t, jump), (end, _) in itertools.pairwise(jumps):
-            a, length = a + jump, abs(end - t)
-            if step is None and not np.isfinite(rate(t, a)).all():  # SciPy would never end
-                raise _Failed
-            kind, unit = theirs.DOP853, 1.0
-            if self._is_stiff:
-                kind = staggered(theirs.Radau if self._method.kind is theirs.Radau else theirs.BDF)
-            elif step is not None and length < 2 * share * step:
-                kind, unit = theirs.RK45, share
-            first = step and length / math.ceil(length / (step * unit))
-            solver = kind(rate, t, a, end, first_step=first, **options)
-            while solver.status == "running":
-                key, planned = solver.t * curve.direction, solver.h_abs
-                place = bisect.bisect_left(mesh, key) - _STRIDE
-                solver.max_step = min(longest, key - mesh[place] if place > 0 else np.inf)
-                solver.step()
-                if solver.status == "failed":
-                    raise _Failed
-                if adjoint is not None:
-                    adjoint.add(solver.dense_output(), solver.t_old, solver.t)
-            a, step = solver.y, None if self._is_stiff else max(planned, solver.h_abs) / unit
+            a = solve(t, a + jump, end)
         return a + jumps[-1][1]
 
     def _pulled(self, times: Any, cotangent: Any) -> Any:
@@ -194,7 +194,7 @@ class Solution:
 
             width = gradients.row_sizes[0]
             if (rest := integral(integrand, curve, adjoint, rtol, self._parameters, width)) is None:
-                raise _Failed
+                raise Failed
         return unit * np.concatenate([first[: len(first) * self._has_y0], rest])
 
     def by_adjoints(self, times: Any, cotangents: Any, number: int) -> Any:
@@ -207,9 +207,9 @@ class Solution:
         inside = (times >= min(self._span)) & (times <= max(self._span))
         if not np.isfinite(cotangents).all() or np.any(read & ~inside):
             return None
-        with contextlib.suppress(_Failed, ValueError, RuntimeError), np.errstate(all="ignore"):
+        with contextlib.suppress(Failed, ValueError, RuntimeError), np.errstate(all="ignore"):
             if not self._curve.keys:
-                raise _Failed
+                raise Failed
             solves = np.count_nonzero(read.any(1)) + read.sum() / len(self._curve.keys)
             if _SOLVES * solves * number > _cost_of_sensitivities(self._trace, found.shape[1]):
                 return None

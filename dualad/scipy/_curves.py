@@ -13,6 +13,8 @@ import numpy as np
 #: No solver's own interpolant has a higher degree, but LSODA's, whose steps are short.
 _POWERS = np.arange(8.0)
 _SAMPLES = -np.cos(np.pi * _POWERS / _POWERS[-1])
+#: Where in a step its polynomial is fitted
+SHARES = (_SAMPLES + 1) / 2
 _FIT = np.linalg.inv(_SAMPLES[:, None] ** _POWERS)
 
 #: Lobatto's rule of 4 points, and Kronrod's extension of it. They see a jump close to an end.
@@ -38,18 +40,19 @@ class Curve:
     @classmethod
     def through(cls, solution: Callable[[Any], Any], mesh: Any) -> Curve:
         """From one call of `solution`, which gives a row for each of some times in order."""
-        shares = (_SAMPLES[:-1] + 1) / 2
+        shares = SHARES[:-1]
         rows = solution(np.append(mesh[:-1, None] + np.diff(mesh)[:, None] * shares, mesh[-1]))
         curve = cls()
         for k, ends in enumerate(itertools.pairwise(mesh.tolist())):
-            curve._append(rows[k * len(shares) : (k + 1) * len(shares) + 1], *ends)
+            curve.append(rows[k * len(shares) : (k + 1) * len(shares) + 1], *ends)
         return curve
 
     def add(self, solution: Callable[[Any], Any], start: float, end: float) -> None:
         """Append a step, over which `solution` gives a column for each time."""
-        self._append(solution((start + end) / 2 + (end - start) / 2 * _SAMPLES).T, start, end)
+        self.append(solution(start + (end - start) * SHARES).T, start, end)
 
-    def _append(self, samples: Any, start: float, end: float) -> None:
+    def append(self, samples: Any, start: float, end: float) -> None:
+        """Append a step, from a row for each of `SHARES`."""
         if start != end:
             self._steps.append((float(start + end) / 2, float(end - start) / 2, _FIT.dot(samples)))
             self.direction, self.end = 1.0 if end > start else -1.0, float(end)

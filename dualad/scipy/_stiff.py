@@ -50,7 +50,9 @@ def _couplings(widths: Widths) -> tuple[Any, Any]:
 class Jacobian:
     """`users` gives the rate's own from the time and the state. `pattern` says where it is zero."""
 
-    def __init__(self, slopes: Slopes, size: int, widths: Widths, users: Any, pattern: Any) -> None:
+    def __init__(
+        self, slopes: Slopes | None, size: int, widths: Widths, users: Any, pattern: Any
+    ) -> None:
         self._slopes, self._size, self._users, self.pattern = slopes, size, users, pattern
         orders, self._triples = _couplings(widths)
         self._copies = len(orders)
@@ -64,6 +66,7 @@ class Jacobian:
             self._stages.append((parts, i, j, np.searchsorted(parts, k)))
 
     def _ours(self, t: float, row: Any) -> Any:
+        assert self._slopes is not None
         size = self._size
         if self.pattern is None:
             return self._slopes(t, row, np.eye(size)).transpose(0, 2, 1).reshape(-1, size)
