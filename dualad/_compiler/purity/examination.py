@@ -253,18 +253,22 @@ def _moves_on(
     return None if same(first.result, second.result) else differs
 
 
-def without_side_effects(root: Any, run: Callable[[], Result]) -> tuple[Result | None, str | None]:
+def without_side_effects(
+    root: Any, run: Callable[[], Result], is_silent: bool = False
+) -> tuple[Result | None, str | None]:
     """Call `run`, which traces a loop's body that can reach only what `root` reaches.
 
     If a reason comes back, one trace cannot stand for every iteration. The result is then None,
     and what the trace changed has been undone as far as that is possible. A log that the whole
-    function under examination never reads does not count.
+    function under examination never reads does not count. Messages count if it `is_silent`.
     """
     ongoing = _ongoing.get() or _Ongoing()
     number = ongoing.loops = ongoing.loops + 1
     before = _Snapshot(root, ongoing.logs)
     if reason := _uses_iterator(before.found) or _uses_unknown(before.found):
         return None, reason
+    if is_silent and before.found.may_report:
+        return None, "it may print, log or warn"
     body = _run(run, before)
     reason = (
         _UNSEEDED if body.entropy is Entropy.FRESH else body.change or ongoing.refused.get(number)

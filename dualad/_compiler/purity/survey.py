@@ -11,6 +11,8 @@ from __future__ import annotations
 import collections
 import functools
 import importlib.util
+import io
+import logging
 import re
 import sys
 import types
@@ -119,6 +121,15 @@ class Survey:
         return (
             self._makes_generator or self.unknown is not None or (self.may_sample and calls_method)
         )
+
+    @property
+    def may_report(self) -> bool:
+        """Whether it reaches a way to print, to log or to warn."""
+        streams = (
+            x for _, x in self._visited.values() if isinstance(x, logging.Logger | io.IOBase)
+        )
+        modules = (x for x in self._modules if x.endswith(("logging", "warnings", "pprint")))
+        return "print" in self._functions or any(streams) or any(modules)
 
     def may_peek(self, is_global: bool) -> bool:
         """Whether the code may depend on where a generator stands even if it does not move it."""
