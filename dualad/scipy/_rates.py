@@ -69,14 +69,11 @@ class _Untraceable(BaseException):
 
 
 class _FewPaths(Paths):
-    """It gives up early, and if the function shows a value, which it must do at every call."""
+    """It gives up early, since the function itself is always there to be called."""
 
     def note(self, primitive: Primitive) -> None:
         if self.size > _MOST_NODES:
             raise _Untraceable
-
-    def note_text(self) -> None:
-        raise _Untraceable
 
     def decide(self, test: Traced) -> bool:
         if self.decisions >= _MOST_DECISIONS:
@@ -117,7 +114,7 @@ def traced_rate(rate: Rate, size: int) -> Trace | None:
                 continue
         return None
 
-    found, _ = unwatched(without_side_effects, (rate.function, rate.extra), run)
+    found, _ = unwatched(without_side_effects, (rate.function, rate.extra), run, True)
     if found is None:
         return None
     graph, captured = found

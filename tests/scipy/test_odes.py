@@ -413,7 +413,7 @@ def test_an_event_may_change_what_the_rate_reads():
 def test_an_error_comes_only_if_the_solution_meets_it(ways):
     def rate(t, y, p, least):
         if y[0] < least:
-            raise ValueError("too low")
+            raise ValueError(f"too low: {y[0]}")
         return -p * y
 
     assert_close(_slope(lambda t, y, p: rate(t, y, p, 0.1)), -1 / np.e, 1e-7)
