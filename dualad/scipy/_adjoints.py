@@ -100,7 +100,7 @@ class Solution:
         self._records = [x._record for x in inputs[not self._has_y0 :]]
         self.shapes = [x.shape for x in inputs[not self._has_y0 :]]
         self._trace = problem.trace._replace(captured=[np.array(primal(x))[()] for x in inputs[1:]])
-        self._readings = itertools.count(1)
+        self._pattern, self._readings = method.pattern, itertools.count(1)
 
     def states(self, rows: Any, times: Any) -> Number:
         """The `rows`, which are the states at `times`, as a result of reverse mode."""
@@ -141,7 +141,7 @@ class Solution:
         return curve
 
     def _jacobian(self, t: float) -> Any:
-        found = Jacobian(self._compiled.slopes, len(self._y0), (), None, self._method.pattern)
+        found = Jacobian(self._compiled.slopes, len(self._y0), (), None, self._pattern)
         return found.stack(t, self._curve(t))
 
     @functools.cached_property

@@ -49,8 +49,7 @@ class Method:
         options = {key: value for key, value in self.options.items() if key != "jac"}
         if self.pattern is not None and self.kind is not METHODS["LSODA"]:
             options["jac_sparsity"] = self.pattern
-        known = self._jacobian and Jacobian(None, 0, (), None, self.pattern)
-        return Method(self.kind, options, self.stops, known)
+        return Method(self.kind, options, self.stops)
 
     def settings(self, problem: Problem, rate: Calls) -> tuple[Any, dict[str, Any]]:
         """The class and the options for the lengthened problem."""

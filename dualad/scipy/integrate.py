@@ -178,7 +178,7 @@ def odeint(
     own = {new: abs(others[old]) for old, new in _LSODA.items() if others.get(old)}
     own |= {"jac": Dfun and problem.on_states(slopes, ()), "lband": ml, "uband": mu}
     own |= {key: 1.49012e-8 if x is None else x for key, x in (("rtol", rtol), ("atol", atol))}
-    stops = () if others.get("tcrit") is None else np.ravel(floats_of(others["tcrit"], "odeint"))
+    stops = [] if others.get("tcrit") is None else [*np.ravel(floats_of(others["tcrit"], "odeint"))]
     method = Method(theirs.LSODA, _on_floats(own, "odeint"), stops)
 
     def solve(rate: Calls) -> tuple[Any, Any, Curve | Calls]:
@@ -209,7 +209,8 @@ def _by_steps(
 ) -> tuple[Any, dict[str, Any], Curve | None]:
     """What `odeint` gives, by the same method run from switch to switch."""
     distinct, back = np.unique(times * (sign := np.sign(times[-1] - times[0])), return_inverse=True)
-    rows, curve = np.tile(rate.tolerances.start, (len(distinct), 1)), problem.deferred and Curve()
+    rows = np.tile(rate.tolerances.start, (len(distinct), 1))
+    curve = Curve() if problem.deferred else None
     if not sign:
         return rows[back], {"nje": 0}, curve
     found = stepped(problem, method, times[[0, -1]], rate, curve, t_eval=sign * distinct)
@@ -298,7 +299,7 @@ def solve_ivp(
     }
 
     def solve(rate: Calls) -> tuple[Any, Curve | None]:
-        curve = problem.deferred and Curve()
+        curve = Curve() if problem.deferred else None
         return stepped(problem, method, span, rate, curve, **outputs), curve
 
     # An event may set what the rate reads, which a trace would not follow.

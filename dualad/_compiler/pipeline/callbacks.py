@@ -37,8 +37,8 @@ Bind: TypeAlias = Callable[..., Call]
 
 #: A call of NumPy's takes as long as this many operations on Python's floats.
 _NUMPY = 16
-_OPERATORS = {m.add: "+", ACCUMULATE: "+", m.subtract: "-", m.multiply: "*", m.divide: "/"}
-_OPERATORS |= {MATMUL: "@"}
+_OPERATORS: dict[Primitive, str] = {m.add: "+", ACCUMULATE: "+", m.subtract: "-", m.divide: "/"}
+_OPERATORS |= {m.multiply: "*", MATMUL: "@"}
 #: These give NaN where a zero had to win.
 _SPECULATIVE = {STRONG_MULTIPLY: "*", STRONG_MATMUL: "@"}
 
