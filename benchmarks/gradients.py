@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from timing import best_of, mean_ratio, print_table, run_workloads, seconds
 from workloads import PROGRAMS, WORKLOADS
 
 PEERS = {"JAX": peers.jax_forms, "Dr.Jit": peers.drjit, "CasADi": peers.casadi}
-MODES = ("forward", "auto")
+MODES: Final = ("forward", "auto")
 SEQUENTIAL = "sequential Dual"
 SEQUENTIAL_POINTS = 64
 

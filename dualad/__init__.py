@@ -2,6 +2,7 @@
 
 import importlib as _importlib
 import sys as _sys
+import typing as _typing
 
 # Importing `_linalg`, `_numpy` and `_special` registers their rules.
 from dualad import _linalg, _numpy, _other_names, _pickling, _released, _special, verified  # noqa: F401
@@ -86,9 +87,13 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__", "scipy"]
 
 
-def __getattr__(name: str) -> object:
-    if name in _pickling.RESULTS:
-        return _pickling.RESULTS[name]
-    if name == "scipy":  # It is loaded on demand, since it imports SciPy.
-        return _importlib.import_module("dualad.scipy")
-    raise _other_names.missing(name)
+if _typing.TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any name.
+    from dualad import scipy as scipy
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _pickling.RESULTS:
+            return _pickling.RESULTS[name]
+        if name == "scipy":  # It is loaded on demand, since it imports SciPy.
+            return _importlib.import_module("dualad.scipy")
+        raise _other_names.missing(name)

@@ -87,7 +87,10 @@ class ArrayLike:
     def __init_subclass__(cls) -> None:
         """Python's own messages name the class of an operand, so a private one says what it is."""
         if cls.__module__.startswith(("dualad._", "dualad.verified._")):
-            cls.__name__ = "traced array" if issubclass(cls, Handle) else "traced number"
+            public = (base.__name__ for base in cls.__mro__ if base.__module__ == "dualad")
+            cls.__name__ = next(
+                public, f"traced {'array' if issubclass(cls, Handle) else 'number'}"
+            )
 
     if TYPE_CHECKING:
 

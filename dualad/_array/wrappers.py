@@ -14,18 +14,35 @@ import sys
 import threading
 import types
 from collections.abc import Callable
-from typing import Any, TypeAlias, cast
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypeVar, cast, overload
 
-from dualad._core.tracebacks import Function, entry_point, hide_our_frames
+from dualad._core.tracebacks import entry_point, hide_our_frames
 
 Recipe: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
+Options = ParamSpec("Options")
+Result_co = TypeVar("Result_co", covariant=True)
 
 _ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
 #: Its `latest` is the wrapper that this thread is pickling, with its `_restorer`.
 _pickling = threading.local()
 
 
-def transform(make: Function) -> Function:
+class Transform(Protocol[Options, Result_co]):
+    """The type of a function such as `grad`."""
+
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, f: Callable[..., Any], *args: Options.args, **options: Options.kwargs
+    ) -> Result_co: ...
+    @overload
+    def __call__(
+        self, *args: Options.args, **options: Options.kwargs
+    ) -> Callable[[Callable[..., Any]], Result_co]: ...
+
+
+def transform(
+    make: Callable[Concatenate[Callable[..., Any], Options], Result_co],
+) -> Transform[Options, Result_co]:
     """Let a transform take its options first, as in `@grad(argnums=1)`."""
     signature = inspect.signature(make)
 
@@ -33,7 +50,7 @@ def transform(make: Function) -> Function:
     def public(*args: Any, **options: Any) -> Any:
         try:
             if args or "f" in options:
-                return make(*args, **options)
+                return cast(Any, make)(*args, **options)
             signature.bind_partial(**options)
         except TypeError:
             _require_fit(make.__name__, signature, args, options)
@@ -41,7 +58,36 @@ def transform(make: Function) -> Function:
         return functools.partial(finished, **options)
 
     finished = entry_point(public)
-    return cast(Function, finished)
+    return cast(Any, finished)
+
+
+class Compiled(Protocol[Options, Result_co]):
+    """The type of `jit(f)`, which takes and returns what `f` does."""
+
+    __name__: str
+
+    @property
+    def __wrapped__(self) -> Callable[Options, Result_co]: ...
+    def __call__(self, *args: Options.args, **kwargs: Options.kwargs) -> Result_co: ...
+    def explain(self, *args: Options.args, **kwargs: Options.kwargs) -> Any: ...
+    @overload
+    def __get__(self, instance: None, owner: Any = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: Any = None) -> Compiled[..., Result_co]: ...
+
+
+class Compiler(Protocol):
+    """The type of `jit`."""
+
+    @overload
+    def __call__(self, f: Callable[Options, Result_co]) -> Compiled[Options, Result_co]: ...
+    @overload
+    def __call__(self) -> Compiler: ...
+
+
+def compiler(make: Callable[[Callable[..., Any]], Wrapper]) -> Compiler:
+    """As `transform`, for one whose result keeps the types of its function."""
+    return cast(Compiler, transform(make))
 
 
 def _require_fit(name: str, signature: inspect.Signature, args: Any, options: Any) -> None:
@@ -88,17 +134,13 @@ class Wrapper:
         named = function
         while isinstance(named, functools.partial):
             named = named.func
-        name = getattr(named, "__name__", None) or type(named).__name__
-        vars(self).update(
-            __name__=name,
-            __qualname__=getattr(named, "__qualname__", name),
-            __module__=getattr(named, "__module__", None),
-            __doc__=named.__doc__,
-            __wrapped__=function,
-        )
+        self.__name__ = getattr(named, "__name__", None) or type(named).__name__
+        self.__qualname__ = getattr(named, "__qualname__", self.__name__)
+        self.__module__ = getattr(named, "__module__", None) or type(named).__module__
+        self.__doc__, self.__wrapped__ = named.__doc__, function
 
     def __post_init__(self) -> None:
-        self._take_name(vars(self)["function"])
+        self._take_name(cast(Any, self).function)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """Released pickles hold the fields."""

@@ -98,7 +98,7 @@ def enclose(
     timeout: float | None = None,
     max_boxes: int = MOST_BOXES,
     progress: bool | str = "auto",
-) -> Any:
+) -> Interval:
     """An `Interval` around the range of `f` over `box`, with the shape of `f`'s result.
 
     Args:

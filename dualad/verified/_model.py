@@ -18,7 +18,7 @@ from dualad._array.array import wrap_writable
 from dualad._array.boundary import call_traced
 from dualad._array.convert import as_inexact
 from dualad._autodiff.transforms.directional import true_derivatives
-from dualad._autodiff.transforms.jacobians import value_and_jacobian
+from dualad._autodiff.transforms.jacobians import ModeName, value_and_jacobian
 from dualad._core.values import is_tracer, unwrap
 from dualad._domains.interval.arithmetic import Ends
 from dualad.verified._boxes import Boxes, Floats, Mask
@@ -100,7 +100,7 @@ class Model:
         #: The shape of each function's result
         self.shapes = traced.shapes
         self.inputs, self.outputs = domain.lo.size, sum(map(math.prod, self.shapes))
-        mode = "reverse" if self.outputs < self.inputs else "forward"
+        mode: ModeName = "reverse" if self.outputs < self.inputs else "forward"
 
         def values(x: Any) -> Any:
             return (traced(x),)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from dualad._domains.interval.interval import Interval
+
 _BOXES_SHOWN = 6
 
 
@@ -59,9 +61,9 @@ def _plot(domain: Any, groups: dict[str, Any], ax: Any, marks: bool = True) -> A
 @dataclass(frozen=True, repr=False, eq=False)
 class Minimum:
     #: An `Interval` around the global minimum
-    fun: Any
+    fun: Interval
     #: Of shape (k, n); they cover every global minimiser
-    boxes: Any
+    boxes: Interval
     #: The best point found
     x: Any
     success: bool
@@ -84,9 +86,9 @@ class Minimum:
 @dataclass(frozen=True, repr=False, eq=False)
 class Roots:
     #: Of shape (k, n); each holds exactly one root
-    unique: Any
+    unique: Interval
     #: The boxes that were left undecided
-    unknown: Any
+    unknown: Interval
     success: bool
     message: str
     #: The number of boxes that were evaluated
@@ -107,7 +109,7 @@ class Roots:
 @dataclass(frozen=True, repr=False, eq=False)
 class Root:
     #: On success it holds exactly one root. Otherwise it is the whole space.
-    box: Any
+    box: Interval
     #: Where Newton's method ended
     x: Any
     success: bool
@@ -120,9 +122,9 @@ class Root:
 @dataclass(frozen=True, repr=False, eq=False)
 class Paving:
     #: Of shape (k, n); each of their points is a solution
-    inside: Any
+    inside: Interval
     #: The boxes that were left undecided
-    boundary: Any
+    boundary: Interval
     success: bool
     message: str
     #: The number of boxes that were evaluated

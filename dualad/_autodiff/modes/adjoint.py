@@ -12,6 +12,7 @@ import numpy as np
 from dualad._array.array import wrap
 from dualad._array.boundary import to_output
 from dualad._array.convert import as_inexact
+from dualad._array.typed import Plain, Typed
 from dualad._autodiff.modes.base import Mode, levels_of, unboxed
 from dualad._autodiff.modes.scalars import add_fast_paths
 from dualad._autodiff.modes.tape import Record, next_key, sweep
@@ -30,6 +31,7 @@ from dualad._core.values import (
     promote,
     shape_of,
 )
+from dualad._domains.interval.interval import Interval
 from dualad._rules.chain import ACCUMULATE
 from dualad._rules.structure import Piece, full
 from dualad.errors import LostDerivativeError, explain
@@ -59,7 +61,7 @@ class Picked:
         return (Piece(cotangent, self.shape, self.position),)
 
 
-class Adjoint(Mode):
+class Adjoint(Typed[Plain | Interval], Mode):  # type: ignore[misc]
     """A value that records what is computed from it: reverse mode, define-by-run.
 
     Args:
@@ -77,7 +79,7 @@ class Adjoint(Mode):
     _defers = True
 
     @entry_point
-    def __new__(cls, value: Any) -> Any:
+    def __new__(cls, value: Any) -> Adjoint:
         value = defensive_copy(as_inexact(value))
         return wrap(make_input(level_by_hand(0, levels_of(value)), value, _Gradient()))
 
@@ -143,7 +145,7 @@ class Adjoint(Mode):
         adjoint._record = next_key(), self._record, p, None if other is None else other._record, q
         return adjoint
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Adjoint:
+    def __deepcopy__(self, memo: dict[int, Any] | None) -> Adjoint:
         """A new input if this is one, so that a copy of a model has gradients of its own."""
         if not isinstance(self._record[3], _Gradient):
             return self

@@ -9,6 +9,7 @@ import numpy as np
 
 from dualad._array.array import wrap
 from dualad._array.convert import as_inexact
+from dualad._array.typed import Plain, Typed
 from dualad._autodiff.modes.base import Mode, levels_of, readable, unboxed
 from dualad._autodiff.modes.scalars import add_fast_paths
 from dualad._core.levels import Level, level_by_hand
@@ -25,13 +26,14 @@ from dualad._core.values import (
     promote,
     shape_of,
 )
+from dualad._domains.interval.interval import Interval
 from dualad._rules.complexes import COMPLEX
 from dualad._rules.structure import broadcast, full
 
 _new = object.__new__
 
 
-class Dual(Mode):
+class Dual(Typed[Plain | Interval], Mode):  # type: ignore[misc]
     """A value and its derivative in one direction: forward mode.
 
     Args:
@@ -50,7 +52,7 @@ class Dual(Mode):
     _tangent: Number
 
     @entry_point
-    def __new__(cls, value: Any, tangent: Any) -> Any:
+    def __new__(cls, value: Any, tangent: Any) -> Dual:
         value, tangent = defensive_copy(as_inexact(value)), defensive_copy(as_inexact(tangent))
         if is_complex(tangent) and not is_complex(value):
             value = COMPLEX(value, lift(0, value))

@@ -321,7 +321,7 @@ class _Method(Custom):
 @transform
 def primitive(
     f: Callable[..., Any], *, partials: Any = None, jvp: Any = None, vjp: Any = None
-) -> Callable[..., Any]:
+) -> Wrapper:
     """`f` as a black box that sees no derivatives, with your own rule for them.
 
     Give `partials`, or one or both of `jvp` and `vjp`. Any of them serves both modes. Higher

@@ -126,7 +126,7 @@ class _HessianProduct(Wrapper):
 
 
 @transform
-def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
+def hvp(f: Callable[..., Any]) -> Wrapper:
     """A function of `(x, v, *args)`: the Hessian of `f(x, *args)` times `v`, never formed.
 
     Args:

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -20,8 +20,7 @@ from dualad._core.tracebacks import hide_our_frames
 from dualad._core.values import Number, Value, dtype_of, shape_of
 
 Argnums: TypeAlias = int | Sequence[int]
-
-_MODES = ("auto", "forward", "reverse")
+ModeName: TypeAlias = Literal["auto", "forward", "reverse"]
 
 
 def require_scalar(outcome: Outcome) -> None:
@@ -55,14 +54,14 @@ class Jacobian(Wrapper):
 
     function: Callable[..., Any]
     argnums: Argnums
-    mode: str
+    mode: ModeName
     has_aux: bool
     scalar: bool
     with_value: bool
 
     def __post_init__(self) -> None:
         require_callable(self.function, self._name)
-        if self.mode not in _MODES:
+        if self.mode not in ("auto", "forward", "reverse"):
             raise ValueError(f"mode must be 'auto', 'forward' or 'reverse', not {self.mode!r}")
         numbers = self.argnums if isinstance(self.argnums, tuple | list) else [self.argnums]
         if not numbers or not all(isinstance(i, int | np.integer) for i in numbers):
@@ -166,10 +165,10 @@ class _Hessian(Jacobian):
         self._take_name(cast(Wrapper, self.function).__wrapped__)
 
     def _around(self, function: Callable[..., Any]) -> Wrapper:
-        return cast(Wrapper, hessian(function, self.argnums, mode=self._given_mode))
+        return hessian(function, self.argnums, mode=self._given_mode)
 
     @property
-    def _given_mode(self) -> str:
+    def _given_mode(self) -> ModeName:
         return self.mode if cast(Jacobian, self.function).mode == self.mode else "auto"
 
     def __reduce__(self) -> Recipe:
@@ -178,8 +177,8 @@ class _Hessian(Jacobian):
 
 @transform
 def grad(
-    f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
-) -> Callable[..., Any]:
+    f: Callable[..., Any], argnums: Argnums = 0, *, mode: ModeName = "auto", has_aux: bool = False
+) -> Wrapper:
     """A function that takes the arguments of `f`, and gives the gradient of `f` there.
 
     The gradient has the shape and the structure of the argument.
@@ -202,8 +201,8 @@ def grad(
 
 @transform
 def value_and_grad(
-    f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
-) -> Callable[..., Any]:
+    f: Callable[..., Any], argnums: Argnums = 0, *, mode: ModeName = "auto", has_aux: bool = False
+) -> Wrapper:
     """As `grad`, but the function gives `(y, gradient)`.
 
     Args:
@@ -218,8 +217,8 @@ def value_and_grad(
 
 @transform
 def jacobian(
-    f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
-) -> Callable[..., Any]:
+    f: Callable[..., Any], argnums: Argnums = 0, *, mode: ModeName = "auto", has_aux: bool = False
+) -> Wrapper:
     """A function that gives the Jacobian of `y = f(x)`, of shape `y.shape + x.shape`.
 
     Args:
@@ -235,8 +234,8 @@ def jacobian(
 
 @transform
 def value_and_jacobian(
-    f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto", has_aux: bool = False
-) -> Callable[..., Any]:
+    f: Callable[..., Any], argnums: Argnums = 0, *, mode: ModeName = "auto", has_aux: bool = False
+) -> Wrapper:
     """As `jacobian`, but the function gives `(y, jacobian)`.
 
     Args:
@@ -250,9 +249,7 @@ def value_and_jacobian(
 
 
 @transform
-def hessian(
-    f: Callable[..., Any], argnums: Argnums = 0, *, mode: str = "auto"
-) -> Callable[..., Any]:
+def hessian(f: Callable[..., Any], argnums: Argnums = 0, *, mode: ModeName = "auto") -> Wrapper:
     """A function that gives the second derivatives of `f`: shape `y.shape + x.shape + x.shape`.
 
     Args:
@@ -264,6 +261,8 @@ def hessian(
            [4., 6.]])
     """
     require_callable(f, "hessian")
+    outer: ModeName
+    inner: ModeName
     outer, inner = ("forward", "reverse") if mode == "auto" else (mode, mode)
     first = Jacobian(f, argnums, inner, has_aux=False, scalar=False, with_value=False)
     return _Hessian(first, argnums, outer, has_aux=False, scalar=False, with_value=False)

@@ -120,7 +120,7 @@ class _Derivative(Wrapper):
 
 
 @transform
-def derivative(f: Callable[..., Any], order: int = 1) -> Callable[..., Any]:
+def derivative(f: Callable[..., Any], order: int = 1) -> Wrapper:
     """A function that gives a derivative of `f(x + t)` in `t`, which is elementwise when `f` is.
 
     High orders come from Taylor series, at a cost that is quadratic in `order`.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class Batched(Transformed):
         in_axes: Any,
         device: str | Device,
         progress: Any,
-        reduce: str | None = None,
+        reduce: Literal["sum", "mean"] | None = None,
     ) -> None:
         require_callable(function, "batch")
         self._take_name(function)
@@ -224,8 +224,8 @@ def batch(
     *,
     in_axes: Any = 0,
     device: str | Device = "auto",
-    progress: bool | str = "auto",
-    reduce: str | None = None,
+    progress: bool | Literal["auto"] = "auto",
+    reduce: Literal["sum", "mean"] | None = None,
 ) -> Batched:
     """A function that runs `f` on each row of its arguments, in generated OpenCL kernels.
 

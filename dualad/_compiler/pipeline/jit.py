@@ -12,7 +12,7 @@ import numpy as np
 
 from dualad._array.boundary import Transformed, require_callable
 from dualad._array.convert import as_array, holds_values
-from dualad._array.wrappers import name_of, transform
+from dualad._array.wrappers import compiler, name_of
 from dualad._compiler.capture.paths import TooManyPaths
 from dualad._compiler.ir.control import Failure
 from dualad._compiler.ir.float_errors import raising_errors
@@ -158,7 +158,7 @@ def _is_real_list(x: Any) -> bool:
     return type(x) is list and not holds_values(x) and np.asarray(x).dtype.kind == "f"
 
 
-@transform
+@compiler
 def jit(f: Callable[..., Any]) -> Jitted:
     """`f`, traced once and then replayed fast, for many calls at one point each.
 

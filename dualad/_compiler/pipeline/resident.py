@@ -42,7 +42,7 @@ def taken(x: Any) -> DeviceArray:
     )
 
 
-class DeviceInterval(Interval):
+class DeviceInterval(Interval):  # type: ignore[misc]
     """Its decoration has one number for each row, or is None if it is continuous throughout."""
 
     def __new__(
@@ -55,7 +55,7 @@ class DeviceInterval(Interval):
     _parts: Ends
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> Shape:  # type: ignore[override]
         return self._parts.lo.shape
 
     @functools.cached_property

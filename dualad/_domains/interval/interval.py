@@ -13,6 +13,7 @@ from dualad._array.array import wrap
 from dualad._array.conversions import lost_enclosure
 from dualad._array.convert import as_number, holds_values
 from dualad._array.protocol import ArrayLike, NumberType
+from dualad._array.typed import Plain, Typed
 from dualad._core.fpu import default_environment
 from dualad._core.levels import Level
 from dualad._core.printing import array_text, call_text, indented
@@ -44,7 +45,7 @@ _BOOL = np.dtype(bool)
 ELSEWHERE: list[Callable[[Any, Any], Interval | None]] = []
 
 
-class Interval(Value, ArrayLike, metaclass=NumberType):
+class Interval(Typed[Plain], Value, ArrayLike, metaclass=NumberType):  # type: ignore[misc]
     """Closed real intervals, whose arithmetic never loses the true value (IEEE 1788, set-based).
 
     NumPy's functions and dualad's transforms take intervals.
@@ -74,7 +75,7 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
     _dtype: np.dtype[Any]
 
     @entry_point
-    def __new__(cls, lo: Any, hi: Any = None) -> Any:
+    def __new__(cls, lo: Any, hi: Any = None) -> Interval:
         for make in ELSEWHERE:
             if (made := make(lo, hi)) is not None:
                 return wrap(made)
@@ -102,7 +103,7 @@ class Interval(Value, ArrayLike, metaclass=NumberType):
         return _literal(Ends(math.pi, PI))
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> Shape:  # type: ignore[override]
         return np.shape(self._ends.lo)
 
     @property
