@@ -25,7 +25,7 @@ from dualad._compiler.pipeline.running import FEW_ROWS
 from dualad._compiler.purity.examination import Verdict
 from dualad._core.levels import inside_transform
 from dualad._core.pytrees import TreeDef, flatten
-from dualad._core.tracebacks import entry_point
+from dualad._core.tracebacks import entry_point, hide_our_frames
 from dualad._core.values import defensive_copy
 from dualad._core.watching import WATCHING_ALL
 
@@ -92,8 +92,14 @@ class Jitted(Transformed):
         """The plan for such a call, with its `.engine` and `.reason`. Print it to see its IR."""
         return self._replayed(_sorted(args, kwargs))[0]
 
-    @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._result(args, kwargs)
+        except Exception as error:
+            hide_our_frames(error)
+            raise
+
+    def _result(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         plan, result, entry = self._replayed(call := _sorted(args, kwargs))
         if plan.engine != "python":
             return result
