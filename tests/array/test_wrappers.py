@@ -144,8 +144,19 @@ def test_methods(kind):
         assert ad.grad(m.wave)(0.0) == m.oddly_named(1.0) == k
         assert ad.batch(m.slope)(x).tolist() == [3 * k, 12 * k]
         assert ad.grad(ad.adapt(m.fast_slope))(2.0) == 12 * k
+        assert m.through_others.explain(2.0).engine != "python"
         m.k = 7.0
         assert (m.fast(1.0), m.slopes(x)[0]) == (7, 21)
+
+
+@pytest.mark.parametrize("transform", [ad.grad, ad.jit])
+def test_an_attribute_of_the_users_is_read_afresh(transform):
+    inner = transform(np.exp)
+    outer = ad.jit(lambda x: inner.scale * inner(x))
+    for scale in (2.0, 3.0):
+        inner.scale = scale
+        assert outer(0.0) == outer(0.0) == scale
+    assert outer.explain(0.0).engine != "python"
 
 
 def test_what_is_no_method_stays_unbound():

@@ -23,6 +23,7 @@ import numpy as np
 
 from dualad._array.array import Array
 from dualad._array.boundary import Transformed
+from dualad._array.wrappers import BoundMethod, Wrapper
 from dualad._compiler.purity import libraries
 from dualad._compiler.purity.namespaces import Exposure, Namespace, Place
 from dualad._compiler.purity.state import ABSENT, CONTAINERS, Generator
@@ -84,15 +85,24 @@ def visit(survey: Survey, item: Any) -> None:
         _container(survey, item, kind)
     elif issubclass(kind, Value | Array):
         _number(survey, item)
-    elif issubclass(kind, Transformed):
-        survey.identity(item)
-        survey.reach(item._function)
+    elif issubclass(kind, Wrapper | BoundMethod):
+        _transformed(survey, item)
     elif kind in (np.ufunc, _CACHED, types.MappingProxyType):
         _referents(survey, item)
     elif issubclass(kind, io.IOBase) and (item.closed or not item.readable()):
         survey.identity(item)
     else:
         _instance(survey, item, kind)
+
+
+def _transformed(survey: Survey, item: Any) -> None:
+    """Its options never change, but the user may have given it attributes, as to a function."""
+    fields = [] if isinstance(item, Transformed) else [x.name for x in dataclasses.fields(item)]
+    survey.identity(type(item) if fields else item)
+    survey.reach(*(getattr(item, name) for name in fields or ["_function"]))
+    ours = ("__", "_method", "_origin") if fields else "_"
+    if any(not name.startswith(ours) and name not in fields for name in vars(item)):
+        survey.open(item, Exposure.PROTOCOL)
 
 
 def _container(survey: Survey, item: Any, base: Any) -> None:
