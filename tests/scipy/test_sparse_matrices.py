@@ -96,6 +96,28 @@ def test_random_patterns_against_dense_arithmetic(n, count, format, seed):
     assert_close(ad.jacobian(ours, mode="reverse")(x), complex_step(reference, x), 1e-11)
 
 
+def test_products_with_a_large_plain_matrix():
+    n = 800
+    big = scipy.sparse.diags_array([1.0, 2, 4], offsets=[-1, 0, 2], shape=(n, n)).tocsr()
+    x, whole = np.cos(np.arange(n)), big.toarray()
+
+    def f(x, a):
+        first = a @ np.sin(x)
+        a *= 2  # The recording must not see this.
+        return np.sum(np.stack([first, x]) @ a, 0) + (a @ np.stack([x, x**2], 1))[:, 1]
+
+    slopes = 2 * whole.T @ (whole * np.cos(x) + np.eye(n)) + 4 * whole * x
+    for g in (f, ad.adapt(f)):
+        assert_close(
+            ad.grad(lambda x, g=g: x @ g(x, big.copy()))(x), f(x, whole.copy()) + x @ slopes
+        )
+    found = ad.sparse_jacobian(lambda x: f(x, big.copy()))(x)
+    assert_close(found.toarray(), slopes)
+    assert found.nnz < 8 * n
+    pull = ad.vjp(lambda x: big @ x, x)[1]
+    assert_close(ad.batch(pull, device="numpy")(np.stack([x, x]))[0][1], x @ whole)
+
+
 def response(x):
     return np.sum(sl.spsolve(sparse.csc_array((x, (ROWS, COLUMNS))) + PLAIN, V) ** 2)
 

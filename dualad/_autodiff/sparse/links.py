@@ -115,6 +115,12 @@ def _times_matrix(
     return along(pattern, targets[..., rows, :], sources[..., columns, :], targets.size)
 
 
+def _times_sparse(pattern: Pattern, old: Shape, new: Shape, *edges: bytes) -> Pattern:
+    """The product of a constant sparse matrix with each vector along the last axis."""
+    rows, columns = (np.frombuffer(x, np.intp) for x in edges)
+    return along(pattern, numbered(new)[..., rows], numbered(old)[..., columns], math.prod(new))
+
+
 def _running(pattern: Pattern, shape: Shape, step: int) -> Pattern:
     require_entries(math.prod(shape) * shape[-1] // 2)
     later, earlier = np.tril_indices(shape[-1])
@@ -176,6 +182,8 @@ def link(linear: Any, i: int, old: Shape, new: Shape, inputs: int) -> Link | Non
     if kind is Reordered:
         ties = None if linear.ties is None else linear.ties.flat.tobytes()
         return _sorted, linear.order.flat.tobytes(), ties
+    if hasattr(linear, "edges"):
+        return _times_sparse, old, new, *(x.astype(np.intp).tobytes() for x in linear.edges())
     if hasattr(linear, "mixes"):
         mixing: Mixing = linear.mixes(i)
         pools = tuple(1 if k - len(old) in mixing.axes else n for k, n in enumerate(old))

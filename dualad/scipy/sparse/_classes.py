@@ -28,6 +28,7 @@ from dualad.scipy.sparse._matrix import (
     has_traced,
     is_matrix,
     lifted,
+    quick_product,
 )
 
 _READING = """add radd sub rsub mul rmul matmul rmatmul truediv pow neg abs getitem eq ne lt le gt
@@ -99,6 +100,11 @@ def _method(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(own)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         if has_traced((self, args, kwargs)):
+            is_product = name in ("__matmul__", "dot") or (
+                name == "__mul__" and theirs.isspmatrix(self)
+            )
+            if is_product and args and (product := quick_product(self, args[0])) is not None:
+                return product
             if name not in _WRITING:
                 return getattr(lifted(self), name)(*args, **kwargs)
             if name in ("__iadd__", "__isub__") and self.format != "lil":

@@ -20,15 +20,16 @@ import numpy as np
 import scipy.sparse as theirs
 
 from dualad._adapt.mirrors import MIRRORS, resolved
-from dualad._array.array import wrap_writable
+from dualad._array.array import Array, wrap_writable
 from dualad._array.callers import is_sparse_product
 from dualad._array.convert import as_array, holds_values
 from dualad._core.values import Handle, Shape, Value, unwrap
-from dualad._numpy.composing import constant, numbers_of
+from dualad._numpy.composing import constant, has_numbers, numbers_of
 from dualad._rules.elementwise import ELEMENTWISE
 from dualad._rules.structure import SCATTER, TAKE, Positions, take
 from dualad.errors import NonSmoothError, explain, no_rule
 from dualad.scipy.sparse._dense import TracedMatrix, like_result
+from dualad.scipy.sparse._products import LARGE, PRODUCT, constant_matrix
 
 FORMATS = "bsr", "coo", "csc", "csr", "dia", "dok", "lil"
 #: SciPy's classes, by format and by whether they are the old ones, for which `*` is `@`
@@ -783,8 +784,27 @@ def matrix_power(a: TracedSparse, power: Any) -> TracedSparse:
     return half @ a if power % 2 else half
 
 
+def quick_product(a: Any, b: Any) -> Any:
+    """`a @ b`, if one is a large plain matrix and the other an array of floats; otherwise None."""
+    matrix, x = (a, b) if theirs.issparse(a) else (b, a)
+    if not theirs.issparse(matrix) or type(x) is not Array or not has_numbers(x):
+        return None
+    if matrix.ndim != 2 or x.ndim not in (1, 2) or matrix.nnz < LARGE or has_traced(matrix):
+        return None
+    if a.shape[-1] != b.shape[0]:
+        return None
+    if (copy := constant_matrix(matrix if x is b else matrix.T)) is None:
+        return None
+    product = wrap_writable(PRODUCT.bind((x.T if x is b else x,), copy))
+    return product.T if x is b else product
+
+
 def applied(name: str, *inputs: Any) -> Any:
     """The ufunc `name`, with a sparse matrix or a `TracedMatrix` among its operands."""
+    is_old = any(isinstance(x, theirs.spmatrix) for x in inputs)
+    is_product = name == "matmul" or (name == "multiply" and is_old)
+    if is_product and (product := quick_product(*inputs)) is not None:
+        return product
     inputs = tuple(lifted(x) if is_matrix(x) else x for x in inputs)
     if name in (*_UNARY, "absolute", "negative"):
         return inputs[0]._mapped(getattr(np, name))
