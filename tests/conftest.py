@@ -15,6 +15,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import dualad as ad
+from dualad._compiler.pipeline import replay
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -65,8 +66,16 @@ def _batch_on(engine, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _default_device(monkeypatch):
+def _default_device(request, monkeypatch):
     monkeypatch.setenv("DUALAD_DEVICE", DEVICES[0] if DEVICES else "numpy")
+    # The compiler's tests have small functions, which `jit` would rather call than replay.
+    if "compiler" in request.path.parts[-3:] and "real_costs" not in request.fixturenames:
+        monkeypatch.setattr(replay, "_ALLOWANCE", 1e17)
+
+
+@pytest.fixture
+def real_costs():
+    """`jit` weighs its plans as it does for users."""
 
 
 @pytest.fixture(params=["forward", "reverse"])
@@ -84,6 +93,14 @@ def device(request):
 def kernel_batch(request, monkeypatch):
     """`ad.batch` on each OpenCL device, in each kernel shape of this run."""
     return _batch_on(request.param, monkeypatch)
+
+
+@pytest.fixture(params=KERNELS or _NONE)
+def kernel_jit(request, monkeypatch):
+    """`ad.jit` with a kernel for every function, on each device and in each shape of this run."""
+    monkeypatch.setenv("DUALAD_DEVICE", _batch_on(request.param, monkeypatch).keywords["device"])
+    monkeypatch.setattr(replay, "_LAUNCH", -1e18)
+    return ad.jit
 
 
 @pytest.fixture(params=["numpy/cpu", *KERNELS])

@@ -20,7 +20,7 @@ from dualad._array.cell import Cell, Window
 from dualad._array.convert import as_array, as_operands
 from dualad._array.export import to_ndarray
 from dualad._array.indices import constant_key
-from dualad._array.lookups import Places, traced_places
+from dualad._array.lookups import Places, is_traced_part, traced_places
 from dualad._array.protocol import ARITHMETIC, ArrayLike
 from dualad._array.registry import UFUNCS, read_only
 from dualad._array.views import (
@@ -31,6 +31,7 @@ from dualad._array.views import (
     arrange,
     basic_index,
     layout_in,
+    layout_of,
     rearrange,
 )
 from dualad._core.values import (
@@ -215,25 +216,35 @@ class Array(Handle, ArrayLike):
             return self._cell.read_element(position)
         if (index := basic_index(parts, shape)) is not None:
             return self._alias(index, index.shape) if shape else self._view(index)
-        if (places := traced_places(parts, shape)) is not None:
-            return self._at_places(places, any(part is ... for part in parts))
+        if (traced := self._places(parts)) is not None:
+            return self._at_places(*traced, any(part is ... for part in parts))
         parts = constant_key(key)
         if not any(isinstance(part, np.ndarray | bool | np.bool_) for part in parts):
             return self._view(operator.itemgetter(parts))
         return wrap_writable(self._cell.read_part(np.asarray(self._positions()[parts])))
 
-    def _in_cell(self, places: Places) -> Number:
-        """Places in this array as places in its cell."""
-        if self._origin is None:
-            return places.positions
-        return GATHER(self._positions(), places.positions)
+    def _places(self, key: tuple[Any, ...]) -> tuple[Cell, Places] | None:
+        """For a key with traced indices: a cell, and the places in it that the key names.
 
-    def _at_places(self, places: Places, has_ellipsis: bool) -> Any:
-        positions = self._in_cell(places)
-        value = GATHER(self._cell.read(), positions)
+        As far as it can be, that is the cell under a window, so that `a[i][j]` costs no row.
+        """
+        if not any(map(is_traced_part, key)):
+            return None
+        cell, every = self._cell, self._positions()
+        if type(cell) is Window and every.size:
+            table = cell.places.table.reshape(-1)[every]
+            if (layout := layout_of(table)) and (
+                places := traced_places(key, table, layout.strides)
+            ):
+                return cell._owner, places.shifted(cell.places.start)
+        places = traced_places(key, every, self._located()[1].strides)
+        return places and (cell, places)
+
+    def _at_places(self, cell: Cell, places: Places, has_ellipsis: bool) -> Any:
+        value = GATHER(cell.read(), places.positions)
         if not places.is_basic or not (value.shape or has_ellipsis):
             return wrap_writable(value)
-        view = Array(value, Window(self._cell, positions))
+        view = Array(value, Window(cell, places))
         is_writable = self._origin is None or self._shadow.flags.writeable
         return view if is_writable else view._view(read_only)
 
@@ -244,8 +255,10 @@ class Array(Handle, ArrayLike):
             self._cell.write_element(position, value)
         elif _is_mask(key, self._shape) and not shape_of(value):
             self._store(WHERE(key, value, self))
-        elif (places := traced_places(parts, self._shape)) is not None:
-            positions, cell = self._in_cell(places), self._cell
+        elif (found := self._places(parts)) is not None:
+            (cell, places), positions = found, found[1].positions
+            if type(item) is Array and item._is_window(cell, places):  # `a[i] += b`
+                return
             value = _fit(value, shape_of(positions))
             cell.write(None, UPDATE(cell.read(), positions, value, places.is_basic))
         else:
@@ -260,10 +273,23 @@ class Array(Handle, ArrayLike):
 
     def _write_block(self, index: Any, value: Number) -> bool:
         """Write at `index` if that is a large block of an array that is no view."""
-        if self._origin is None and type(index) is BasicIndex and index.is_large_block:
+        is_large = self._origin is None and type(index) is BasicIndex and index.is_large_block
+        if is_large and not self._cell.writes_in_place(value):
             self._cell.write(None, index.replaced(self._cell.read(), value))
             return True
         return False
+
+    def _is_window(self, owner: Cell, places: Places) -> bool:
+        cell = self._cell
+        if self._origin is not None or type(cell) is not Window or cell._owner is not owner:
+            return False
+        own, other = cell.places.start, places.start
+        is_same = (
+            isinstance(own, Value)
+            and isinstance(other, Value)
+            and own._identity() == other._identity()
+        )
+        return is_same and np.array_equal(cell.places.table, places.table)
 
     def _shows(self, cell: Cell, positions: np.ndarray[Any, Any]) -> bool:
         return self._cell is cell and np.array_equal(self._positions(), positions)

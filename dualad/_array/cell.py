@@ -12,9 +12,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dualad._array.views import Shadow, new_shadow
-from dualad._core.values import Number, defensive_copy, shape_of
-from dualad._rules.indexing import GATHER, UPDATE
+from dualad._array.lookups import Places
+from dualad._array.views import Shadow, new_shadow, overwritten
+from dualad._core.values import Number, common_domain, defensive_copy, promote, shape_of
+from dualad._rules.indexing import GATHER, UPDATE, writes_in_place
 from dualad._rules.structure import concatenate, element, flat, reshape, stack, take
 from dualad.errors import TraceError, explain, lost
 
@@ -22,6 +23,9 @@ Positions: TypeAlias = np.ndarray[Any, Any]
 
 #: Among so many values, a mask for each is quicker than a sort.
 _FEW = 4
+#: So many single elements are remembered from one write in place to the next.
+_MOST_KNOWN = 64
+_PLAIN = float, np.float64, np.ndarray
 
 next_serial = itertools.count().__next__
 #: The cells whose serial number is below this one must not be written to.
@@ -94,11 +98,27 @@ class Cell:
         return found
 
     def write_element(self, position: int, value: Number) -> None:
+        if self.writes_in_place(value):
+            known = self.elements | {position: value}
+            self.write(np.array(position), value)
+            self.elements.update(known if len(known) < _MOST_KNOWN else ())
+            return
         self._begin_write()
         self.elements[position] = self._unmerged[position] = value
 
+    def writes_in_place(self, values: Number) -> bool:
+        """Whether a write is made at once, as a node of a whole program, and not just noted."""
+        held = self.value
+        return (type(values) not in _PLAIN or type(held) is not np.ndarray) and (
+            writes_in_place(held.shape, values) or writes_in_place(held.shape, held)
+        )
+
     def write(self, positions: Positions | None, values: Number) -> None:
         """Put `values` at the flat `positions`, or everywhere if None. The last write wins."""
+        if positions is not None and positions.size and self.writes_in_place(values):
+            whole = promote(self.read(), common_domain([values]))
+            values = overwritten(whole, positions, values)
+            positions = None
         self._begin_write()
         self.elements.clear()
         if positions is None:
@@ -142,8 +162,18 @@ class Cell:
 class Window(Cell):
     """The elements of another cell at traced places. It holds nothing itself, and so is a view."""
 
-    def __init__(self, owner: Cell, places: Number) -> None:
-        self._owner, self._places, self.serial = owner, places, owner.serial
+    def __init__(self, owner: Cell, places: Places) -> None:
+        self._owner, self.places, self.serial = owner, places, owner.serial
+
+    def writes_in_place(self, values: Number) -> bool:
+        return self._owner.writes_in_place(values)
+
+    def _part(self, positions: Positions | None) -> Number:
+        """The places in the owner of some elements, or of all."""
+        table = self.places.table
+        return self.places._replace(
+            table=table if positions is None else table.flat[positions]
+        ).positions
 
     @property
     def version(self) -> int:  # type: ignore[override]
@@ -151,14 +181,14 @@ class Window(Cell):
 
     @property
     def value(self) -> Number:  # type: ignore[override]
-        return GATHER(self._owner.read(), self._places)
+        return GATHER(self._owner.read(), self._part(None))
 
     @property
     def elements(self) -> dict[int, Number]:  # type: ignore[override]
         return {}
 
     def read_part(self, positions: Positions) -> Number:
-        return GATHER(self._owner.read(), take(self._places, positions))
+        return GATHER(self._owner.read(), self._part(positions))
 
     def read_element(self, position: int) -> Number:
         return self.read_part(np.array(position))
@@ -167,7 +197,7 @@ class Window(Cell):
         self.write(np.array(position), value)
 
     def write(self, positions: Positions | None, values: Number) -> None:
-        places = self._places if positions is None else take(self._places, positions)
+        places = self._part(positions)
         is_distinct = positions is None or np.unique(positions).size == positions.size
         self._owner.write(None, UPDATE(self._owner.read(), places, values, is_distinct))
 

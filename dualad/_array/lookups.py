@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,13 +16,26 @@ from dualad._rules.structure import SUM, reshape
 #: Up to this length, a search counts the entries below the point.
 _SHORT = 8
 
+Table: TypeAlias = np.ndarray[Any, Any]
+
 
 class Places(NamedTuple):
-    """The flat positions that a traced key names."""
+    """The flat positions that a traced key names: a known `table` for each traced `start`."""
 
-    positions: Number
+    start: Number
+    table: Table
     #: Whether all indices are scalars. NumPy then gives a view, and no element is named twice.
     is_basic: bool
+
+    @property
+    def positions(self) -> Number:
+        start, table = self.start, np.array(self.table)[()]
+        if not table.shape and not table:
+            return start
+        return m.add(reshape(start, shape_of(start) + (1,) * table.ndim), table)
+
+    def shifted(self, offset: Number) -> Places:
+        return self._replace(start=m.add(self.start, offset))
 
 
 def is_traced_index(x: Any) -> bool:
@@ -60,57 +72,50 @@ def _axis_of(key: tuple[Any, ...], k: int, ndim: int) -> int:
     return -_axes_taken(key[k:]) % ndim if is_late else _axes_taken(key[:k])
 
 
-def _window_places(key: tuple[Any, ...], shape: Shape, k: int) -> Places | None:
+def _window_places(key: tuple[Any, ...], every: Table, steps: Shape, k: int) -> Places | None:
     """For a slice such as `i : i + 3`, whose ends are known to lie within the axis."""
-    start, stop, axis = unwrap(key[k].start), unwrap(key[k].stop), _axis_of(key, k, len(shape))
+    start, stop, axis = unwrap(key[k].start), unwrap(key[k].stop), _axis_of(key, k, every.ndim)
     if not (isinstance(start, Traced) and is_traced_index(stop)) or start.shape or stop.shape:
         return None
     assert isinstance(stop, Traced)
     step, length = 1 if key[k].step is None else key[k].step, stop._distance_from(start)
-    if type(step) is not int or step < 1 or length is None or length < 1 or axis >= len(shape):
+    if type(step) is not int or step < 1 or length is None or length < 1 or axis >= every.ndim:
         return None
-    if start._bounds()[0] < 0 or stop._bounds()[1] > shape[axis]:
+    if start._bounds()[0] < 0 or stop._bounds()[1] > every.shape[axis]:
         return None
     first = (*key[:k], slice(0, length, step), *key[k + 1 :])
+    offset = m.multiply(start._as_numpy(), steps[axis])
     if any(map(is_traced_part, first)):
-        places = traced_places(first, shape)
-    else:
-        is_basic = all(type(i) is int or (not _is_index(i) and _is_static(i)) for i in first)
-        places = (
-            Places(np.arange(math.prod(shape)).reshape(shape)[first], True) if is_basic else None
-        )
-    offset = m.multiply(start._as_numpy(), math.prod(shape[axis + 1 :]))
-    return places and places._replace(positions=m.add(places.positions, offset))
+        places = traced_places(first, every, steps)
+        return places and places.shifted(offset)
+    is_basic = all(type(i) is int or (not _is_index(i) and _is_static(i)) for i in first)
+    return Places(offset, np.asarray(every[first]), True) if is_basic else None
 
 
-def traced_places(key: tuple[Any, ...], shape: Shape) -> Places | None:
+def traced_places(key: tuple[Any, ...], every: Table, steps: Shape) -> Places | None:
     """The places of a key with traced indices, or None for one that needs its numbers.
 
+    The array's elements lie at the positions `every`, which grow by `steps` along its axes.
     Scalar indices mix with slices, None and `...`. Index arrays must come first in the key.
     """
-    if not any(map(is_traced_part, key)):
-        return None
     for k, part in enumerate(key):
         if type(part) is slice and is_traced_part(part):
-            return _window_places(key, shape, k) if shape else None
+            return _window_places(key, every, steps, k) if every.ndim else None
     is_basic = not any(map(shape_of, key))
     while key and (key[-1] is ... or (type(key[-1]) is slice and key[-1] == slice(None))):
         key = key[:-1]
     mixes = is_basic and all(map(_is_static, (i for i in key if not _is_index(i))))
     if not mixes and not all(map(_is_index, key)):
         return None
-    every = np.arange(math.prod(shape)).reshape(shape)
     rest = every[tuple(0 if _is_index(i) else i for i in key)]  # NumPy checks the key's form
     start: Any = None
     for k, index in enumerate(key):
         if _is_index(index):
-            axis = _axis_of(key, k, len(shape))
-            offset, stride = _normalised(index, shape[axis]), math.prod(shape[axis + 1 :])
-            offset = offset if stride == 1 else m.multiply(offset, stride)
+            axis = _axis_of(key, k, every.ndim)
+            offset = _normalised(index, every.shape[axis])
+            offset = offset if steps[axis] == 1 else m.multiply(offset, steps[axis])
             start = offset if start is None else m.add(start, offset)
-    if rest.shape or rest:
-        start = m.add(reshape(start, shape_of(start) + (1,) * rest.ndim), rest)
-    return Places(start, is_basic)
+    return Places(start, np.asarray(rest), is_basic)
 
 
 def _is_static(part: Any) -> bool:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dualad._core.values import Number, Shape, shape_of
+from dualad._rules.indexing import FEW_ELEMENTS, REPLACE, UPDATE, writes_in_place
 from dualad._rules.structure import (
     PART,
     SLICE,
@@ -23,6 +24,7 @@ from dualad._rules.structure import (
     concatenate,
     permute,
     reshape,
+    slice_axis,
     take,
 )
 
@@ -44,8 +46,20 @@ class Layout(NamedTuple):
         return np.asarray(sum(np.ix_(*steps), self.offset), np.intp)
 
 
+def layout_of(positions: np.ndarray[Any, Any]) -> Layout | None:
+    """The layout that gives these `positions`, if any does. An axis of length 1 has stride 0."""
+    first, rank = positions.item(0), positions.ndim
+    corners = (
+        (0,) * k + (min(n - 1, 1),) + (0,) * (rank - k - 1) for k, n in enumerate(positions.shape)
+    )
+    layout = Layout(first, positions.shape, tuple([positions.item(x) - first for x in corners]))
+    return layout if positions.size <= 2 or np.array_equal(layout.positions(), positions) else None
+
+
 #: From this size on, joining an array's parts is quicker than a table of its positions.
 _LARGE = 1024
+#: A whole program copies up to so many slices on an axis, rather than look each element up.
+_FEW_RUNS = 5
 
 
 class BasicIndex:
@@ -146,7 +160,32 @@ def layout_in(root: Shadow, view: Any) -> Layout | None:
 def by_positions(value: Number, call: Rearrangement) -> Number:
     """`call(value)`, for a call that copies elements around."""
     shape = shape_of(value)
-    return take(value, call(np.arange(math.prod(shape)).reshape(shape)))
+    positions = np.asarray(call(np.arange(math.prod(shape)).reshape(shape)))
+    runs = _as_runs(positions, shape) if writes_in_place(positions.shape, value) else None
+    if runs is None:
+        return take(value, positions)
+    for axis, parts in enumerate(runs):
+        if parts != [slice(0, shape[axis], 1)]:
+            value = concatenate([slice_axis(value, axis, x) for x in parts], axis - len(shape))
+    return value
+
+
+def _as_runs(positions: np.ndarray[Any, Any], shape: Shape) -> list[list[slice]] | None:
+    """For each axis, a few slices that give these positions when joined, as those of a roll do."""
+    if positions.ndim != len(shape):
+        return None
+    edges = (
+        positions[(0,) * k + (slice(None),) + (0,) * (len(shape) - k - 1)]
+        for k in range(len(shape))
+    )
+    indices = [np.unravel_index(edge, shape)[k] for k, edge in enumerate(edges)]
+    ends = [np.flatnonzero(np.diff(x) != 1) + 1 for x in indices]
+    if max(map(len, ends)) >= _FEW_RUNS:
+        return None
+    if not np.array_equal(np.ravel_multi_index(np.ix_(*indices), shape), positions):
+        return None
+    runs = map(np.split, indices, ends)
+    return [[slice(int(x[0]), int(x[-1]) + 1, 1) for x in own] for own in runs]
 
 
 def rearrange(value: Number, call: Rearrangement) -> Number:
@@ -172,6 +211,23 @@ def arrange(value: Number, shadow: Shadow, layout: Layout) -> Number:
         lengths = tuple(len(ranges[axis]) for axis in sorted(order))
         value = permute(reshape(value, lengths), [sorted(order).index(axis) for axis in order])
     return broadcast(reshape(value, unstretched), layout.shape)
+
+
+def overwritten(whole: Number, positions: np.ndarray[Any, Any], values: Number) -> Number:
+    """`whole` with `values` at the flat `positions`, by one write. The last one to a place wins."""
+    shape, layout = shape_of(whole), layout_of(positions)
+    steps = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    plan = layout and _as_slice(shape, steps, layout)
+    is_distinct = plan is not None and plan[2] == positions.shape
+    if plan is None or not is_distinct or positions.size <= FEW_ELEMENTS:
+        is_distinct = is_distinct or np.unique(positions).size == positions.size
+        return UPDATE(whole, np.array(positions)[()], values, is_distinct)
+    ranges, order, _ = plan
+    lengths = tuple(map(len, ranges))
+    block = permute(
+        reshape(values, tuple(lengths[axis] for axis in order)), np.argsort(order).tolist()
+    )
+    return REPLACE.bind((whole, reshape(block, lengths)), Move(shape, lengths, ranges))
 
 
 def _is_contiguous(layout: Layout) -> bool:

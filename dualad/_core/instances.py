@@ -19,7 +19,7 @@ def is_dataclass(x: object) -> bool:
     """Whether `x` is an instance of a dataclass of the user's, and does not stand for an array."""
     if not hasattr(type(x), "__dataclass_fields__") or hasattr(type(x), "__array__"):
         return False
-    return x.__class__.__module__.partition(".")[0] != "dualad"
+    return x.__class__.__module__.partition(".")[0] != "dualad" or hasattr(type(x), "_is_pytree")
 
 
 def static_fields(kind: type) -> set[str]:

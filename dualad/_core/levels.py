@@ -114,6 +114,14 @@ def inside_transform() -> bool:
     return _innermost.get().rank > _GAP
 
 
+def is_recording_kept() -> bool:
+    """Whether a running transform reads its recording, which must then show each operation."""
+    level: Level | None = _innermost.get()
+    while level is not None and not level.keeps:
+        level = level.outer
+    return level is not None
+
+
 def level_by_hand(parity: int, contents: list[Level]) -> Level:
     """The level of a number that the user makes around values of the levels `contents`.
 

@@ -11,6 +11,7 @@ Users hold arrays through a mutable `Handle`; nothing below the frontend sees mu
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
@@ -135,6 +136,19 @@ class Traced(Value):
 
     __slots__ = ()
 
+    @property
+    def _is_at_one_point(self) -> bool:
+        """Whether its graph is a whole program, which `jit` runs, and not the row of a batch."""
+        raise NotImplementedError
+
+    def _note_checkpoint(self) -> None:
+        """The user wants memory to be saved, at the price of time."""
+        raise NotImplementedError
+
+    def _afresh(self) -> AbstractContextManager[None]:
+        """Inside this block, an operation is not taken for an equal one from before it."""
+        raise NotImplementedError
+
     def _require(self, condition: Number) -> None:
         """A row in which `condition` is false anywhere is run by the function itself."""
         raise NotImplementedError
@@ -224,6 +238,8 @@ class Primitive:
     traceable = True
     #: If set, a function of the operands and the params by which domains compute the result.
     composite: Callable[..., Number] | None = None
+    #: True if a library computes it far quicker than `composite` does, for one large operand.
+    has_library = False
     #: True if its derivative is the same map at all points nearby, so it maps series term by term.
     is_piecewise_linear = False
     #: If set, gives the next term of the result's Taylor series, from the list of each operand's

@@ -38,6 +38,7 @@ class Decomposition(Primitive):
     """
 
     raises = np.linalg.LinAlgError
+    has_library = True
 
     def __init__(
         self,

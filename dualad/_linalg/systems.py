@@ -33,6 +33,7 @@ class System(Primitive):
 
     traits = Trait.SMOOTH
     raises = np.linalg.LinAlgError
+    has_library = True
 
     def __init__(
         self,
@@ -175,6 +176,7 @@ class _OfMatrix(Mapping):
     """A number for each matrix, as a 1 x 1 matrix. `weights` gives its gradient."""
 
     traits = Trait.NONE
+    has_library = True
 
     def __init__(self, name: str, evaluate: Any, composite: Any, weights: Any) -> None:
         super().__init__(name, lambda a, _: np.asarray(evaluate(a))[..., None, None])

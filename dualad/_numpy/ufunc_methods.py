@@ -10,9 +10,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from dualad._array.array import Array, wrap_writable
+from dualad._array.cell import Cell
 from dualad._array.convert import as_array, as_number
 from dualad._array.indices import constant_index, constant_key
-from dualad._array.lookups import traced_places
+from dualad._array.lookups import Places
 from dualad._array.registering import implements
 from dualad._array.registry import (
     FUNCTIONS,
@@ -144,8 +145,8 @@ def at(ufunc: Any, a: Any, indices: Any, *b: Any) -> None:
     )
     given = [as_array(a._admit(x)) for x in given] if adds else given
     key = indices if type(indices) is tuple else (indices,)
-    if (places := traced_places(key, a.shape)) is not None:
-        return _at_traced(ufunc, a, a._in_cell(places), given, adds)
+    if (found := a._places(key)) is not None:
+        return _at_traced(ufunc, a, *found, given, adds)
     positions = np.asarray(a._positions()[constant_key(indices)])
     operands = [flat(broadcast(x, positions.shape)) for x in given]
     positions, cell = positions.ravel(), a._cell
@@ -162,8 +163,10 @@ def at(ufunc: Any, a: Any, indices: Any, *b: Any) -> None:
         cell.write(positions[now], a._admit(result))
 
 
-def _at_traced(ufunc: Any, a: Array, positions: Number, given: list[Number], adds: bool) -> None:
-    cell, count = a._cell, positions.size
+def _at_traced(
+    ufunc: Any, a: Array, cell: Cell, places: Places, given: list[Number], adds: bool
+) -> None:
+    count = (positions := places.positions).size
     operands = [flat(broadcast(x, positions.shape)) for x in given]
     positions = flat(positions)
     if adds:

@@ -382,3 +382,6 @@ WHERE = Elementwise(
     evaluate=lambda c, a, b: np.asarray(np.where(c, a, b))[()],
     verbatim=(0,),
 )
+#: The identity. What is computed from its result is not taken for an earlier, equal computation.
+BARRIER = ExtraElementwise("barrier", 1, evaluate=lambda x: x, traits=Trait.SMOOTH)
+BARRIER.in_kernels = lambda m, x: x

@@ -12,31 +12,43 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualad._core.levels import is_recording_kept
 from dualad._core.values import (
     Linearization,
     Number,
     Operand,
     Primitive,
     Shape,
+    Traced,
     Value,
+    is_complex,
     is_tracer,
+    primal,
     shape_of,
     unwrap,
 )
 from dualad._rules.chain import ACCUMULATE, WHERE
 from dualad._rules.elementwise import m
 from dualad._rules.structure import (
+    EMBED,
     SCATTER,
+    SLICE,
     Move,
+    Piece,
     Positions,
     broadcast,
     concatenate,
     flat,
     full,
+    reshape,
     take,
 )
 
 _UNBATCHED = False, False, False
+#: An array of at most so many elements is taken apart by a write.
+_SHORT = 64
+#: So few elements are named by their places, which a scalar program can do too.
+FEW_ELEMENTS = 16
 
 
 class Write(NamedTuple):
@@ -188,5 +200,73 @@ class Updated(NamedTuple):
         return m.equal(GATHER(winners, self.places), order)
 
 
+class Replace(Primitive):
+    """Writes a block at known ranges, which are the `where` of a `Move` from the array to it."""
+
+    is_piecewise_linear = True
+
+    def result_shape(self, shapes: Sequence[Shape], params: Move) -> Shape:
+        return shapes[0]
+
+    def bind_batched(self, args: Sequence[Number], batched: Sequence[bool], params: Move) -> Number:
+        rows, pairs = args[batched.index(True)].shape[0], zip(args, batched, strict=True)
+        return self.bind([x if own else broadcast(x, (rows, *x.shape)) for x, own in pairs], params)
+
+    def linearize(
+        self, args: Sequence[Number], result: Number, active: Sequence[bool], params: Move
+    ) -> Linearization:
+        return Replaced(params, _lead(result, params), active)
+
+
+class Replaced(NamedTuple):
+    """The derivative of `REPLACE`."""
+
+    move: Move
+    #: The axes of the array that ride along
+    outer: Shape
+    active: Sequence[bool]
+
+    def push(self, tangents: Sequence[Any], lead: Shape) -> Number:
+        x, block = tangents
+        x = full(0, lead + self.outer + self.move.old, block) if x is None else x
+        block = full(0, lead + self.outer + self.move.new, x) if block is None else block
+        return REPLACE.bind((x, block), self.move)
+
+    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Any]:
+        to_block = SLICE.bind((cotangent,), self.move)
+        to_x = REPLACE.bind((cotangent, full(0, to_block.shape, cotangent)), self.move)
+        return [to_x if self.active[0] else None, to_block if self.active[1] else None]
+
+
+def _replace(x: Any, block: Number, move: Move) -> Number:
+    result = np.array(x, np.result_type(x, block))
+    SLICE.evaluate(result, move)[...] = block  # type: ignore[index]
+    return result
+
+
+def writes_in_place(shape: Shape, x: Number) -> bool:
+    """Whether an array of `shape` that takes `x` belongs to a whole program, and is long.
+
+    A write then stays a node of its own, and costs time in its own size alone.
+    """
+    under = primal(x)
+    is_whole = isinstance(under, Traced) and under._is_at_one_point
+    return is_whole and math.prod(shape) > _SHORT and not (is_complex(x) or is_recording_kept())
+
+
+def placed(piece: Piece, lead: Shape) -> Number:
+    """The cotangent of the whole array, in a form that a whole program adds in place."""
+    part, shape, where = piece.cotangent, piece.shape, piece.where
+    if type(where) is tuple:
+        lengths = tuple(map(len, where))
+        part = reshape(part, lead + lengths)
+        if math.prod(lengths) > FEW_ELEMENTS:
+            return EMBED(part, lengths, shape, where)
+        where = np.ravel_multi_index(np.ix_(*where), shape)
+    write = Write(shape, np.shape(where), adds=True)
+    return UPDATE.bind((full(0, lead + shape, part), np.asarray(where)[()], part), write)
+
+
+REPLACE = Replace("replace", _replace)
 GATHER = Gather("gather", NotImplemented)
 UPDATE = Update("update", NotImplemented)

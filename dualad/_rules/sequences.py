@@ -10,22 +10,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualad._core.values import Linearization, Number, Primitive, Shape, Value, lift, primal
+from dualad._core.values import Linearization, Number, Primitive, Shape, Traced, Value, lift, primal
 from dualad._rules.chain import STRONG_MULTIPLY, Maths
 from dualad._rules.complexes import COMPLEX
 from dualad._rules.contractions import MATMUL, STRONG_MATMUL
 from dualad._rules.elementwise import m
+from dualad._rules.indexing import Gathered
 from dualad._rules.structure import (
     RESHAPE,
     SCATTER,
     SUM,
     TAKE,
+    Move,
     Positions,
     concatenate,
     permute,
     reshape,
     slice_axis,
 )
+
+#: In a whole program, a longer sort has the derivative of a gather, and not a matrix of shares.
+_SHORT = 32
 
 
 def _pick(x: Number, positions: Any) -> Number:
@@ -84,6 +89,13 @@ class Reapplied(NamedTuple):
         return [self.primitive(cotangent, self.primitive.transposed(self.params))]
 
 
+class _Fourier(_SelfSimilar):
+    has_library = True
+
+    def result_dtype(self, dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
+        return np.result_type(dtypes[0], 1j)
+
+
 def _running_sum(x: Number, step: int) -> Number:
     order = slice(None, None, step)
     return slice_axis(scan(m.add, slice_axis(x, -1, order)), -1, order)
@@ -116,7 +128,7 @@ CUMSUM = _SelfSimilar(
     "cumsum", lambda x, step: np.cumsum(x[..., ::step], -1)[..., ::step], _running_sum, lambda s: -s
 )
 #: The params are the sign of the exponent. Neither direction is scaled.
-FOURIER = _SelfSimilar(
+FOURIER = _Fourier(
     "fft",
     lambda x, sign: np.fft.fft(x) if sign < 0 else np.fft.ifft(x, norm="forward"),
     _fourier,
@@ -127,7 +139,7 @@ FOURIER = _SelfSimilar(
 class Sort(Primitive):
     """Equal elements share their derivatives evenly, as in `max`."""
 
-    is_piecewise_linear = True
+    is_piecewise_linear = has_library = True
 
     def __init__(self) -> None:
         super().__init__("sort", np.sort)
@@ -137,15 +149,35 @@ class Sort(Primitive):
     def __call__(self, x: Number) -> Number:
         return self.bind((x,))
 
+    def result_shape(self, shapes: Sequence[Shape], params: None) -> Shape:
+        return shapes[0]
+
     def linearize(
         self, args: Sequence[Number], result: Number, active: Sequence[bool], params: None
     ) -> Linearization:
         x, y = primal(args[0]), primal(result)
         if not isinstance(x, Value):
             return Reordered(np.asarray(x), np.asarray(y))
+        if isinstance(x, Traced) and x._is_at_one_point and x.shape[-1] > _SHORT:
+            # The function itself shares the derivative among ties.
+            x._require(m.less(slice_axis(y, -1, slice(-1)), slice_axis(y, -1, slice(1, None))))
+            starts = np.arange(0, x.size, x.shape[-1]).reshape(*x.shape[:-1], 1)
+            return Gathered(m.add(ARGSORT.bind((x,)), starts), Move(x.shape, x.shape))
         given, placed = RESHAPE(x, x.shape[-1:], (1, x.shape[-1])), reshape(y, (*y.shape, 1))
         hits = m.multiply(m.step(given, placed, 1.0), m.step(placed, given, 1.0))
         return _Mixed(m.tie_share(hits, SUM(hits, x.shape[-1:], (1,))))
+
+
+class _Argsort(Primitive):
+    """Only a whole program has it. The sort is stable."""
+
+    differentiable, has_library = False, True
+
+    def result_shape(self, shapes: Sequence[Shape], params: None) -> Shape:
+        return shapes[0]
+
+    def result_dtype(self, dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
+        return np.dtype(np.int64)
 
 
 def _sorting_network(x: Number, params: None) -> Number:
@@ -211,3 +243,4 @@ class _Mixed(NamedTuple):
 
 
 SORT = Sort()
+ARGSORT = _Argsort("argsort", lambda x: np.argsort(x, kind="stable"))

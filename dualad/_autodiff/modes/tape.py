@@ -30,6 +30,7 @@ from dualad._autodiff.modes.base import unboxed
 from dualad._core.values import Number, Shape, Value, dtype_of
 from dualad._core.watching import WATCHING_BRANCHES, unwatched
 from dualad._rules.chain import ACCUMULATE, STRONG_MULTIPLY, scale
+from dualad._rules.indexing import placed, writes_in_place
 from dualad._rules.structure import Piece, assemble
 
 Record: TypeAlias = tuple[Any, ...]
@@ -50,6 +51,10 @@ class Partials(NamedTuple):
         if tangents[1] is None:
             return term
         return ACCUMULATE.evaluate(term, scale(tangents[1], self.second))
+
+
+class Several(dict[int, Number]):
+    """The cotangent of an operation with several results: that of each one that has any."""
 
 
 class Entry(NamedTuple):
@@ -137,6 +142,15 @@ class _Sweep:
         if entry is None:
             heappush(self._heap, record[0])
             entry = self._waiting[record[0]] = [record, None, None]
+        if type(cotangent) is Several:
+            entry[1] = Several((entry[1] or {}) | cotangent)
+            return
+        if (
+            type(cotangent) is Piece
+            and isinstance(cotangent.cotangent, Value)
+            and writes_in_place(cotangent.shape, cotangent.cotangent)
+        ):
+            cotangent = placed(cotangent, self._lead)
         if type(cotangent) is not Piece:
             total = cotangent if entry[1] is None else ACCUMULATE.bind((entry[1], cotangent))
             entry[1] = float(total) if type(total) is np.float64 else total

@@ -7,20 +7,21 @@ and a cotangent for each colour of the long rows is pulled back.
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualad._array.array import wrap
 from dualad._array.boundary import require_callable
 from dualad._array.wrappers import AfterSelf, Wrapper, name_of, transform
 from dualad._autodiff.sparse.colouring import Colouring, coloured
 from dualad._autodiff.sparse.pattern import Structure, pattern_of, structure_of
 from dualad._autodiff.sparse.program import Program
-from dualad._autodiff.sparse.rows import Indices
 from dualad._autodiff.transforms.dense import from_axes, from_parts, size_of, spans
 from dualad._autodiff.transforms.jacobians import Argnums, Jacobian, grad
 from dualad._autodiff.transforms.passes import reverse
@@ -28,6 +29,7 @@ from dualad._core.tracebacks import entry_point
 from dualad._core.values import (
     Number,
     Shape,
+    Traced,
     Value,
     dtype_of,
     is_complex,
@@ -35,7 +37,9 @@ from dualad._core.values import (
     primal,
     shape_of,
 )
-from dualad.errors import LostDerivativeError, explain
+from dualad._rules.integers import cast_to
+from dualad._rules.structure import concatenate, full, reshape, take
+from dualad.errors import LostDerivativeError, explain, needs_numbers
 
 #: The structures that a function remembers: one for each way through its branches
 _REMEMBERED = 4
@@ -46,8 +50,8 @@ _WIDEST, _ALIVE = 1 << 16, 1 << 25
 class _Plan(NamedTuple):
     structure: Structure
     last_uses: list[list[int]]
-    indices: Indices
-    starts: Indices
+    #: A `csr_array` with the pattern
+    template: Any
     #: The directions in one pass
     width: int
     by_columns: Colouring
@@ -61,8 +65,9 @@ def _make_plan(program: Program, structure: Structure) -> _Plan:
     width = max(1, min(_WIDEST // typical, _ALIVE // max(program.most_alive(last_uses), 1)))
     # SuperLU takes only 32-bit indices.
     kind = np.int32 if max(pattern.nnz, *pattern.shape) < 2**31 else np.int64
-    indices, starts = pattern.indices.astype(kind), pattern.indptr.astype(kind)
-    return _Plan(structure, last_uses, indices, starts, width, *coloured(pattern, width))
+    template = pattern.copy()
+    template.indices, template.indptr = pattern.indices.astype(kind), pattern.indptr.astype(kind)
+    return _Plan(structure, last_uses, template, width, *coloured(pattern, width))
 
 
 class _Mode(NamedTuple):
@@ -91,6 +96,20 @@ class _Mode(NamedTuple):
             for x, a, b in zip(self.read, results, turned, strict=True)
         ]
 
+    def traced(self, colouring: Colouring, width: int, count: int) -> Iterator[tuple[Any, Number]]:
+        """As `fill` for tracers: for each block, which of the `count` entries it has, and those."""
+        for colours, entries, places in colouring.blocks:
+            rows = []
+            for first in range(0, len(colours), width):
+                own = np.array(colours[first : first + width], np.int32)[:, None]
+                pairs = zip(self.read, self.along(colouring.colours == own), strict=True)
+                parts = [
+                    full(0, (len(own), x.size), x) if y is None else reshape(y, (len(own), x.size))
+                    for x, y in pairs
+                ]
+                rows.append(concatenate(parts, -1))
+            yield np.arange(count)[entries], take(concatenate(rows, -2), places)
+
     def fill(self, data: Any, colouring: Colouring, width: int) -> None:
         for colours, entries, places in colouring.blocks:
             compressed = np.empty((len(colours), size_of(self.read)), data.dtype)
@@ -106,9 +125,30 @@ class _Mode(NamedTuple):
                 data[entries] = compressed.take(places)
 
 
+@dataclass
+class TracedMatrix:
+    """What a sparse transform gives while `jit` traces it."""
+
+    _is_pytree = True
+    data: Any
+    plan: _Plan = field(metadata={"static": True})
+
+
+def finished(x: Any) -> Any:
+    """A part of a result of `jit`, which is SciPy's array if it was a `TracedMatrix`."""
+    return _matrix(x.data, x.plan) if type(x) is TracedMatrix else x
+
+
+def _matrix(data: Any, plan: _Plan) -> Any:
+    """SciPy's constructor would check the pattern again, which takes longer than a small kernel."""
+    matrix = copy.copy(plan.template)
+    matrix.data, matrix.indices, matrix.indptr = data, matrix.indices.copy(), matrix.indptr.copy()
+    return matrix
+
+
 def _require_floats(numbers: Sequence[Number], name: str) -> None:
     for x in numbers:
-        if isinstance(x, Value):
+        if isinstance(x, Value) and not (isinstance(x, Traced) and x._is_at_one_point):
             is_traced = primal(x) is not x or is_tracer(x)
             what = "derivatives or a batch's points" if is_traced else "intervals or mpf numbers"
             raise LostDerivativeError(
@@ -161,7 +201,7 @@ class _Sparse(Wrapper):
     @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            from scipy.sparse import csr_array
+            import scipy.sparse  # noqa: F401
         except ImportError as error:
             raise ImportError(f"{self.name} returns SciPy's arrays: pip install scipy") from error
         problem = self._dense()._flatten_call(args, kwargs)
@@ -172,12 +212,20 @@ class _Sparse(Wrapper):
         plan = self._plan(program, structure_of(program, [size_of([y]) for y in ys]))
         real = np.finfo(np.result_type(np.float16, *map(dtype_of, xs))).dtype
         is_real = not any(map(is_complex, [*xs, *ys]))
-        data = np.empty(plan.indices.size, real if is_real else np.result_type(real, 1j))
         push = functools.partial(program.push, last_uses=plan.last_uses)
-        _Mode(push, xs, ys, 1j, from_axes).fill(data, plan.by_columns, plan.width)
-        _Mode(pull, ys, xs, -1j, _parts).fill(data, plan.by_rows, plan.width)
-        arrays = data, plan.indices.copy(), plan.starts.copy()
-        return csr_array(arrays, (size_of(ys), size_of(xs)))
+        modes = _Mode(push, xs, ys, 1j, from_axes), _Mode(pull, ys, xs, -1j, _parts)
+        pairs, count = zip(modes, (plan.by_columns, plan.by_rows), strict=True), plan.template.nnz
+        if any(map(is_tracer, [*xs, *ys])):
+            if not is_real:
+                raise needs_numbers(f"{self.name} of complex numbers")
+            blocks = [x for mode, own in pairs for x in mode.traced(own, plan.width, count)]
+            entries, parts = zip((np.zeros(0, int), np.zeros(0, real)), *blocks, strict=True)
+            found = take(concatenate(parts, -1), np.argsort(np.concatenate(entries)))
+            return TracedMatrix(wrap(cast_to(real)(found)), plan)
+        data = np.empty(count, real if is_real else np.result_type(real, 1j))
+        for mode, colouring in pairs:
+            mode.fill(data, colouring, plan.width)
+        return _matrix(data, plan)
 
 
 def _parts(y: Number, x: Number, of_real: Number, of_imaginary: Number) -> Number:

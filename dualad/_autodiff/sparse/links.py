@@ -16,10 +16,11 @@ import numpy as np
 
 from dualad._autodiff.modes.adjoint import Picked
 from dualad._autodiff.sparse.rows import Pattern, along, numbered, require_entries, rows_of
-from dualad._core.values import Shape
+from dualad._core.values import Shape, Traced
 from dualad._rules.chain import Scaled
 from dualad._rules.complexes import Composed, Part, RealOperands
 from dualad._rules.contractions import Multiplied, Weighted
+from dualad._rules.elementwise import m
 from dualad._rules.sequences import CUMSUM, Reapplied, Reordered
 from dualad._rules.structure import (
     EMBED,
@@ -97,6 +98,14 @@ def _is_matrix(constant: Any) -> bool:
     return type(constant) is np.ndarray and sum(n > 1 for n in constant.shape) > 1
 
 
+def _known(constant: Any) -> Any:
+    """A constant with its zeros. Under `jit`, a guard checks that a traced one keeps them."""
+    if not isinstance(constant, Traced):
+        return constant
+    has_zeros = constant.dtype.kind == "f" and constant.size > 1
+    return m.not_equal(constant, 0)._plain() if has_zeros else True  # type: ignore[union-attr]
+
+
 def _masked(pattern: Pattern, old: Shape, new: Shape, mask: tuple[Shape, bytes]) -> Pattern:
     kept = np.nonzero(np.broadcast_to(_unpacked(*mask), new))
     sources = np.broadcast_to(numbered(old), new)[kept]
@@ -145,7 +154,7 @@ def _elementwise(linear: Scaled, i: int, old: Shape, new: Shape, inputs: int) ->
         return None
     # Where an operand is spread, or inputs meet in pairs, a constant's zeros say who meets whom.
     if (is_spread := old != new) or math.prod(new) >= 4 * inputs:
-        factor: Any = linear.constant_factor(i)
+        factor = _known(linear.constant_factor(i))
         if _is_matrix(factor) or (is_spread and np.ndim(factor) and not np.all(factor)):
             return _masked, old, new, _mask(factor)
     return _broadcast(old, new)
@@ -153,8 +162,9 @@ def _elementwise(linear: Scaled, i: int, old: Shape, new: Shape, inputs: int) ->
 
 def _product(linear: Multiplied, i: int, old: Shape, new: Shape) -> Link:
     own, other = (linear.b, linear.a) if i else (linear.a, linear.b)
-    if own is None and _is_matrix(other):  # `own` would be kept if the other were traced.
-        return _times_matrix, old, new, _mask(other), i == 1
+    # `own` would be kept if the other had a derivative.
+    if own is None and _is_matrix(matrix := _known(other)):
+        return _times_matrix, old, new, _mask(matrix), i == 1
     return _pooled, old, (*old[:-2], 1, old[-1]) if i else (*old[:-1], 1), new
 
 

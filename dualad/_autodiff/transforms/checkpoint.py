@@ -22,7 +22,7 @@ from dualad._autodiff.transforms.calls import Call, is_handle
 from dualad._autodiff.transforms.determinism import Summary, changed, is_computed, summarised
 from dualad._core.levels import Level, innermost, reopened
 from dualad._core.tracebacks import entry_point
-from dualad._core.values import Number, Shape, is_tracer, unwrap
+from dualad._core.values import Number, Shape, Traced, primal, unwrap
 from dualad._rules.structure import PART, concatenate, flat
 
 
@@ -64,7 +64,7 @@ class _Recomputed:
     def largest(self) -> int:
         return self.summary.largest
 
-    def _again(self) -> Record:
+    def _again(self, is_checked: bool = True) -> Record:
         call, level, horizon = self.run
         with reopened(level):
             parts = [part for leaf in call.again() for part in _parts(leaf)]
@@ -73,12 +73,16 @@ class _Recomputed:
             ]
             if len(chosen) == len(self.places):
                 record: Record = (result := _joined(chosen))._record
-                if summarised(result, horizon)[0] == self.summary:
+                if not is_checked or summarised(result, horizon)[0] == self.summary:
                     return record
         raise changed("checkpoint runs its function again in the reverse sweep")
 
     def pull(self, cotangent: Number, lead: Shape) -> Reached:
-        return sweep([(self._again(), cotangent)], lead, self.run.horizon)
+        record = self._again()
+        if isinstance(under := primal(cotangent), Traced):  # the graph took that run for the first
+            with under._afresh():
+                record = self._again(is_checked=False)
+        return sweep([(record, cotangent)], lead, self.run.horizon)
 
 
 def _is_new(x: Any, horizon: int) -> bool:
@@ -86,8 +90,10 @@ def _is_new(x: Any, horizon: int) -> bool:
 
 
 def _is_worth_dropping(x: Any, horizon: int) -> TypeGuard[Adjoint]:
-    """It is not in a kernel's trace, which stores nothing, or where the whole recording is read."""
-    return _is_new(x, horizon) and not x._level.keeps and not is_tracer(x)
+    """It is not in a batch's trace, which stores nothing, or where the whole recording is read."""
+    if not _is_new(x, horizon) or x._level.keeps:
+        return False
+    return not isinstance(under := primal(x), Traced) or under._is_at_one_point
 
 
 def _shorten(run: _Run, parts: list[Number], places: list[int]) -> None:
@@ -109,6 +115,8 @@ def _shortened(run: _Run, leaves: list[Any]) -> list[Any]:
     for leaf in leaves:
         start, is_first = len(parts), id(leaf) not in starts
         for part in _parts(leaf):
+            if isinstance(under := primal(part), Traced):
+                under._note_checkpoint()
             if is_first and _is_worth_dropping(part, run.horizon):
                 groups.setdefault((part._level, part.dtype), []).append(len(parts))
                 starts[id(leaf)] = start

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
@@ -22,9 +23,17 @@ from dualad._autodiff.modes.series import Series, forward_like
 from dualad._autodiff.modes.tape import sweep
 from dualad._autodiff.transforms.sensitivity import with_sensitivities
 from dualad._compiler.capture.joining import record_all
-from dualad._compiler.capture.regions import trace_region
+from dualad._compiler.capture.regions import current_paths, trace_region
 from dualad._compiler.capture.residuals import FEW_RESIDUALS, split_backward
-from dualad._compiler.capture.schedules import Rewinder, block_length, in_blocks
+from dualad._compiler.capture.schedules import (
+    Rewinder,
+    block_length,
+    in_blocks,
+    keeps_all_rounds,
+    repeat,
+    row_places,
+)
+from dualad._compiler.capture.state import CaptureState
 from dualad._compiler.ir.analysis import as_derivative, dependents, through_loop
 from dualad._compiler.ir.control import ASSERT, CALL, MAP, SCAN, WHILE, Loop, real_parts
 from dualad._compiler.ir.costs import work_of
@@ -39,6 +48,7 @@ from dualad._core.pytrees import LEAF, TreeDef
 from dualad._core.values import Number, Primitive, Shape, Value, dtype_of, lift, primal
 from dualad._rules.chain import ACCUMULATE
 from dualad._rules.elementwise import m
+from dualad._rules.indexing import GATHER, UPDATE
 from dualad._rules.integers import cast_to
 from dualad._rules.structure import broadcast, permute
 
@@ -101,6 +111,12 @@ def _step(node: Node, operands: list[Number]) -> Sequence[Number]:
     if node.primitive is CALL or not operands:
         return copy(node, operands)
     return [node.primitive.bind(operands, node.params)]
+
+
+def _state() -> CaptureState:
+    paths = current_paths()
+    assert paths is not None
+    return paths.state
 
 
 def _typed(x: Number | None, var: Var) -> Number:
@@ -194,7 +210,7 @@ class _Application:
                 results[k] = with_sensitivities(level, results[k], change, records)
             return results
         if self._primitive is WHILE:
-            results = self._counted()
+            results = self._stored(())[: loop.carries] if self._keeps_rounds else self._counted()
         elif size := block_length(loop.length, carried, max(self._split(()).residuals, 1)):
             return in_blocks(bind_loop, operands, loop, size)
         else:
@@ -224,7 +240,7 @@ class _Application:
         types = [body.inputs[k].fresh(lead) for k in self._carried + self._fixed]
         first = list(map(_typed, [*cotangents[:count], *[None] * len(self._fixed)], types))
         if self._primitive is WHILE:
-            results = self._rewound(first, lead)
+            results = (self._unwound if self._keeps_rounds else self._rewound)(first, lead)
         else:
             loop, split = self._loop, self._split(lead)
             pairs = zip(cotangents[count:], self._stacked, strict=True)
@@ -276,19 +292,59 @@ class _Application:
                 return [*values, *pulled], LEAF
 
             region = trace_region(step, [*body.inputs[:count], *totals, *incoming])
-            storing, back = split_backward(region.graph, loop, len(totals), len(incoming))
+            state = _state()
+            keeps_costly = state.is_at_one_point and not state.has_checkpoints
+            storing, back = split_backward(
+                region.graph, loop, len(totals), len(incoming), keeps_costly
+            )
             size = sum(var.size for var in storing.outputs[len(body.outputs) :])
             self._splits[lead] = _Split(storing, size, back, region.captured)
         return self._splits[lead]
 
     def _stored(self, lead: Shape) -> list[Number]:
         """The results and then the residuals, from one run of the loop."""
+        if lead not in self._by_lead and self._primitive is WHILE:
+            self._by_lead[lead] = self._stored_rounds(self._split(lead))
         if lead not in self._by_lead:
             loop, split = self._loop, self._split(lead)
             operands = [*self._values[: loop.carries + loop.stacked], *split.captured]
             ahead = dataclasses.replace(loop, graphs=(split.storing,))
             self._by_lead[lead] = bind_loop(SCAN, operands, ahead)
         return self._by_lead[lead]
+
+    @cached_property
+    def _keeps_rounds(self) -> bool:
+        loop = self._loop
+        carried = sum(var.size for var in loop.body.inputs[: loop.carries])
+        is_large = _state().is_at_one_point and carried > FEW_RESIDUALS
+        return is_large and keeps_all_rounds(loop.length, carried, self._split(()).residuals)
+
+    def _stored_rounds(self, split: _Split) -> list[Number]:
+        """The results of a `while`, the number of its rounds, and the residuals of each."""
+        loop, count = self._loop, self._loop.carries
+        types = [var.fresh((loop.length,)) for var in split.storing.outputs[count:]]
+
+        def step(inputs: list[Number]) -> tuple[list[Number], TreeDef]:
+            outputs, k = replay(split.storing, [*inputs[:count], *split.captured]), inputs[count]
+            pairs = zip(inputs[count + 1 :], outputs[count:], strict=True)
+            rows = [UPDATE(stack, row_places(k, x.shape), x, True) for stack, x in pairs]
+            return [*outputs[:count], m.add(k, 1), *rows], LEAF
+
+        inputs = [*loop.body.inputs[:count], Var((), INT64), *types]
+        region = trace_region(step, inputs, is_guarded=True)
+        operands = [*self._values[:count], *(_typed(None, var) for var in inputs[count:])]
+        storing = Loop((region.graph,), loop.length, len(inputs))
+        return bind_loop(WHILE, [*operands, *region.captured], storing)
+
+    def _unwound(self, cotangents: list[Number], lead: Shape) -> list[Number]:
+        split, (rounds, *stacks) = self._split(lead), self._stored(lead)[self._loop.carries :]
+
+        def step(k: Number, totals: list[Number]) -> list[Number]:
+            row = m.subtract(m.subtract(rounds, 1), k)
+            residuals = [GATHER(x, row_places(row, x.shape[1:])) for x in stacks]
+            return replay(split.back, [*totals, *residuals, *split.captured])
+
+        return repeat(bind_loop, rounds, self._loop.length, step, cotangents)
 
     def _counted(self) -> list[Number]:
         """The results of a `while`. The number of its rounds is kept."""

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from dualad._autodiff.modes.adjoint import make_result
+from dualad._autodiff.modes.tape import Several
 from dualad._core.levels import Level
 from dualad._core.values import Number, Shape
-from dualad._rules.structure import PART, RESHAPE, Move, concatenate, flat
+from dualad._rules.structure import PART, RESHAPE, Move, concatenate, flat, full
 
 
 class Derivative(Protocol):
@@ -36,10 +37,20 @@ def record_all(
     ]
     joined = concatenate(list(map(flat, values)), -1)
     record = make_result(level, joined, records, _Joined(derivative, moves))._record
-    return [
-        make_result(level, y, [record], PART.linearize([joined], y, [True], move))
-        for y, move in zip(values, moves, strict=True)
-    ]
+    return [make_result(level, y, [record], _Result(k, moves[k])) for k, y in enumerate(values)]
+
+
+class _Result(NamedTuple):
+    """One part of the vector. Its cotangent stays apart, so the vector's is never formed."""
+
+    number: int
+    move: Move
+
+    def push(self, tangents: Sequence[Number], lead: Shape) -> Number:
+        return PART.bind(tangents, self.move)
+
+    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Several]:
+        return [Several({self.number: cotangent})]
 
 
 class _Alone(NamedTuple):
@@ -60,5 +71,7 @@ class _Joined(NamedTuple):
         pairs = zip(self.derivative.push(tangents, lead), self.moves, strict=True)
         return concatenate([RESHAPE(x, move.new, (math.prod(move.new),)) for x, move in pairs], -1)
 
-    def pull(self, cotangent: Number, lead: Shape) -> Sequence[Number | None]:
-        return self.derivative.pull([PART.bind([cotangent], move) for move in self.moves], lead)
+    def pull(self, cotangent: Any, lead: Shape) -> Sequence[Number | None]:
+        like = next(iter(cotangent.values()))
+        zeros = (full(0, lead + move.new, like) for move in self.moves)
+        return self.derivative.pull([cotangent.get(*pair) for pair in enumerate(zeros)], lead)

@@ -215,6 +215,13 @@ class Paths(Control):
         if self.state.flow is not None:
             self.state.flow.before_text()
 
+    def note_checkpoint(self) -> None:
+        self.state.has_checkpoints = True
+
+    @property
+    def is_at_one_point(self) -> bool:  # type: ignore[override]
+        return self.state.is_at_one_point
+
     def knows(self, test: Traced) -> bool:
         var = variable(self._builder, test)
         return var in self._decided or self._builder.value_of(var) is not None

@@ -12,6 +12,7 @@ from dualad._compiler.ir.builder import building, recording
 from dualad._compiler.ir.graph import Graph, Var
 from dualad._compiler.ir.tracer import Tracer, variable
 from dualad._compiler.purity.examination import without_side_effects
+from dualad._core.levels import is_recording_kept
 from dualad._core.pytrees import TreeDef
 from dualad._core.values import Number, Value
 from dualad.errors import DualadError, user_line
@@ -31,6 +32,11 @@ def current_paths() -> Paths | None:
     """Those of the innermost graph, if the user's code is being traced."""
     builder = recording.get()
     return builder.control if builder and isinstance(builder.control, Paths) else None
+
+
+def needs_each_operation(paths: Paths) -> bool:
+    """A sparse pattern is found from the operations, so under `jit` its loops are unrolled."""
+    return paths.is_at_one_point and is_recording_kept()
 
 
 def trace_region(
@@ -69,7 +75,7 @@ def attempt(root: Any, capture: Callable[[], Result]) -> Result | None:
     It is None outside a trace, and if one trace cannot stand for all iterations. The caller then
     runs them in Python, which meets any error of the user's own again.
     """
-    if (paths := current_paths()) is None:
+    if (paths := current_paths()) is None or needs_each_operation(paths):
         return None
     result, reason = try_capture(root, capture)
     if reason is not None:

@@ -2,7 +2,8 @@
 
 A long scan becomes a scan of scans, whose reversal stores only the state between the inner ones.
 A `while` has no known length, so its states go into buffers of several levels, each of which
-covers the gap between two entries of the one above.
+covers the gap between two entries of the one above. If its state is large and its limit is low, as
+for an inner loop over a triangle, a whole program stores the residuals of each round instead.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from dualad._compiler.ir.promotion import BOOL, INT64
 from dualad._compiler.ir.tracer import tracer
 from dualad._compiler.passes.rewriting import current
 from dualad._core.pytrees import LEAF, TreeDef
-from dualad._core.values import Number, Primitive
+from dualad._core.values import Number, Primitive, Shape
 from dualad._rules.chain import WHERE
 from dualad._rules.elementwise import m
 from dualad._rules.indexing import GATHER, UPDATE, Write
@@ -109,10 +110,13 @@ class Rewinder:
             if stride == 1:
                 return [*self._advance(now), *buffers]
             ahead = WHERE(m.less(m.add(k, 1), gaps), stride, 0)
-            return [*self._repeat(ahead, stride, lambda _, x: self._advance(x), now), *buffers]
+            return [
+                *repeat(self._bind, ahead, stride, lambda _, x: self._advance(x), now),
+                *buffers,
+            ]
 
         empty = [broadcast(tracer(current(), 0, x.dtype), (*x.shape, entries)) for x in first]
-        buffers = self._repeat(gaps, entries, keep, [*first, *empty])[count:]
+        buffers = repeat(self._bind, gaps, entries, keep, [*first, *empty])[count:]
 
         def go_back(k: Number, cotangents: State) -> State:
             gap = m.subtract(m.subtract(gaps, 1), k)
@@ -122,19 +126,31 @@ class Rewinder:
             length = m.minimum(stride, m.subtract(rounds, m.multiply(gap, stride)))
             return self._back(state, length, cotangents, stride // entries)
 
-        return self._repeat(gaps, entries, go_back, cotangents)
+        return repeat(self._bind, gaps, entries, go_back, cotangents)
 
-    def _repeat(
-        self, times: Number, limit: int, step: Callable[[Number, State], State], state: State
-    ) -> State:
-        """`state = step(k, state)` for `k` in `range(times)`."""
 
-        def body(inputs: State) -> tuple[State, TreeDef]:
-            following = m.add(inputs[1], 1)
-            return [m.less(following, times), following, *step(inputs[1], inputs[2:])], LEAF
+def repeat(
+    bind: Bind, times: Number, limit: int, step: Callable[[Number, State], State], state: State
+) -> State:
+    """`state = step(k, state)` for `k` in `range(times)`."""
 
-        types = [Var((), BOOL), Var((), INT64), *(Var(x.shape, x.dtype) for x in state)]
-        region = trace_region(body, types, is_guarded=True)
-        going = m.logical_and(current().control.condition(), m.less(0, times))
-        operands = [going, tracer(current(), np.int64(0)), *state, *region.captured]
-        return self._bind(WHILE, operands, Loop((region.graph,), limit, len(types)))[2:]
+    def body(inputs: State) -> tuple[State, TreeDef]:
+        following = m.add(inputs[1], 1)
+        return [m.less(following, times), following, *step(inputs[1], inputs[2:])], LEAF
+
+    types = [Var((), BOOL), Var((), INT64), *(Var(x.shape, x.dtype) for x in state)]
+    region = trace_region(body, types, is_guarded=True)
+    going = m.logical_and(current().control.condition(), m.less(0, times))
+    operands = [going, tracer(current(), np.int64(0)), *state, *region.captured]
+    return bind(WHILE, operands, Loop((region.graph,), limit, len(types)))[2:]
+
+
+def keeps_all_rounds(limit: int, carried: int, stored: int) -> bool:
+    """Whether a `while` has room for the residuals of all rounds in what its states would need."""
+    return stored < carried and limit * stored <= 4 * math.isqrt(limit) * carried
+
+
+def row_places(k: Number, shape: Shape) -> Number:
+    """The places of row `k` in a stack of arrays of `shape`."""
+    size = math.prod(shape)
+    return m.add(m.multiply(k, size), np.arange(size).reshape(shape)) if shape else k

@@ -23,6 +23,10 @@ class ConvertedFlow(Protocol):
 class CaptureState:
     #: Whether the function runs under `adapt`, so that the user's arrays take traced indices
     is_adapted: bool = False
+    #: Whether it is a whole program at one point, and not the row of a batch
+    is_at_one_point: bool = False
+    #: Whether the user has asked, by `checkpoint`, that memory be saved
+    has_checkpoints: bool = False
     #: Set when Python or NumPy wants a tracer as a plain index, which `adapt` may spare
     wants_adapt: bool = False
     #: How often the numbers of a tracer were refused. NumPy replaces the error that says so.

@@ -7,8 +7,12 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from itertools import compress
 from typing import TypeAlias
 
+import numpy as np
+
 from dualad._compiler.ir.control import WHILE, Loop, has_effect
-from dualad._compiler.ir.graph import Graph, Node, Var
+from dualad._compiler.ir.costs import VIEWS
+from dualad._compiler.ir.graph import CONSTANT, Graph, Node, Var
+from dualad._core.values import Value
 
 #: Whether dependence passes from the operands of a node to this result of it
 Passes: TypeAlias = Callable[[Node, Var], bool]
@@ -110,3 +114,14 @@ def _pruned_loop(node: Node, needed: Container[Var]) -> Node:
     loop = dataclasses.replace(loop, graphs=(body,), carries=carries, stacked=stacked)
     args, results = tuple(compress(node.args, inputs)), tuple(compress(node.results, outputs))
     return Node(node.primitive, args, loop, results)
+
+
+def is_zero(graph: Graph, var: Var) -> bool:
+    """Whether it is a view of constant zeros."""
+    while var in graph.positions:
+        node = graph.nodes[graph.positions[var]]
+        if node.primitive not in VIEWS:
+            is_plain = node.primitive is CONSTANT and not isinstance(node.params, Value)
+            return is_plain and not np.any(node.params)
+        var = node.args[0]
+    return False

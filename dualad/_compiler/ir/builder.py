@@ -14,6 +14,7 @@ from dualad._compiler.ir.control import Failure
 from dualad._compiler.ir.graph import CONSTANT, Graph, Node, Regions, Var, content_of
 from dualad._core.levels import Level, new_level
 from dualad._core.values import Number, Primitive, Traced, Value
+from dualad._rules.chain import BARRIER
 
 
 class Control:
@@ -21,6 +22,9 @@ class Control:
 
     This one serves the passes, which ask none. `capture/paths.py` has that of the user's code.
     """
+
+    #: Whether the graph is a whole program at one point
+    is_at_one_point = False
 
     def decide(self, test: Traced) -> bool:
         """The truth of a scalar on the path that is being traced."""
@@ -50,6 +54,9 @@ class Control:
     def note_text(self) -> None:
         """Told when a tracer is turned into text."""
 
+    def note_checkpoint(self) -> None:
+        """Told when a tracer passes through a checkpoint."""
+
 
 #: The builder of the innermost graph that is being traced
 recording: ContextVar[GraphBuilder | None] = ContextVar("dualad_builder", default=None)
@@ -69,6 +76,23 @@ class GraphBuilder:
         self.given: set[Var] = set()
         self._positions: dict[Var, int] = {}
         self._known: dict[Hashable, tuple[Var, ...]] = {}
+        #: The floats from before this position are read through a barrier.
+        self._fence: int | None = None
+
+    @contextmanager
+    def afresh(self) -> Iterator[None]:
+        """Inside this block, nothing is taken for a computation from before it."""
+        outer, self._fence = self._fence, len(self.nodes)
+        try:
+            yield
+        finally:
+            self._fence = outer
+
+    def _fenced(self, var: Var) -> Var:
+        is_old = self._positions.get(var, -1) < (self._fence or 0)
+        if is_old and var.dtype.kind == "f" and self.value_of(var) is None:
+            return self.emit(BARRIER, [var], None, [var.fresh()])[0]
+        return var
 
     def input(self, like: Var) -> Var:
         self.inputs.append(like.fresh())
@@ -90,6 +114,8 @@ class GraphBuilder:
         self, primitive: Primitive, args: Sequence[Var], params: Any, results: Sequence[Var]
     ) -> tuple[Var, ...]:
         """Add a node, unless an equal one is there. `results` are variables that nothing uses."""
+        if self._fence is not None and primitive is not BARRIER:
+            args = list(map(self._fenced, args))
         key: Hashable = primitive, *args, content_of(params)
         if isinstance(params, Regions):  # the content has only the names of the users' primitives
             key = key, *(graph.primitives for graph in params.graphs), *params.settings.values()

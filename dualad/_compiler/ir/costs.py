@@ -7,7 +7,7 @@ from collections.abc import Container
 from dualad._compiler.ir.control import WHILE, Loop
 from dualad._compiler.ir.graph import CONSTANT, Graph, Node, Var
 from dualad._rules.contractions import Product
-from dualad._rules.indexing import GATHER, UPDATE
+from dualad._rules.indexing import GATHER, REPLACE, UPDATE
 from dualad._rules.structure import BROADCAST, PERMUTE, RESHAPE, SLICE, TAKE
 
 #: The primitives whose every element is one element of the operand
@@ -34,6 +34,6 @@ def node_work(node: Node) -> int:
         return 0
     if isinstance(node.primitive, Product):
         return node.result.size * node.args[0].shape[-1]
-    if node.primitive in (GATHER, UPDATE):
-        return node.result.size if node.primitive is GATHER else node.args[2].size
+    if node.primitive in (GATHER, UPDATE, REPLACE):
+        return node.result.size if node.primitive is GATHER else node.args[-1].size
     return max(var.size for var in (*node.args, *node.results))

@@ -15,14 +15,17 @@ from dualad._compiler.ir.graph import Node, Var
 from dualad._core.values import Primitive
 from dualad._rules.chain import ACCUMULATE, STRONG_MULTIPLY, WHERE
 from dualad._rules.elementwise import m
-from dualad._rules.indexing import GATHER, UPDATE
-from dualad._rules.structure import BROADCAST, RESHAPE, Move
+from dualad._rules.indexing import GATHER, REPLACE, UPDATE
+from dualad._rules.structure import BROADCAST, EMBED, RESHAPE, SLICE, Move
+
+#: A longer chain of updates is a sum in its own right, and is not moved onto another.
+_MOST_MOVED = 256
 
 
 def rewritten(builder: GraphBuilder, primitive: Primitive, args: Sequence[Var]) -> Var | None:
     """A cheaper way to the result of an operation, if there is one."""
     if primitive is ACCUMULATE and args[0].shape == args[1].shape != ():
-        return _added(builder, *args) or _added(builder, *args[::-1])
+        return _restored(builder, *args) or _added(builder, *args) or _added(builder, *args[::-1])
     if primitive is WHERE and not args[0].shape and args[1].shape == args[2].shape != ():
         return _selected(builder, *args)
     if primitive is STRONG_MULTIPLY and not builder.intervals:
@@ -64,10 +67,40 @@ def _is_zero(builder: GraphBuilder, var: Var) -> bool:
     return value is not None and not np.any(value)
 
 
+def _unshaped(builder: GraphBuilder, var: Var) -> Node | None:
+    """The node whose result `var` only reshapes."""
+    while (node := builder.producer(var)) is not None and node.primitive is RESHAPE:
+        var = node.args[0]
+    return node
+
+
+def _restored(builder: GraphBuilder, total: Var, term: Var) -> Var | None:
+    """The way back over `x[s] += y` clears that part of the cotangent, and adds it again."""
+    cleared, placed = builder.producer(total), builder.producer(term)
+    if cleared is None or placed is None or not placed.args:
+        return None
+    read, kinds = _unshaped(builder, placed.args[-1]), (cleared.primitive, placed.primitive)
+    if read is None or read.args != cleared.args[:-1]:
+        return None
+    if kinds == (REPLACE, EMBED) and read.primitive is SLICE:
+        is_same = read.params == cleared.params and placed.params.where == cleared.params.where
+    elif kinds == (UPDATE, UPDATE) and read.primitive is GATHER:
+        is_same = cleared.params.is_distinct and not cleared.params.adds and placed.params.adds
+        is_same &= placed.args[1] is cleared.args[1] and _is_zero(builder, placed.args[0])
+        is_same &= read.params.old == cleared.params.old == placed.params.old
+    else:
+        return None
+    return cleared.args[0] if is_same and _is_zero(builder, cleared.args[-1]) else None
+
+
 def _added(builder: GraphBuilder, total: Var, term: Var) -> Var | None:
     """Adding what was scattered among zeros is scattering it into the total."""
-    root, updates = _updates(builder, term)
-    if not updates or not _is_zero(builder, root) or not all(x.params.adds for x in updates):
+    root, updates = term, list[Node]()
+    while (node := builder.producer(root)) and node.primitive is UPDATE and node.params.adds:
+        if len(updates) == _MOST_MOVED:
+            return None
+        root, updates = node.args[0], [node, *updates]
+    if not updates or not _is_zero(builder, root):
         return None
     for node in updates:
         (total,) = builder.emit(UPDATE, (total, *node.args[1:]), node.params, [total.fresh()])

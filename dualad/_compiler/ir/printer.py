@@ -9,6 +9,7 @@ import numpy as np
 
 from dualad._compiler.ir.control import Call, Failure
 from dualad._compiler.ir.graph import CONSTANT, Graph, Node, Regions, Var
+from dualad._compiler.ir.routines import Routine
 from dualad._core.values import Value
 from dualad._rules.indexing import Write
 from dualad._rules.structure import Move, Positions
@@ -29,7 +30,7 @@ def _array_text(x: Any) -> str:
 
 
 def _params_text(params: Any) -> str:
-    if isinstance(params, Call):
+    if isinstance(params, Call | Routine):
         return params.primitive.name
     if isinstance(params, Regions):
         return ", ".join(f"{name}={value}" for name, value in params.settings.items() if value)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from dualad._compiler.ir.builder import Control, GraphBuilder, recording
 from dualad._compiler.ir.control import CALL, Call, from_real_parts, real_parts
 from dualad._compiler.ir.graph import CONSTANT, Graph, Var
 from dualad._compiler.ir.promotion import INT64, DType, Kind, common_dtype, resolve, supported
+from dualad._compiler.ir.routines import ROUTINE, Routine, packed_shape
 from dualad._core.values import (
     FLOAT64,
     Number,
@@ -38,9 +40,11 @@ from dualad._rules.contractions import Product
 from dualad._rules.elementwise import TO_SINGLE, m
 from dualad._rules.integers import INTEGER_POWER, Cast, cast_to
 from dualad._rules.sequences import CUMSUM
-from dualad._rules.structure import SUM, Linear, broadcast, reshape, unstretched
+from dualad._rules.structure import SUM, Linear, broadcast, reshape, slice_axis, unstretched
 from dualad.errors import needs_numbers
 
+#: At one point, a library takes the matrices and the sequences that are longer than this.
+_LONGEST_COMPOSED = 8
 _PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float}
 _CASTS: dict[Primitive, Cast] = {m.whole: cast_to(INT64), TO_SINGLE: cast_to(np.dtype(np.float32))}
 
@@ -109,6 +113,11 @@ def _control() -> Control:
     return Control() if builder is None else builder.control
 
 
+def _suits_library(primitive: Primitive, args: Sequence[Number]) -> bool:
+    is_long = args[0].shape[-1] > _LONGEST_COMPOSED and all(x.size for x in args)
+    return primitive.traceable and (is_long or primitive.composite is None)
+
+
 def _all(condition: Number) -> Number:
     return unwrap(np.all(condition)) if shape_of(condition) else condition
 
@@ -146,6 +155,16 @@ class Tracer(Traced, ArrayLike):
             return source._may_be_whole
         return builder.intervals and var not in builder.given
 
+    @property
+    def _is_at_one_point(self) -> bool:
+        return self._builder.control.is_at_one_point and not self._builder.intervals
+
+    def _note_checkpoint(self) -> None:
+        self._builder.control.note_checkpoint()
+
+    def _afresh(self) -> AbstractContextManager[None]:
+        return self._builder.afresh()
+
     def _identity(self) -> Hashable:
         return type(self) is PythonScalar, self._var
 
@@ -157,6 +176,8 @@ class Tracer(Traced, ArrayLike):
         is_native = primitive is INTEGER_POWER or (
             primitive is CUMSUM and dtype_of(args[0]).kind == "f" and not self._encloses
         )
+        if primitive.has_library and self._is_at_one_point and _suits_library(primitive, args):
+            return self._call(primitive, args, params, is_routine=True)
         if has_formula or (primitive.composite is not None and not is_native):
             return self._call(primitive, args, params)
         if not complex_pairs.concerns(primitive, args):
@@ -225,12 +246,31 @@ class Tracer(Traced, ArrayLike):
         with np.errstate(all="ignore"):
             return tracer(builder, primitive.evaluate(*values), result.dtype)
 
-    def _call(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
+    def _routine(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
+        dtype = primitive.result_dtype([np.result_type(dtype_of(x), 1.0) for x in args])
+        routine = Routine(primitive, params, tuple(map(is_complex, args)), dtype.kind == "c")
+        shape = primitive.result_shape(list(map(shape_of, args)), params)
+        real = np.finfo(dtype).dtype if routine.gives_complex else dtype
+        parts = [variable(self._builder, x) for x in real_parts(args)]
+        result = record(
+            self._builder, ROUTINE, parts, routine, Var(packed_shape(shape, routine), real)
+        )
+        if not routine.gives_complex:
+            return result
+        return from_real_parts(
+            [reshape(slice_axis(result, 0, slice(k, k + 1)), shape) for k in (0, 1)], [True]
+        )[0]
+
+    def _call(
+        self, primitive: Primitive, args: Sequence[Number], params: Any, is_routine: bool = False
+    ) -> Number:
         """Trace what `primitive` is composed of, and fold that into one node with its rule."""
         builder, like = self._builder, self._real(args)
         builder.control.note(primitive)
         operands = [self._admitted(x) for x in args]
-        if primitive.composite is None:
+        if is_routine:
+            result = self._routine(primitive, operands, params)
+        elif primitive.composite is None:
             assert isinstance(primitive, Elementwise)
             result = primitive.expand(operands, like)
         else:

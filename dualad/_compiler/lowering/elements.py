@@ -258,7 +258,7 @@ class Elements:
         self, node: Node, name: str, terms: Sequence[Scalar], loops: Sequence[Any] = ()
     ) -> Scalar:
         build, dtype = self._build, node.result.dtype
-        initial = _initial(name, FLOAT64 if build.intervals else dtype)
+        initial = initial_value(name, FLOAT64 if build.intervals else dtype)
         name = "logical_or" if name == "accumulate" and dtype.kind == "b" else name
         terms = terms or [build.constant(0, dtype)]
         total = functools.reduce(lambda a, b: build.apply(name, [a, b]), terms)
@@ -268,8 +268,10 @@ class Elements:
         return total
 
 
-def _initial(name: str, dtype: np.dtype[Any]) -> float:
+def initial_value(name: str, dtype: np.dtype[Any]) -> float:
     """What a reduction by the primitive `name` starts from."""
+    if name in ("logical_or", "logical_and"):
+        return float(name == "logical_and")
     if name == "accumulate":
         return 0 if dtype.kind in "iu" else 0.0
     if dtype.kind in "iu":

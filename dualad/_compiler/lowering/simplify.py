@@ -121,6 +121,13 @@ def _power(build: Builder, base: Scalar, exponent: float, dtype: DType) -> Scala
         return positive and build.apply("divide", [build.constant(1, dtype), positive], dtype)
     if exponent == 0.5:
         return build.apply("sqrt", [build.apply("positive_zero", [base], dtype)], dtype)
+    if exponent < _LARGEST_CHAIN and exponent % 1 == 0.5:
+        # NumPy's power is infinite at -inf, and NaN at any other negative number.
+        size, lowest = build.apply("absolute", [base], dtype), build.constant(-math.inf, dtype)
+        is_lowest = build.apply("equal", [base, lowest], BOOL)
+        root = _power(build, build.apply("where", [is_lowest, size, base], dtype), 0.5, dtype)
+        whole = _power(build, size, exponent - 0.5, dtype)
+        return root and whole and build.apply("multiply", [whole, root], dtype)
     if exponent > _LARGEST_CHAIN or not float(exponent).is_integer():
         return None
     if exponent <= 1:

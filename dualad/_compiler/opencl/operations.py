@@ -9,8 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dualad._compiler.lowering.program import Program, Scalar
+from dualad._compiler.ir.graph import Node
+from dualad._compiler.lowering.builder import EARLIEST, Builder
+from dualad._compiler.lowering.lower import can_lower
+from dualad._compiler.lowering.program import Access, Memory, Program, Scalar
+from dualad._compiler.lowering.simplify import for_points
 from dualad._compiler.opencl import sources
+from dualad._core.values import Primitive
 
 POINT_FILES, INTERVAL_FILES = ("point", "integers"), ("interval", "interval_functions")
 #: Their results depend on the format, so a kernel that holds float32 in doubles cannot give them.
@@ -40,6 +45,24 @@ def without_form(program: Program) -> str | None:
             if name not in known or (name in _OF_THE_FORMAT and scalar.dtype != program.real):
                 return scalar.name
     return None
+
+
+def has_form(real: np.dtype[Any], node: Node) -> bool:
+    """Whether a kernel that holds its floats as `real` can compute an elementwise node."""
+    return _has_form(real, node.primitive, node.result.dtype, *[var.dtype for var in node.args])
+
+
+@functools.lru_cache(1024)
+def _has_form(real: np.dtype[Any], primitive: Primitive, dtype: Any, *operands: Any) -> bool:
+    if not can_lower(primitive, intervals=False):
+        return False
+    build, output = Builder(for_points, False, False), Memory("output", 0, 1, dtype)
+    given = (Memory("point", k, 1, build.held_as(x)) for k, x in enumerate(operands))
+    args = [build.read(Access(memory, 0), EARLIEST) for memory in given]
+    build.write(Access(output, 0), [build.primitive(primitive, dtype, args)], None, 0)
+    program = Program(False, False, build.finish([output]))
+    program.real = real
+    return without_form(program) is None
 
 
 def cast_text(text: str, old: np.dtype[Any], new: np.dtype[Any]) -> str:

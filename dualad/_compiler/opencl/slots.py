@@ -64,7 +64,7 @@ class Slots(Writer):
             if _is_smooth(scalar) and self._smooth.issuperset(scalar.args):
                 self._smooth.add(scalar)
         constants = [scalar for scalar in self._scalars if scalar.name == "constant"]
-        self._constants = [self._define(c, self._literal(c.data)) for c in constants]
+        self._constants = [self._define(c, self.literal(c.data)) for c in constants]
         # A value that a loop reads from outside must outlast all its passes.
         self._pinned = set(constants)
         # For each operation, the size of its tree; and those that are part of another's

@@ -79,7 +79,7 @@ class Writer:
     def _for(self, item: For, last: Sequence[str] = ()) -> Iterator[str]:
         """The `last` statements end each pass."""
         for total in item.reductions:
-            yield self._define(total, self._literal(total.data.initial))
+            yield self._define(total, self.literal(total.data.initial))
         i = index_text(item.loop)
         yield f"FOR (int {i} = 0; {i} < {item.loop.extent}; {i}++) {{"
         yield from (f"    {line}" for line in self._statements(item.body))
@@ -160,7 +160,7 @@ class Writer:
         writes = (form.format(address, f"WORD(given, {k})") for k, address in enumerate(addresses))
         return f"{{ const whole given = {value}; {' '.join(writes)} }}"
 
-    def _literal(self, value: float | tuple[float, ...]) -> str:
+    def literal(self, value: float | tuple[float, ...]) -> str:
         if isinstance(value, tuple):
             return f"INTERVAL({', '.join(map(self._number, value))})"
         if isinstance(value, int):

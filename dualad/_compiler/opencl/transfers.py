@@ -92,7 +92,7 @@ class InPlace(Transfer):
         return [sent[k] for k in range(len(given))]
 
     def prepare(self, result: Array) -> Any:
-        return self._wrap(result, cl.mem_flags.WRITE_ONLY)
+        return self._wrap(result, cl.mem_flags.READ_WRITE)
 
     def receive(self, result: Array, buffer: Any) -> None:
         mapped, _ = cl.enqueue_map_buffer(

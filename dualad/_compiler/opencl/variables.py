@@ -22,7 +22,7 @@ class Variables(Writer):
         self._expressions = Expressions(program, block, speculative)
         for i, scalar in enumerate(self._scalars):
             is_constant = scalar.name == "constant"
-            self._names[scalar] = self._literal(scalar.data) if is_constant else f"v{i}"
+            self._names[scalar] = self.literal(scalar.data) if is_constant else f"v{i}"
 
     def _inner(self, block: Block) -> Writer:
         return Variables(self._program, self._signature, block, self._speculative)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from dualad._compiler.ir.graph import Graph
+from dualad._compiler.passes.accumulators import thread_sums
 from dualad._compiler.passes.assertions import discharge
 from dualad._compiler.passes.branches import guard_loops
 from dualad._compiler.passes.expansion import expand_maps, inline_calls, select_short
@@ -22,3 +23,9 @@ def prepare(graph: Graph, keep_rules: bool = False) -> Graph:
     """
     graph = expand_maps(graph if keep_rules else inline_calls(graph))
     return guard_loops(select_short(mask_loops(discharge(graph))))
+
+
+@np.errstate(all="ignore")
+def prepare_point(graph: Graph) -> Graph:
+    """As `prepare`, for a whole program. It has one row, which a `while` need not mask."""
+    return guard_loops(thread_sums(discharge(expand_maps(inline_calls(graph)))))

@@ -11,6 +11,7 @@ from dualad._compiler.ir.control import ASSERT, CALL, COND, MAP, SCAN, WHILE, Lo
 from dualad._compiler.ir.evaluator import Evaluator
 from dualad._compiler.ir.graph import Graph, Node
 from dualad._compiler.ir.interpreter import interpret
+from dualad._compiler.ir.routines import ROUTINE
 from dualad._compiler.ir.tracer import tracer
 from dualad._compiler.passes.rewriting import copy, current, emit, rewrite
 from dualad._core.values import Number
@@ -19,7 +20,7 @@ from dualad._rules.elementwise import m
 from dualad._rules.indexing import GATHER, UPDATE
 from dualad._rules.structure import RESHAPE, SUM, TAKE, Positions, is_boolean, take
 
-_SEQUENTIAL = frozenset({ASSERT, CALL, COND, GATHER, MAP, SCAN, UPDATE, WHILE})
+_SEQUENTIAL = frozenset({ASSERT, CALL, COND, GATHER, MAP, ROUTINE, SCAN, UPDATE, WHILE})
 #: An array of at most this many elements is indexed by selection, and so can stay in registers.
 _SHORT = 12
 

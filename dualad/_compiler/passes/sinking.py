@@ -11,10 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualad._compiler.ir.analysis import ancestors, pruned
-from dualad._compiler.ir.costs import VIEWS
+from dualad._compiler.ir.analysis import ancestors, is_zero, pruned
 from dualad._compiler.ir.graph import CONSTANT, Graph, Node, Var
-from dualad._core.values import Value
 from dualad._rules.chain import ACCUMULATE
 from dualad._rules.indexing import UPDATE
 from dualad._rules.structure import BROADCAST, CONCATENATE, EMBED, RESHAPE, SCATTER, Move
@@ -42,7 +40,7 @@ def sink_assembly(graph: Graph, summed: Sequence[bool]) -> Sunk:
             root, added = updated.get(base) or (base, _zeros(base, nodes))
             nodes.append(Node(UPDATE, (added, *rest), node.params, (added := base.fresh(),)))
             updated[node.result] = root, added
-            if _is_zero(graph, root):
+            if is_zero(graph, root):
                 assembly.append(Node(RESHAPE, (added,), Move(base.shape, base.shape), node.results))
             else:
                 assembly.append(Node(ACCUMULATE, (root, added), None, node.results))
@@ -72,13 +70,3 @@ def _zeros(like: Var, nodes: list[Node]) -> Var:
     nodes.append(Node(CONSTANT, (), np.zeros(zero.shape, zero.dtype), (zero,)))
     nodes.append(Node(BROADCAST, (zero,), Move(zero.shape, like.shape), (zeros,)))
     return zeros
-
-
-def _is_zero(graph: Graph, var: Var) -> bool:
-    while var in graph.positions:
-        node = graph.nodes[graph.positions[var]]
-        if node.primitive not in VIEWS:
-            is_plain = node.primitive is CONSTANT and not isinstance(node.params, Value)
-            return is_plain and not np.any(node.params)
-        var = node.args[0]
-    return False

@@ -48,6 +48,8 @@ class Arguments(NamedTuple):
     intervals: bool
     #: The positions of the leaves that were Python's floats
     weak: frozenset[int] = frozenset()
+    #: Whether they are those of a whole program, which `jit` runs
+    is_one_point: bool = False
 
     def having(self, role: Role) -> list[Any]:
         return [leaf for leaf, own in zip(self.leaves, self.roles, strict=True) if own is role]
@@ -144,7 +146,7 @@ def one_point(leaves: Sequence[Any], is_point: Sequence[bool], tree: TreeDef) ->
     rows = [np.asarray(x)[None] if own else x for x, own in zip(leaves, is_point, strict=True)]
     weak = frozenset(k for k, x in enumerate(leaves) if type(x) is float)
     return Arguments(
-        rows, [Role.BATCHED if own else Role.STATIC for own in is_point], tree, False, weak
+        rows, [Role.BATCHED if own else Role.STATIC for own in is_point], tree, False, weak, True
     )
 
 

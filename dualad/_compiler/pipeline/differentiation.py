@@ -65,10 +65,10 @@ def run_modes(
     with np.errstate(all="ignore"):
         hoisted = Evaluator(prelude, [False] * len(shared))(shared)
     summed = [is_summed] * len(rest.source.outputs)
-    return _run(engines, rest, [*operands, *hoisted], rows, summed)
+    return run_peeling(engines, rest, [*operands, *hoisted], rows, summed)
 
 
-def _run(
+def run_peeling(
     engines: Engines, executable: Executable, operands: list[Number], rows: int, summed: list[bool]
 ) -> list[Number]:
     """It takes the modes off one by one, from the innermost transform's on."""
@@ -221,8 +221,8 @@ class _Application:
             is_true = wants_true_derivatives()
             derived = executable.derived((key, *self._marked, lead, *has_rows, is_true), derive)
             if isinstance(derived, Executable):
-                which = [*first, *summed, *[True] * derived.has_status]
-                found = _run(engines, derived, [*self._values, *given], self._rows, which)
+                which = [*first, *summed, *[self._rows > 1] * derived.has_status]
+                found = run_peeling(engines, derived, [*self._values, *given], self._rows, which)
                 if not derived.has_status or not plans.highest(found.pop()).any():
                     pairs = zip(found[len(first) :], summed, strict=True)
                     turned = (swapped(y, not is_summed, len(lead)) for y, is_summed in pairs)
@@ -237,16 +237,23 @@ class _Application:
         return [sum_rows(y) if is_summed else y for y, is_summed in pairs]
 
     def recorded(self, level: Level, records: list[Any]) -> list[Number]:
-        """The results in reverse mode. The gradient of one sum is found along with it."""
+        """The results in reverse mode. The gradient of a single number is found along with it."""
         outputs, count = self._graph.outputs, len(self._summed)
         is_shared = not any(self._executable.batched[k] for k in self._marked)
-        if is_shared and [(self._summed[k], outputs[k].size) for k in self.reached] == [(True, 1)]:
-            (k,) = self.reached
-            found = self._backward([np.ones(outputs[k].shape, outputs[k].dtype)], (), True)
+        k = self.reached[0] if len(self.reached) == 1 else None
+        if (
+            k is not None
+            and outputs[k].size == 1
+            and (is_shared if self._summed[k] else self._rows == 1)
+        ):
+            seed = np.ones((1,) * (not self._summed[k]) + outputs[k].shape, outputs[k].dtype)
+            found = self._backward([seed], (), True)
             slopes = concatenate([reshape(x, (x.size,)) for x in found[count:]], -1)
             found[k] = with_sensitivities(level, found[k], slopes, records)
             return found[:count]
-        results = _run(self._engines, self._executable, self._values, self._rows, self._summed)
+        results = run_peeling(
+            self._engines, self._executable, self._values, self._rows, self._summed
+        )
         self._values = list(map(_kept, self._values))
         found = record_all(level, [results[k] for k in self.reached], records, self)
         for k, y in zip(self.reached, found, strict=True):

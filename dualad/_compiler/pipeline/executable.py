@@ -124,7 +124,13 @@ def executable_for(graph: Graph, batched: Sequence[bool], state: CaptureState) -
     if sum(node.result.size for node in nodes if node.primitive is CONSTANT) > _MOST_CONSTANTS:
         return Executable(graph, batched, state)
     primitives = (x.params.primitive if x.primitive is CALL else x.primitive for x in nodes)
-    lines = *state.lines.items(), *state.unrolled, state.long_at
+    lines = (
+        *state.lines.items(),
+        *state.unrolled,
+        state.long_at,
+        state.is_at_one_point,
+        state.has_checkpoints,
+    )
     place = _place_for((graph.content, graph.intervals, *batched, *primitives, lines))
     place.extend([] if place else [Executable(graph, batched, state)])
     return place[0]

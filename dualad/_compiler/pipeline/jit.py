@@ -5,23 +5,29 @@ Each path through its branches is a trace of its own, whose guard says whether a
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualad._array.array import wrap_writable
 from dualad._array.boundary import Transformed, require_callable
 from dualad._array.convert import as_array, holds_values
 from dualad._array.wrappers import compiler, name_of
+from dualad._autodiff.sparse.jacobians import TracedMatrix, finished
 from dualad._compiler.capture.paths import TooManyPaths
 from dualad._compiler.ir.control import Failure
 from dualad._compiler.ir.float_errors import raising_errors
 from dualad._compiler.pipeline import plan as plans
 from dualad._compiler.pipeline.arguments import one_point
 from dualad._compiler.pipeline.cache import Entry, StateMoves, TraceCache
+from dualad._compiler.pipeline.composition import differentiated, is_worth_compiling, under_modes
 from dualad._compiler.pipeline.plan import Plan, Warner
 from dualad._compiler.pipeline.replay import Replay
 from dualad._compiler.pipeline.running import FEW_ROWS
+from dualad._compiler.pipeline.traces import Trace
 from dualad._compiler.purity.examination import Verdict
 from dualad._core.levels import inside_transform
 from dualad._core.pytrees import TreeDef, flatten
@@ -32,7 +38,10 @@ from dualad._core.watching import WATCHING_ALL
 _ATOMS = frozenset({int, bool, str, type(None)})
 _FLOATING = frozenset({np.ndarray, np.memmap, np.float32, np.float64})
 _MOST_PATHS, _LARGE_BATCH = 32, 20_000
-_AS_IT_IS = Plan("python", "It has no plain floats for arguments, or runs inside a transform.")
+_AS_IT_IS = Plan("python", "It has no floats for arguments, or a transform must see inside it.")
+_IN_A_TRANSFORM = Plan("kernel", "It is compiled, and so are its derivatives.")
+#: A function that is called as it is may as well be called so for ever, if it reads more bytes.
+_WORTH_COMPARING = 1 << 16
 
 
 class _Call(NamedTuple):
@@ -55,6 +64,10 @@ def _sorted(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
     if kwargs or not all([type(x) is np.ndarray or type(x) is float for x in args]):  # noqa: C419
         leaves, tree = flatten((args, kwargs))
         leaves = [as_array(x) if _is_real_list(x) else x for x in leaves]
+    return _classified(leaves, tree)
+
+
+def _classified(leaves: Sequence[Any], tree: TreeDef | None) -> _Call:
     points, static = [], [] if tree is None else tree.constants()
     key: list[Any] = [tree, raising_errors()]
     for x in leaves:
@@ -109,37 +122,50 @@ class Jitted(Transformed):
         if entry is not None:  # it did not raise, so it was tracing that failed, and would again
             entry.closed = plan
             self._cache.keep(entry)
-        self._warner.tell(plan, "python")
+        if plan._is_fallback and not inside_transform():
+            self._warner.tell(plan, "python")
         return result
 
     def _replayed(self, call: _Call) -> tuple[Plan, Any, Entry | None]:
         """The plan, its result unless that is for the function to give, and an entry to close."""
-        static = call.static
-        if inside_transform() or WATCHING_ALL or not call.points or any(map(holds_values, static)):
+        traced = None
+        if (call.static and any(map(holds_values, call.static))) or inside_transform():
+            plain = under_modes(call.leaves) if any(map(holds_values, call.static)) else None
+            if plain is None:
+                return _AS_IT_IS, None, None
+            traced = [x for x, own in zip(call.leaves, plain, strict=True) if _is_point(own)]
+            call = _classified(plain, call.tree)
+        if WATCHING_ALL or not call.points:
             return _AS_IT_IS, None, None
-        entry = self._cache.find(call.signature, static) or Entry(call.signature)
-        for i, replay in enumerate(replays := entry.items):
-            status, result = replay(call.points)
+        entry = self._cache.find(call.signature, call.static) or Entry(call.signature)
+        for i, path in enumerate(paths := entry.items):
+            status, plan, result = path.run(call.points, traced)
             if status != Failure.GUARD:
                 if i:  # the one that served last comes first
-                    entry.items = [replay, *replays[:i], *replays[i + 1 :]]
-                return self._checked(replay) if status else replay.plan, result, None
+                    entry.items = [path, *paths[:i], *paths[i + 1 :]]
+                return self._checked(path) if status else plan, result, None
         if entry.closed is not None:
             return entry.closed, None, None
         try:
-            replay = self._extended(entry, call)
+            path = self._extended(entry, call)
         except Exception as error:
             return plans.without_trace(error), None, entry
-        if isinstance(replay, Plan):
-            return replay, None, entry
-        status, result = replay(call.points)
-        return self._checked(replay) if status else replay.plan, result, None
+        if isinstance(path, Plan):
+            return path, None, entry
+        status, plan, result = path.run(call.points, traced)
+        if plan.engine == "python" and traced is None and path.state > _WORTH_COMPARING:
+            entry.examination, entry.items, entry.closed = (
+                None,
+                [],
+                plan,
+            )  # it is right in any state
+        return self._checked(path) if status else plan, result, None
 
-    def _checked(self, replay: Replay) -> Plan:
+    def _checked(self, path: _Path) -> Plan:
         self._checked_calls += 1
-        return plans.failed_checks(replay.trace, self._checked_calls > FEW_ROWS)
+        return plans.failed_checks(path.trace, self._checked_calls > FEW_ROWS)
 
-    def _extended(self, entry: Entry, call: _Call) -> Replay | Plan:
+    def _extended(self, entry: Entry, call: _Call) -> _Path | Plan:
         """Add the path that this point takes to `entry`, or say why not."""
         if len(entry.items) >= _MOST_PATHS:
             raise TooManyPaths(entry.items[0].trace.last_line)
@@ -154,10 +180,49 @@ class Jitted(Transformed):
             return Plan("python", "It calls a large batch, whose own kernel uses the whole device.")
         if entry.examination is not None and not entry.examination.holds():
             entry.items = []  # this path has changed what the others read
-        replay = Replay(found.result, is_one_of_many=bool(entry.items))
-        entry.examination, entry.items = found, [replay, *entry.items]
+        path = _Path(found.result, found.compared_bytes, is_one_of_many=bool(entry.items))
+        entry.examination, entry.items = found, [path, *entry.items]
         self._cache.keep(entry)
-        return replay
+        return path
+
+
+class _Path:
+    """The trace of one path. So many bytes of `state` are compared before each use of it."""
+
+    def __init__(self, trace: Trace, state: int, is_one_of_many: bool) -> None:
+        self.trace, self.state, self._is_one_of_many = trace, state, is_one_of_many
+
+    @cached_property
+    def _replay(self) -> tuple[Replay, Plan]:
+        replay = Replay(self.trace.executable, self.state, self._is_one_of_many)
+        notes = plans.with_notes(replay.plan.reason, self.trace.executable)
+        return replay, dataclasses.replace(replay.plan, reason=notes, _trace=self.trace)
+
+    def run(self, points: list[Any], traced: list[Any] | None) -> tuple[int, Plan, Any]:
+        """The status of the point, the plan, and its result. `traced` has the values of modes."""
+        trace = self.trace
+        if traced is not None:
+            return self._differentiated(traced)
+        replay, plan = self._replay
+        if plan.engine == "python":
+            return 0, plan, None
+        status, outputs = replay(points)
+        return (
+            status,
+            plan,
+            None if status else trace.tree.unflatten(trace.leaves(outputs), finished),
+        )
+
+    def _differentiated(self, traced: list[Any]) -> tuple[int, Plan, Any]:
+        trace = self.trace
+        if not is_worth_compiling(trace.executable) or TracedMatrix in trace.tree.constants():
+            return 0, _AS_IT_IS, None
+        try:
+            status, outputs = differentiated(trace.executable, traced)
+        except (ArithmeticError, ValueError):  # a routine has failed, so the function decides
+            return 0, _AS_IT_IS, None
+        leaves = [] if status else map(wrap_writable, trace.leaves(outputs))
+        return status, _IN_A_TRANSFORM, None if status else trace.tree.unflatten(leaves)
 
 
 def _is_real_list(x: Any) -> bool:

@@ -20,6 +20,8 @@ from dualad._compiler.pipeline.resident import DeviceInterval, owner
 from dualad._compiler.pipeline.selection import fastest, gpus
 from dualad._compiler.pipeline.tiers import cannot_compile, pays_to_compile
 from dualad._compiler.pipeline.traces import Trace
+from dualad._compiler.tasks.printer import schedule_text
+from dualad._compiler.tasks.schedule import Schedule
 from dualad._core.values import FLOAT64, Number, Remote, Value, is_complex, primal
 from dualad._core.watching import watchers
 from dualad._domains.interval.interval import Interval
@@ -42,7 +44,7 @@ _no_device_told: set[str] = set()
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """What `explain` returns. Printed, it also shows the graph and the scalar program.
+    """What `explain` returns. Printed, it also shows the graph and what is made of it.
 
     `engine` is "kernel", "interpreter", "numpy" or "python". `reason` says why, with the user's
     line and with what would be faster.
@@ -57,6 +59,8 @@ class Plan:
     _is_fallback: bool = False
     #: Whether a Python loop of the function may never end
     _may_not_end: bool = False
+    #: The tasks of a whole program
+    _schedule: Schedule | None = None
 
     def _lines(self) -> Iterator[str]:
         yield f"engine: {self.engine}"
@@ -64,7 +68,9 @@ class Plan:
         texts = [graph_text(self._trace.graph)] if self._trace else []
         if self._lowered and self._lowered.prelude.nodes:
             texts.append(f"once for all points: {graph_text(self._lowered.prelude)}")
-        for text in (*texts, *([program_text(self._lowered.program)] if self._lowered else ())):
+        texts += [program_text(self._lowered.program)] if self._lowered else []
+        texts += [schedule_text(self._schedule)] if self._schedule else []
+        for text in texts:
             lines = text.splitlines()
             yield from ("", *lines[:_MOST_LINES])
             if len(lines) > _MOST_LINES:
@@ -165,12 +171,12 @@ def on_numpy(executable: Executable, error: DeviceError, request: Request) -> Pl
     """The plan in place of a kernel that could not be made or run."""
     if request.given != "auto":
         raise error
-    return Plan("numpy", _with_notes(str(error), executable), _is_fallback=True)
+    return Plan("numpy", with_notes(str(error), executable), _is_fallback=True)
 
 
 def without_derivative(executable: Executable, cause: str) -> Plan:
     reason = f"The derivative of the batch cannot run in a kernel. {cause}"
-    return Plan("numpy", _with_notes(reason, executable), _is_fallback=True)
+    return Plan("numpy", with_notes(reason, executable), _is_fallback=True)
 
 
 def highest(status: Number) -> np.ndarray[Any, Any]:
@@ -214,7 +220,7 @@ def for_rows(
             return Plan("numpy", f"It was given {problem}")
     if not rows or request.device_for(operands) is NUMPY:
         reason = request.chosen()[1]
-        return Plan("numpy", _with_notes(reason if rows else "There are no rows.", executable))
+        return Plan("numpy", with_notes(reason if rows else "There are no rows.", executable))
     if executable.source.intervals and _compares_undefined(executable.source, operands):
         reason = "It compares intervals that are partly undefined, which a kernel cannot be told."
         return Plan("numpy", reason)
@@ -250,7 +256,7 @@ def _on_device(
     if request.has_a_choice and not is_resident:
         device, choice = fastest(lowered.program, rows) or (request.chosen()[0], "")
         if device is NUMPY:
-            return Plan("numpy", _with_notes(choice or request.chosen()[1], executable))
+            return Plan("numpy", with_notes(choice or request.chosen()[1], executable))
     is_narrowed = lowered.program.real == FLOAT64 and not device.float64
     if is_narrowed:
         if intervals or any(has_rows and x.dtype == FLOAT64 for x, has_rows in pairs):
@@ -274,9 +280,9 @@ def _on_device(
     if is_fallback:
         reason = f"NumPy would go on in float64, which {device.name} lacks."
     reason = f"{reason} {choice}".rstrip()
-    return Plan(engine, _with_notes(reason, executable), None, lowered, device, is_fallback)
+    return Plan(engine, with_notes(reason, executable), None, lowered, device, is_fallback)
 
 
-def _with_notes(reason: str, executable: Executable) -> str:
+def with_notes(reason: str, executable: Executable) -> str:
     notes = (f"\nA loop is unrolled: {note}" for note in executable.state.unrolled)
     return reason + "".join(notes)

@@ -128,6 +128,7 @@ def _adapting(run: Callable[[CaptureState], Trace], choices: Choices) -> Trace:
 def _trace(
     function: Function, arguments: Arguments, known: Known, for_proof: bool, state: CaptureState
 ) -> Trace:
+    state.is_at_one_point = arguments.is_one_point
     function = adapt(function) if state.is_adapted else function
     with building(arguments.intervals) as builder:
         types, leaves = iter(arguments.types), arguments.with_points(arguments.having(Role.BATCHED))

@@ -148,6 +148,11 @@ class Examination(Generic[Result]):
         """The trace. Look at the verdict first, since tracing may use up an iterator's item."""
         return self._result()
 
+    @property
+    def compared_bytes(self) -> int:
+        """The size of the arrays that `holds` looks at."""
+        return self._snapshot.found.state.array_bytes if self._snapshot else 0
+
     def holds(self, root: Any = None) -> bool:
         """Whether the trace is `REUSABLE`, and nothing has changed.
 

@@ -21,7 +21,9 @@ import numpy as np
 
 #: What a place holds if it has no entry
 ABSENT = object()
-_LARGEST_COPY = 1 << 24
+#: Of a larger array only a hash is kept, which is ten times as slow to check.
+_LARGEST_COPY = 1 << 28
+_WORTH_A_VIEW = 1 << 12
 #: It follows each container's contents, so that nothing can slip from one to the next.
 _BOUNDARY = (object(),)
 
@@ -69,12 +71,15 @@ class State:
         # Live views of containers, and all that they held
         self._views: list[Iterable[Any]] = []
         self._contents: list[Any] = []
-        self._arrays: list[tuple[Any, tuple[int, ...], np.dtype[Any], bytes]] = []
+        # Each with its bytes, or with its strides if those cannot change
+        self._arrays: list[tuple[Any, tuple[int, ...], np.dtype[Any], Any]] = []
         self._restorers: list[Callable[[], None]] = []
         #: The mutable containers that were noted, each with its base
         self.containers: list[tuple[Any, Any]] = []
         #: False if something can change that `is_untouched` would not see
         self.is_complete = True
+        #: The size of the arrays that can change
+        self.array_bytes = 0
 
     def place(self, undo: Undo | None, *read: Any) -> Any:
         """Note and return what `read[0](*read[1:])` gives. `undo` puts such a value back."""
@@ -167,15 +172,16 @@ class State:
 
     def array(self, array: np.ndarray[Any, Any]) -> bytes:
         """Note an array of numbers, and return bytes that stand for its contents."""
+        self.array_bytes += 0 if _is_immutable(array) else array.nbytes
         if array.nbytes > _LARGEST_COPY:
             self.is_complete = False
             content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
             return hashlib.sha256(content.data).digest()
         shape, dtype, old = array.shape, array.dtype, array.tobytes()
-        self._arrays.append((array, shape, dtype, old))
+        self._arrays.append((array, shape, dtype, array.strides if _is_immutable(array) else old))
 
         def restore() -> None:
-            if array.flags.writeable and array.shape == shape and array.tobytes() != old:
+            if array.flags.writeable and array.shape == shape and not _has_bytes(array, old):
                 array[...] = np.frombuffer(old, dtype).reshape(shape)
 
         self._restorers.append(restore)
@@ -192,7 +198,9 @@ class State:
         except (LookupError, ValueError, RuntimeError):  # a place or an entry has gone
             return False
         for array, shape, dtype, old in self._arrays:
-            if array.shape != shape or array.dtype is not dtype or array.tobytes() != old:
+            if array.shape != shape or array.dtype is not dtype:
+                return False
+            if not (_has_bytes(array, old) if type(old) is bytes else array.strides == old):
                 return False
         return self.is_complete
 
@@ -226,6 +234,20 @@ class _Plainly:
 
     def __len__(self) -> int:
         return self._base.__len__(self._item)
+
+
+def _is_immutable(array: Any) -> bool:
+    """Whether its memory is that of `bytes`. NumPy's own read-only flag can be cleared again."""
+    while type(array) is np.ndarray:
+        array = array.base
+    return type(array) is bytes
+
+
+def _has_bytes(array: np.ndarray[Any, Any], old: bytes) -> bool:
+    """A contiguous array is compared where it lies."""
+    if len(old) < _WORTH_A_VIEW or not array.flags.c_contiguous or array.dtype.kind not in "biufc":
+        return array.tobytes() == old
+    return old.startswith(array.data)
 
 
 def _are_same(these: list[Any], those: list[Any]) -> bool:

@@ -23,7 +23,12 @@ from dualad._array.cell import Cell
 from dualad._compiler.capture.carries import Carries, Widened
 from dualad._compiler.capture.derivatives import bind_loop
 from dualad._compiler.capture.loops import bind_while
-from dualad._compiler.capture.regions import Region, current_paths, trace_region
+from dualad._compiler.capture.regions import (
+    Region,
+    current_paths,
+    needs_each_operation,
+    trace_region,
+)
 from dualad._compiler.ir.control import SCAN, Failure, Loop
 from dualad._compiler.ir.graph import Graph, Var
 from dualad._compiler.ir.promotion import BOOL
@@ -99,7 +104,7 @@ def roll(flow: Flow, site: Place, body: Block, head: Rounds | Test, done: int) -
     """
     choices, state, paths = flow.choices, flow.state, current_paths()
     length = head.length - done if isinstance(head, Rounds) else None
-    if paths is None or site in choices.refused:
+    if paths is None or site in choices.refused or needs_each_operation(paths):
         return False
     if type(length) is int and length < (_MANY_OVER_BOXES if paths.intervals else _FEW):
         return False

@@ -135,6 +135,6 @@ def test_what_no_compiler_takes(device, monkeypatch):
     assert (many.explain(X).engine, many(X)[69].tolist()) == ("interpreter", (X * 69).tolist())
     monkeypatch.setattr(tiers, "LARGEST_PROGRAM", 10)
     for run in (ad.batch(elementary, device=device), ad.jit(lambda x: indexed(x[0]))):
-        assert "more than a compiler gets through" in run.explain(X).reason
+        assert run.explain(X).engine == "kernel"
     np.testing.assert_allclose(ad.batch(elementary, device=device)(X), list(map(elementary, X)))
     np.testing.assert_allclose(run(X), indexed(X[0].copy()))
