@@ -7,6 +7,7 @@ from typing import Any
 import diffrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.special import ndtr
 
@@ -72,3 +73,59 @@ def mixture(p: Any, row: Any) -> Any:
     a = jnp.exp(-0.5 * ((row[0] - p[0]) / p[1]) ** 2) / p[1]
     b = jnp.exp(-0.5 * ((row[0] - p[2] * row[1]) / p[3]) ** 2) / p[3]
     return jnp.log(p[4] * a + (1 - p[4]) * b)
+
+
+def rosenbrock(x: Any) -> Any:
+    return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
+def heat(k: Any, start: Any) -> Any:
+    def step(_: Any, u: Any) -> Any:
+        curvature = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+        return u.at[1:-1, 1:-1].add(k[1:-1, 1:-1] * curvature)
+
+    return jnp.sum(lax.fori_loop(0, 200, step, start) ** 2)
+
+
+def tridiagonal(k: Any) -> Any:
+    def down(state: Any, entry: Any) -> Any:
+        pivot = 2 + entry + state[0]
+        return ((-1 / pivot, (1 + state[1]) / pivot),) * 2
+
+    rows = lax.scan(down, (0.0, 0.0), k)[1]
+    return jnp.sum(
+        lax.scan(lambda x, row: (row[1] - row[0] * x,) * 2, 0.0, rows, reverse=True)[1] ** 2
+    )
+
+
+def gravity(x: Any) -> Any:
+    def step(_: Any, state: Any) -> Any:
+        x, v = state
+        d = x[None, :, :] - x[:, None, :]
+        weight = lax.rsqrt(jnp.sum(d * d, axis=-1) + 0.1) ** 3
+        v = v + 0.001 * jnp.sum(d * weight[:, :, None], axis=1)
+        return x + 0.01 * v, v
+
+    return jnp.sum(lax.fori_loop(0, 20, step, (x, jnp.zeros_like(x)))[0] ** 2)
+
+
+def recurrent(w: Any, inputs: Any) -> Any:
+    def step(h: Any, x: Any) -> Any:
+        a = jnp.concatenate([x, h], axis=1) @ w
+        gate = jax.nn.sigmoid(a[:, :64])
+        return gate * h + (1 - gate) * jnp.tanh(a[:, 64:]), None
+
+    return jnp.mean(lax.scan(step, jnp.zeros((inputs.shape[1], 64)), inputs)[0] ** 2)
+
+
+def gaussians(theta: Any, x: Any, k: int) -> Any:
+    """It forms the triangles as matrices, which is JAX's quickest way."""
+    (n, d), logsumexp = x.shape, jax.nn.logsumexp
+    alphas, means = theta[:k], theta[k : k + k * d].reshape(k, d)
+    log_diagonal, below = jnp.split(theta[k + k * d :].reshape(k, -1), [d], axis=1)
+    diagonal, centred = jnp.exp(log_diagonal), x - means[:, None, :]
+    upper = jnp.zeros((k, d, d)).at[:, *np.triu_indices(d, 1)].set(below)
+    z = diagonal[:, None, :] * centred + centred @ upper
+    scores = (alphas + jnp.sum(log_diagonal, axis=1))[:, None] - 0.5 * jnp.sum(z**2, axis=2)
+    prior = 0.5 * (jnp.sum(diagonal**2) + jnp.sum(below**2))
+    return jnp.sum(logsumexp(scores, axis=0)) - n * logsumexp(alphas) + prior
