@@ -12,6 +12,8 @@ import numpy as np
 import scipy.linalg as theirs
 from scipy.optimize import linear_sum_assignment
 
+from dualad._array.convert import as_array
+from dualad._core.values import is_tracer
 from dualad._linalg.decompositions import hermitian
 from dualad._linalg.elimination import adjoint
 from dualad._linalg.functions import matrices
@@ -91,6 +93,8 @@ def eigh(
     if eigvals_only:
         w = np.linalg.eigvalsh(a)
         return w[..., _chosen(w, subset_by_index, subset_by_value)]
+    if is_tracer(as_array(a)):
+        raise needs_numbers("The choice of signs in scipy.linalg.eigh's vectors")
     w, v = np.linalg.eigh(a, "L" if lower else "U")
     part = _chosen(w, subset_by_index, subset_by_value)
     w, v = w[..., part], v[..., part]

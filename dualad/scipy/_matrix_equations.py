@@ -11,6 +11,7 @@ from dualad._linalg.elimination import adjoint
 from dualad._linalg.functions import matrices
 from dualad._linalg.systems import SOLVE
 from dualad._numpy.composing import has_numbers, numbers_of, together
+from dualad.errors import needs_numbers
 from dualad.scipy._implicit import refined
 from dualad.scipy._matrices import SYLVESTER
 from dualad.scipy._operands import checked
@@ -69,6 +70,8 @@ def _riccati(routine: Any, equation: Any, lyapunov: Any) -> Any:
         a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None, balanced: bool = True
     ) -> Any:
         operands = [x if x is None else np.atleast_2d(x) for x in together(a, b, q, r, e, s)]
+        if not has_numbers(*(x for x in operands if x is not None)):
+            raise needs_numbers(routine.__name__)
         found = routine(*(x if x is None else numbers_of(x) for x in operands), balanced)
         a, b, q, r, e, s = operands
         e = np.eye(a.shape[-1], dtype=a.dtype) if e is None else e

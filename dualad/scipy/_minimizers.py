@@ -19,7 +19,7 @@ from dualad.errors import no_rule
 from dualad.scipy._implicit import unknown_change
 from dualad.scipy._optima import Limited, attached, minimiser, result_with, vector
 from dualad.scipy._solving import as_tuple, for_scipy, given, on_floats
-from dualad.scipy._twins import twin
+from dualad.scipy._twins import twin, twin_class
 from dualad.scipy.sparse._matrix import dense, has_traced, is_matrix, lifted
 
 _LOSSES: dict[str, Callable[[Any], Any]] = {
@@ -30,6 +30,12 @@ _LOSSES: dict[str, Callable[[Any], Any]] = {
     "arctan": np.arctan,
 }
 _CONSTRAINTS = dict, theirs.LinearConstraint, theirs.NonlinearConstraint
+#: These take a single extra argument for `args`, where the others unpack any sequence.
+_WRAPPING_ARGS = theirs.minimize, theirs.leastsq
+
+twin_class(theirs.NonlinearConstraint)(
+    theirs.NonlinearConstraint
+)  # so that it gets adapted functions
 
 
 def _optimiser(routine: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -42,6 +48,10 @@ def _optimiser(routine: Any) -> Callable[[Callable[..., Any]], Callable[..., Any
             for name, parameter in signature.parameters.items():
                 if parameter.kind is parameter.VAR_KEYWORD:
                     arguments |= arguments.pop(name, {})
+            if "args" in arguments and "args" not in signature.parameters:
+                raise ValueError("'args' is not a supported keyword argument.")
+            extra = arguments.get("args", ())
+            arguments["args"] = as_tuple(extra) if routine in _WRAPPING_ARGS else tuple(extra)
             return ours(arguments)
 
         call.__doc__, call.__module__ = ours.__doc__, "dualad.scipy.optimize"
@@ -78,8 +88,7 @@ def _solve(routine: Any, arguments: dict[str, Any], functions: str) -> Any:
 
 
 def _bound(function: Any, arguments: dict[str, Any]) -> Callable[..., Any]:
-    args, kwargs = arguments.get("args", ()), arguments.get("kwargs") or {}
-    args = tuple(args) if type(args) is list and "loss" in arguments else as_tuple(args)
+    args, kwargs = arguments["args"], arguments.get("kwargs") or {}
     return lambda *point: function(*point, *args, **kwargs)
 
 
@@ -195,7 +204,6 @@ def _linearised(residual: Callable[[Any], Any], x: Any, options: dict[str, Any])
 @_optimiser(theirs.least_squares)
 def least_squares(arguments: dict[str, Any]) -> Any:
     """`x`, `cost`, `fun`, `grad` and a dense `jac` have the derivatives of the minimum."""
-    arguments.setdefault("loss", "linear")
     found = _solve(theirs.least_squares, arguments, "fun jac")
     residual = _bound(arguments["fun"], arguments)
     cost, bounds = cost_of(residual, arguments), _ends(arguments.get("bounds"))
@@ -246,7 +254,7 @@ def _whitening(sigma: Any, kept: Any) -> Callable[[Any], Any]:
 def curve_fit(arguments: dict[str, Any]) -> Any:
     """The parameters and their covariance have derivatives, in the data and in all else."""
     name, model, xdata = "curve_fit", arguments["f"], arguments["xdata"]
-    settings = {key: for_scipy(x, name) for key, x in arguments.items()}
+    settings = {key: for_scipy(x, name) for key, x in arguments.items() if key != "args"}
 
     def on_data(function: Any) -> Any:
         def call(data: Any, *parameters: Any) -> Any:

@@ -184,6 +184,7 @@ def root_scalar(f: Any, args: Any = (), *more: Any, **options: Any) -> Any:
 
 
 @twin(theirs.fixed_point, always=True)
+@traced_as(theirs.fixed_point, forms.fixed_point)
 def fixed_point(
     func: Any, x0: Any, args: Any = (), xtol: float = 1e-8, *more: Any, **options: Any
 ) -> Any:
@@ -229,6 +230,7 @@ def _minimum(
 
 
 @twin(theirs.minimize_scalar, always=True)
+@traced_as(theirs.minimize_scalar, forms.minimize_scalar)
 def minimize_scalar(
     fun: Any,
     bracket: Any = None,

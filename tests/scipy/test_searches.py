@@ -99,3 +99,36 @@ def test_a_search_that_reads_nothing_traced_is_scipys():
 
     assert ad.grad(ad.adapt(f))(1.3) == pytest.approx(3.05)
     assert optimize.minimize_scalar(bowl, args=(2,)) == so.minimize_scalar(bowl, args=(2,))
+
+
+def wavy(z, p):
+    """It has many local minima, and only the same steps come to the same one."""
+    return np.sin(7 * p * z) + (z - 9 * p) ** 2 / 9
+
+
+IN_KERNELS = {
+    "brent": lambda p: so.minimize_scalar(wavy, args=(p,)).x,
+    "three points": lambda p: so.minimize_scalar(bowl, (5, 0.1, -9), args=(p,)).fun,
+    "bounded": lambda p: so.minimize_scalar(wavy, bounds=(-4, 9), args=(p,)).x,
+    "at bounds": lambda p: so.minimize_scalar(bowl, bounds=(-p / 3, 0.5), args=(p,)).x,
+    "Steffensen": lambda p: so.fixed_point(lambda z: np.cos(p * z), 0.5),
+    "iteration": lambda p: so.fixed_point(
+        lambda z: np.sqrt(p + z[::-1] * [1, 2]), [1.0, 1], method="iteration"
+    )[0],
+}
+
+
+@pytest.mark.parametrize("name", IN_KERNELS)
+def test_in_kernels(name):
+    points, f = np.linspace(0.4, 2.5, 12), ad.value_and_grad(ad.adapt(IN_KERNELS[name]))
+    batched = ad.batch(f)
+    values, slopes = batched(points)
+    assert batched.explain(points).engine != "python"
+    assert values == pytest.approx(np.array(list(map(IN_KERNELS[name], points))), abs=1e-6)
+    assert slopes == pytest.approx([f(p)[1] for p in points], rel=1e-5)
+
+
+def test_a_kernel_refuses_a_minimum_at_a_kink():
+    slope = ad.grad(lambda p: optimize.minimize_scalar(lambda z: abs(z - p) + z * z / 9).x)
+    with pytest.raises(ad.NonSmoothError, match="minimize_scalar"):
+        ad.batch(slope)(np.array([1.3, 0.7]))

@@ -44,6 +44,7 @@ k.maximum(0.5), k.minimum(0), k.maximum(k.T), k.maximum(D / 2 + 1), (a * (1 + 2j
 m.todense() * m.todense(), (m.todense() + 1) * V[:, None], x[0] * m.sum(1) * m.sum(0), m.sum(1).A1, m.todense()[1], m.todense() ** 2
 np.exp(m.todense()) * D, np.ravel(m.sum(1)), np.linalg.inv(m.todense() + D) * D, 1 / (m.sum(0) + 9) * D, m * m.sum(1), m.todense().sum(0)
 a.data, a.indices, a.indptr, m.data, m.indices, m.indptr, a.nnz, a.tocoo().row, a.T.data, sp.find(k), k.nonzero(), sp.issparse(a), sp.isspmatrix_csc(m), isinstance(a, sp.csr_array), isinstance(a, sp.csr_matrix)
+b = k @ k; b.data, b.indices, (b @ k).data, (b + k).data, b.multiply(k).data, b[[2, 0]].data, k.multiply(V).data, sp.hstack([k, b]).data, sp.kron(k, k, "coo").data
 b = sp.lil_matrix((3, 3)); b[0, 0] = 2; b[1, 2] = x[2]; b[1, 2] += x[0]; b[2, 1] -= x[1]; b[0, 1:] = x[:2]; b, b.tocsr() @ V
 b = sp.lil_array((3, 3)); i, j = np.ix_([0, 2], [2, 0]), np.ix_([1, 2], [1, 2]); b[i] += x[0] * D[1:, 1:]; b[j] += x[2] * D[1:, 1:]; b[i] += 1.0 * D[1:, 1:]; b
 b = sp.dok_matrix((3, 3)); b[1, 1] = x[2]; b[0, 2] += x[3]; b.tocsr()

@@ -13,9 +13,10 @@ import scipy.optimize as theirs
 
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array
+from dualad._autodiff.transforms.taylor import derivative
 from dualad._core.values import Shape
 from dualad._numpy.composing import constant
-from dualad.scipy._traced import roots
+from dualad.scipy._traced import minima, roots
 from dualad.scipy._traced.calls import Uncovered, as_tuple, capture, real, refuse
 from dualad.scipy._traced.regions import EPS
 from dualad.scipy._traced.results import Report
@@ -39,15 +40,19 @@ def _solved(
     shape: Shape,
     limits: tuple[Any, Any, int],
     is_valid: Any,
+    has_slopes: bool = True,
 ) -> Any:
-    """The root as a vector. The residual and its derivatives are `functions` of a `shape`."""
+    """The root as a vector. The residual and its derivatives are `functions` of a `shape`.
+
+    Unless it `has_slopes`, the further functions are others that the iteration needs.
+    """
     size, (*tolerances, maxiter) = int(np.prod(shape)), limits
     if type(maxiter) is not int or not 0 < maxiter < 2**31:
         raise Uncovered("its limit on iterations is no positive `int`")
 
     def outputs(z: Any) -> list[Any]:
         found = [f(wrap_writable(z).reshape(shape)[()].copy(), *args) for f in functions]
-        return [real(y, (size ** (1 + k),)) for k, y in enumerate(found)]
+        return [real(y, (size ** (1 + k * has_slopes),)) for k, y in enumerate(found)]
 
     operands = [*(real(x, ()) for x in tolerances), start]
     function, parameters, _ = capture(outputs, [(size,)], (functions, args), operands)
@@ -170,3 +175,53 @@ def root(fun: Any, x0: Any, args: Any, method: Any, jac: Any, tol: Any, **others
     x = _hybrid("root", fun, x0, args, jac if callable(jac) else None, xtol, 0)
     residual = constant(real(fun(x.copy(), *args), x.shape))
     return Report("root", x=x, fun=residual, success=True, status=1, message=_CONVERGED)
+
+
+def fixed_point(func: Any, x0: Any, args: Any, xtol: Any, maxiter: Any, method: Any) -> Any:
+    start = real(x0)
+    if method not in ("del2", "iteration") or not 0 < start.size <= MOST_UNKNOWNS:
+        raise Uncovered(f"its method is unknown, or it has more than {MOST_UNKNOWNS} unknowns")
+    iteration = functools.partial(roots.fixed_point, accelerates=method == "del2")
+    functions = [lambda z, *args: real(func(z.copy(), *args)) - z, func]
+    limits, flat = (0.0, xtol, maxiter), np.ravel(start)
+    x = _solved("fixed_point", iteration, functions, args, flat, start.shape, limits, True, False)
+    return x.reshape(start.shape) if start.ndim else x[0]
+
+
+def minimize_scalar(
+    fun: Any, bracket: Any, bounds: Any, args: Any, method: Any, tol: Any, options: Any
+) -> Any:
+    settings, is_bounded = dict(options or {}), bounds is not None
+    if str(method).lower() not in ("none", "bounded" if is_bounded else "brent"):
+        raise Uncovered("of its methods only brent and bounded do")
+    maxiter = settings.pop("maxiter", 500)
+    if is_bounded:
+        refuse(tol=tol)  # SciPy warns of it.
+        reach, points, iteration = settings.pop("xatol", 1e-5), bounds, minima.bounded
+        limits = reach / 3, np.sqrt(2.2e-16), maxiter - 2
+    else:
+        reach = settings.pop("xtol", 1.48e-8 if tol is None else tol)
+        points, iteration = (0.0, 1.0) if bracket is None else bracket, minima.unbounded
+        limits = 1e-11, reach, maxiter - 1
+    refuse(**settings)
+    if len(points) not in (2, 3 - is_bounded):
+        raise Uncovered("its bracket or its bounds have the wrong length")
+    start = np.stack([real(x, ()) for x in points])
+
+    def objective(z: Any) -> Any:
+        return real(fun(z, *as_tuple(args)), ())
+
+    def condition(z: Any) -> Any:
+        """The slope, or the distance from a bound beyond which the minimiser would go."""
+        rise = result = derivative(objective)(z)
+        for bound, outward in zip(start, (-1, 1), strict=True) if is_bounded else ():
+            gap, bend = abs(z - bound), derivative(objective, 2)(z)
+            is_near = constant(gap) <= 10 * (reach + 1.5e-8 * abs(constant(z)))
+            is_pushed = constant(-outward * rise) > constant(gap * np.maximum(bend, 0))
+            result = np.where(is_near & is_pushed, z - bound, result)
+        return result
+
+    is_valid = (reach >= 0) & (start[0] <= start[1] if is_bounded else True)
+    functions = [condition, objective]
+    (x,) = _solved("minimize_scalar", iteration, functions, (), start, (), limits, is_valid, False)
+    return Report("minimize_scalar", x=x, fun=objective(x), success=True)

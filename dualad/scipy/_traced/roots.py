@@ -188,6 +188,22 @@ def secant(equation: Equation, is_wanted: Any, start: Any) -> Any:
     return x, going | has_failed
 
 
+def fixed_point(equation: Equation, is_wanted: Any, start: Any, accelerates: bool) -> Any:
+    """Plain iteration, or Steffensen's. The second output is the function that is iterated."""
+
+    def step(state: Any) -> Any:
+        (_, new), is_void = equation.at(x := state[2])
+        if accelerates:
+            (_, next_one), is_void_too = equation.at(new)
+            bend, is_void = next_one - 2 * new + x, is_void | is_void_too
+            new = np.where(bend != 0, x - np.square(new - x) / bend, next_one)
+        is_done = np.all(abs(np.where(x != 0, (new - x) / x, new)) < equation.rtol)
+        return ~is_void & ~is_done, is_void, new
+
+    going, has_failed, x = repeat(step, (is_wanted, False, start), equation.maxiter)
+    return x, going | has_failed
+
+
 def _length(x: Any) -> Any:
     return np.sqrt(np.sum(x * x, 0))
 

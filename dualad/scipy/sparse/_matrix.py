@@ -112,12 +112,10 @@ def _is_scalar(x: Any) -> bool:
     return not is_matrix(x) and not np.ndim(dense(x))
 
 
-def _hollow(x: Any) -> Any:
-    """An operand of the same class and shape with no entries, on which SciPy shows its result's."""
-    if isinstance(x, TracedSparse):
-        return x._kind(x.shape)
-    if theirs.issparse(x):
-        return CLASSES[x.format, isinstance(x, theirs.spmatrix)](x.shape)
+def _model(x: Any) -> Any:
+    """`x` with ones for entries. On those SciPy shows the class, shape and order of its result."""
+    if is_matrix(x):
+        return (ours := lifted(x))._with_plain(np.ones(len(ours._places)))
     ones = np.ones(dense(x).shape)[()]
     return ones.view(np.matrix) if isinstance(x, np.matrix | TracedMatrix) else ones
 
@@ -141,7 +139,9 @@ class Numbering:
         if isinstance(x, np.ndarray) and x.dtype == object and any(map(is_matrix, x.flat)):
             return self(x.tolist())
         if is_matrix(x):
-            ours = lifted(x)._summed()
+            ours = lifted(x)
+            if len((summed := ours._summed())._places) < len(ours._places):
+                ours = summed
             return ours._with_plain(self.numbers(ours._entries))
         x = dense(x)
         numbers = self.numbers(x).reshape(x.shape)
@@ -238,7 +238,9 @@ class TracedSparse:
 
     def _with_plain(self, entries: Any) -> Any:
         """SciPy's matrix with this pattern and those plain entries."""
-        made = CLASSES["coo", self._is_old]((entries, self._coords), shape=self._shape)
+        if self.format in ("csc", "csr"):
+            return self._kind((entries, *self._compressed()), shape=self._shape)
+        made = CLASSES["coo", self._is_old]((entries, self._coords), shape=self._shape, copy=True)
         return made.asformat(self.format)
 
     def _plain(self) -> Any:
@@ -268,8 +270,15 @@ class TracedSparse:
         return TracedSparse(kind, self._shape, places, entries, self._has_spares)
 
     def _like(self, model: Any, places: Any, terms: Any) -> TracedSparse:
-        """The sum of `terms` at `places`, in the class and shape of SciPy's result `model`."""
-        return TracedSparse(type(model), model.shape, places, terms, True)._summed()
+        """The sum of `terms` at `places`, in the class, shape and order of SciPy's result `model`."""
+        kind, wanted = type(model), lifted(model)._places
+        order = np.argsort(wanted, kind="stable")
+        if len(wanted) and model.format in ("coo", "csc", "csr") and np.all(np.diff(wanted[order])):
+            positions = order[np.minimum(np.searchsorted(wanted[order], places), len(wanted) - 1)]
+            if np.array_equal(wanted[positions], places):
+                entries = summed_into(terms, positions, len(wanted))
+                return TracedSparse(kind, model.shape, wanted, entries, True)
+        return TracedSparse(kind, model.shape, places, terms, True)._summed()
 
     def _rearranged(self, function: Callable[[Any], Any]) -> Any:
         numbering = Numbering()
@@ -316,17 +325,20 @@ class TracedSparse:
     row = property(lambda self: self.coords[-2])
     col = property(lambda self: self.coords[-1])
 
+    def _compressed(self) -> tuple[Any, Any]:
+        if self.ndim == 1:
+            return self._places.copy(), np.array([0, len(self._places)])
+        axis = int(self.format == "csc")
+        starts = np.searchsorted(self._coords[axis], np.arange(self._shape[axis] + 1))
+        return self._coords[1 - axis].copy(), starts
+
     @property
     def indices(self) -> Any:
-        coords = self._stored("indices", "csc csr")._coords
-        return self._index(coords[0 if self.format == "csc" else -1])
+        return self._index(self._stored("indices", "csc csr")._compressed()[0])
 
     @property
     def indptr(self) -> Any:
-        coords, axis = self._stored("indptr", "csc csr")._coords, int(self.format == "csc")
-        if self.ndim == 1:
-            return self._index(np.array([0, len(coords[0])]))
-        return self._index(np.searchsorted(coords[axis], np.arange(self._shape[axis] + 1)))
+        return self._index(self._stored("indptr", "csc csr")._compressed()[1])
 
     @property
     def nnz(self) -> int:
@@ -489,7 +501,7 @@ class TracedSparse:
     def sum(self, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
         if out is not None:
             raise no_rule("`out` in the sum of a traced sparse matrix")
-        model = _hollow(self).sum(axis)
+        model = _model(self).sum(axis)
         if not np.ndim(model):
             return np.sum(self._entries, dtype=dtype)
         axes = np.atleast_1d(axis) % self.ndim
@@ -510,7 +522,7 @@ class TracedSparse:
         if axis is None:
             zeros = np.zeros(int(len(entries) < math.prod(self._shape)), self.dtype)
             return function(np.concatenate([entries, zeros]))
-        model = getattr(_hollow(self), function.__name__)(axis)
+        model = getattr(_model(self), function.__name__)(axis)
         found = function(self.toarray(), axis)
         return self._like(model, np.arange(found.size), found) if is_matrix(model) else found
 
@@ -541,7 +553,7 @@ class TracedSparse:
         pair = (other, self) if is_reflected else (self, other)
         if _is_scalar(other) and not has_traced(other) and other == 0:
             return -self if is_reflected and combine is operator.sub else self.copy()
-        model = combine(*map(_hollow, pair))
+        model = operator.add(*map(_model, pair))
         if not is_matrix(other):
             return like_result(model, combine(*map(dense, pair)))
         a, b = map(lifted, pair)
@@ -575,7 +587,7 @@ class TracedSparse:
     def multiply(self, other: Any) -> Any:
         if _is_scalar(other):
             return self._with(self._entries * other)
-        model = _hollow(self).multiply(_hollow(other))
+        model = _model(self).multiply(_model(other))
         if not is_matrix(other):
             return self._by_dense(other, operator.mul, model)
         a, b = self._stretched(model.shape), lifted(other)._stretched(model.shape)
@@ -585,7 +597,7 @@ class TracedSparse:
     def __truediv__(self, other: Any) -> Any:
         if _is_scalar(other):
             return self._with(self._entries / other)
-        model = _hollow(self) / _hollow(other)
+        model = _model(self) / _model(other)
         if is_matrix(model):
             return self._by_dense(other, operator.truediv, model)
         with np.errstate(all="ignore"):
@@ -598,7 +610,7 @@ class TracedSparse:
             result = result if self.format == "csc" else result.tocsr()
             result._has_spares = True
             return result
-        model = getattr(_hollow(self), function.__name__)(_hollow(other))
+        model = getattr(_model(self), function.__name__)(_model(other))
         if not is_matrix(other):
             found = function(self.toarray(), dense(other))
             if not is_matrix(model):
@@ -637,7 +649,7 @@ class TracedSparse:
             raise ValueError("Scalar operands are not allowed, use '*' instead")
         if not is_matrix(other):
             return self._times_dense(other)
-        model = _hollow(self) @ _hollow(other)
+        model = _model(self) @ _model(other)
         a = self._as_2d(False)._summed(theirs.csr_array)
         b = lifted(other)._as_2d(True)._summed(theirs.csr_array)
         # Each entry of `a` meets the run of entries of `b` that make up one row.
@@ -649,9 +661,7 @@ class TracedSparse:
         terms = picked(a._entries, i) * picked(b._entries, j)
         if not is_matrix(model):
             return np.sum(terms)
-        result = self._like(model, rows[i] * b._shape[1] + columns[j], terms)
-        is_coo = any(x.ndim == 1 and x.format == "coo" for x in (self, other))
-        return result.tocoo() if is_coo else result
+        return self._like(model, rows[i] * b._shape[1] + columns[j], terms)
 
     def __rmatmul__(self, other: Any) -> Any:
         if is_matrix(other):
