@@ -27,6 +27,8 @@ from dualad.errors import (
     swallowed,
 )
 
+# What NumPy and `scipy.sparse` say in place of an error of ours
+_MASKING = re.compile("with a sequence|constructor input")
 # What NumPy and SciPy say when they meet our numbers inside an object array
 _CAST_FAILURE = re.compile(
     r"dtype\('O'\)|not supported for the input types|loop of ufunc does not support"
@@ -105,7 +107,7 @@ def call_explained(function: Callable[..., Any], args: Any, kwargs: dict[str, An
         raise
     except Exception as error:
         hidden = error.__cause__ or error.__context__
-        masked = isinstance(error, SystemError) or "with a sequence" in str(error)
+        masked = isinstance(error, SystemError) or _MASKING.search(str(error))
         if isinstance(hidden, DualadError) and masked:
             raise type(hidden)(*hidden.args).with_traceback(error.__traceback__) from None
         if not _CAST_FAILURE.search(str(error)):

@@ -30,7 +30,8 @@ def _search(routine: Any, f: Any, init: Any, args: Any, options: Any) -> tuple[A
         on_floats(f, name), for_scipy(init, name), args=for_scipy(args, name), **options
     )
     is_found = np.isfinite(found.x)
-    kept = [np.broadcast_to(wrap_writable(as_inexact(x)), found.x.shape)[is_found] for x in args]
+    spread = (np.broadcast_to(wrap_writable(as_inexact(x)), found.x.shape) for x in args)
+    kept = [np.ravel(x)[np.ravel(is_found)] for x in spread]
     return found, is_found, lambda x: wrap_writable(as_inexact(f(given(as_inexact(x)), *kept)))
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import scipy.integrate as theirs
-import scipy.sparse
 
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_inexact
@@ -24,7 +23,7 @@ from dualad.scipy._probes import recording, reveal
 from dualad.scipy._quadrature import integral
 from dualad.scipy._rates import Rate
 from dualad.scipy._sensitivities import Calls, NeedsSensitivities, Problem
-from dualad.scipy._solving import advanced, given, is_traced, with_derivatives
+from dualad.scipy._solving import advanced, given, is_traced, on_floats, with_derivatives
 from dualad.scipy._stepping import METHODS, Method, stepped
 from dualad.scipy._traced import integrate as forms
 from dualad.scipy._traced.calls import is_tracing, traced_as
@@ -285,8 +284,8 @@ def solve_ivp(
         signal.direction = getattr(event, "direction", 0)
     if callable(jac := options.get("jac")):
         options["jac"] = problem.on_states(jac, args)
-    elif jac is not None and not scipy.sparse.issparse(jac):
-        options["jac"] = floats_of(jac, "solve_ivp")
+    elif jac is not None:
+        options["jac"] = on_floats(lambda: jac, "solve_ivp")()
     method, span = (
         Method(kind, _on_floats(options, "solve_ivp")),
         floats_of([start, end], "solve_ivp"),

@@ -123,7 +123,9 @@ EXACT = {
         lambda p: p ** (1 / 3),
     ),
     "find_minimum": (
-        lambda o, p: o.elementwise.find_minimum(lambda z: np.exp(z) - p[0] * z, (-3, 0, 3)).x,
+        lambda o, p: (
+            o.elementwise.find_minimum(lambda z, c: np.exp(z) - c * z, (-3, 0, 3), args=(p[0],)).x
+        ),
         lambda p: np.log(p[0]),
     ),
 }

@@ -139,6 +139,16 @@ def test_in_kernels_and_checkpoints():
         assert_close(ad.grad(ad.checkpoint(f))(points[0]), expected[0], 1e-8)
 
 
+def test_a_traced_matrix_in_a_stiff_ode():
+    def left(p):
+        options = {"jac": -p * PLAIN, "rtol": 1e-8, "atol": 1e-10}
+        return ad.scipy.integrate.solve_ivp(
+            lambda t, y: options["jac"] @ y, (0, 0.1), V, "Radau", **options
+        ).y[:, -1]
+
+    assert_close(ad.jacobian(left)(1.0), -0.1 * D @ scipy.linalg.expm(-0.1 * D) @ V, 1e-6)
+
+
 def test_intervals_enclose_a_solve():
     box = response(ad.Interval(X - 1e-9, X + 1e-9))
     assert box.lo < response(X) < box.hi < box.lo + 1e-7
@@ -190,6 +200,11 @@ def test_a_singular_matrix_does_what_it_does_in_scipy():
 
 
 NEUMANN = np.array([[1.0, -1, 0], [-1, 2, -1], [0, -1, 1]])
+
+
+def test_scipys_own_solver_without_adapt_is_explained():
+    with pytest.raises(ad.LostDerivativeError, match=r"(?s)traced sparse matrix.*adapt"):
+        ad.grad(lambda p: scipy.sparse.linalg.spsolve(p * PLAIN, V)[0])(2.0)
 
 
 def _write_into_whole_numbers(x):

@@ -45,7 +45,8 @@ def _narrowed(equation: Equation, is_wanted: Any, ends: Any, start: Any, share: 
         near, far = (x - w) * (least - third), (x - v) * (least - second)
         above, below = (x - v) * far - (x - w) * near, 2 * (far - near)
         above, below = np.where(below > 0, -above, above), abs(below)
-        is_inside = (above > below * (low - x)) & (above < below * (high - x))
+        # Two equal points give no parabola, but a fused multiply-add would leave rounding for one.
+        is_inside = (w != v) & (above > below * (low - x)) & (above < below * (high - x))
         is_short = (abs(s.steps[1]) > least_step) & (abs(above) < abs(below * s.steps[1] / 2))
         vertex = x + above / below
         is_at_end = (vertex - low < 2 * least_step) | (high - vertex < 2 * least_step)

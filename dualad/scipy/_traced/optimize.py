@@ -195,6 +195,7 @@ def minimize_scalar(
     if str(method).lower() not in ("none", "bounded" if is_bounded else "brent"):
         raise Uncovered("of its methods only brent and bounded do")
     maxiter = settings.pop("maxiter", 500)
+    iteration: roots.Iteration
     if is_bounded:
         refuse(tol=tol)  # SciPy warns of it.
         reach, points, iteration = settings.pop("xatol", 1e-5), bounds, minima.bounded

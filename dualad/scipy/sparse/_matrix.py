@@ -27,7 +27,7 @@ from dualad._core.values import Handle, Shape, Value, unwrap
 from dualad._numpy.composing import constant, has_numbers, numbers_of
 from dualad._rules.elementwise import ELEMENTWISE
 from dualad._rules.structure import SCATTER, TAKE, Positions, take
-from dualad.errors import NonSmoothError, explain, no_rule
+from dualad.errors import NonSmoothError, explain, lost, no_rule
 from dualad.scipy.sparse._dense import TracedMatrix, like_result
 from dualad.scipy.sparse._products import LARGE, PRODUCT, constant_matrix
 
@@ -270,7 +270,7 @@ class TracedSparse:
         return TracedSparse(kind, self._shape, places, entries, self._has_spares)
 
     def _like(self, model: Any, places: Any, terms: Any) -> TracedSparse:
-        """The sum of `terms` at `places`, in the class, shape and order of SciPy's result `model`."""
+        """The sum of `terms` at `places`, in the class, shape and order of `model`."""
         kind, wanted = type(model), lifted(model)._places
         order = np.argsort(wanted, kind="stable")
         if len(wanted) and model.format in ("coo", "csc", "csr") and np.all(np.diff(wanted[order])):
@@ -405,7 +405,10 @@ class TracedSparse:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         if is_sparse_product():
             return np.array(None)
-        raise no_rule("a routine that takes a traced sparse matrix for a plain array or matrix")
+        raise lost(
+            "A routine needs the plain numbers of a traced sparse matrix, which drops derivatives.",
+            "import it from dualad.scipy.sparse. For a dense array, call the matrix's toarray().",
+        )
 
     # Rearrangements
 
