@@ -138,6 +138,10 @@ class Wrapper:
         self.__qualname__ = getattr(named, "__qualname__", self.__name__)
         self.__module__ = getattr(named, "__module__", None) or type(named).__module__
         self.__doc__, self.__wrapped__ = named.__doc__, function
+        try:
+            self.__annotations__ = getattr(named, "__annotations__", {})
+        except NameError:  # Since Python 3.14, they may name what is defined later.
+            self.__annotations__ = {}
 
     def __post_init__(self) -> None:
         self._take_name(cast(Any, self).function)
@@ -155,8 +159,7 @@ class Wrapper:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        """Most transforms return something else than the function does."""
-        return signature_of(self.__wrapped__).replace(return_annotation=inspect.Signature.empty)
+        return signature_of(self.__wrapped__)
 
     def _by_position(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -235,8 +238,10 @@ def _make_restorer(wrapper: Wrapper) -> Callable[[], Any]:
     def restore() -> Any:
         return held if callable(held) else held.wrapper  # Once unpickled, `held` is the function.
 
-    restore.__module__, restore.__qualname__ = "__main__", f"{wrapper.__qualname__}._restorer"
-    return restore
+    # `dill` would store this module's globals with it.
+    bare = types.FunctionType(restore.__code__, {}, closure=restore.__closure__)
+    bare.__module__, bare.__qualname__ = "__main__", f"{wrapper.__qualname__}._restorer"
+    return bare
 
 
 def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -255,7 +260,7 @@ def _is_defined_in(owner: type, wrapper: Wrapper) -> bool:
 
 @dataclasses.dataclass(unsafe_hash=True, repr=False)
 class AfterSelf(Wrapper):
-    """A transform of a method, which acts on the arguments after `self`."""
+    """A transform of a method, which acts on the arguments after `self` if it has any."""
 
     #: The method, which is bound and transformed anew at each call
     function: Callable[..., Any]
@@ -276,6 +281,8 @@ class AfterSelf(Wrapper):
 
     def __call__(self, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
+            if not args and len(self.__signature__.parameters) == 1:
+                return self.transformed(instance, **kwargs)
             bound = types.MethodType(_as_method(self.function), instance)
             return self.transformed._around(bound)(*args, **kwargs)
         except Exception as error:

@@ -9,6 +9,7 @@ import pickle
 import pydoc
 import subprocess
 import sys
+import typing
 
 import cloudpickle
 import numpy as np
@@ -47,7 +48,8 @@ def test_a_signature_says_how_to_call():
     def f(point: float, scale: float = 2.0) -> float:
         return scale * point**3
 
-    assert str(inspect.signature(ad.grad(f))) == "(point: float, scale: float = 2.0)"
+    assert inspect.signature(ad.grad(f)) == inspect.signature(f)
+    assert typing.get_type_hints(ad.grad(f)) == typing.get_type_hints(f)
     assert str(inspect.signature(ad.hvp(f))) == "(x, v, scale: float = 2.0)"
     assert str(inspect.signature(ad.hvp(lambda p, v: p))) == "(x, v, *args, **kwargs)"
     assert ad.grad(f)(point=1.0) == ad.derivative(f)(point=1.0) == ad.derivative(f)(x=1.0) == 6
@@ -129,6 +131,10 @@ class Plain:
 class Fields(Plain):
     k: float
 
+    @ad.grad
+    def penalty(self):
+        return self.k**2
+
 
 @pytest.mark.parametrize("kind", [Plain, Fields])
 def test_methods(kind):
@@ -163,6 +169,10 @@ def test_what_is_no_method_stays_unbound():
     m = Plain(2.0)
     assert (m.static(3.0), m.outside(5.0, 2.0), m.anonymous(4.0)) == (6, 2, 8)
     assert ad.grad(Fields.energy)(Fields(2.0), 2.0) == Fields(8.0)
+
+
+def test_a_method_without_arguments_differentiates_self():
+    assert Fields(3.0).penalty() == Fields(6.0)
 
 
 def test_a_bound_method():
