@@ -1,0 +1,113 @@
+"""Twins of SciPy's classes: subclasses with traced values as their arguments and fields.
+
+With plain arguments and plain fields, a method is SciPy's own. A constructor lets SciPy's check
+a `sample` of the data, and then stores the traced fields over what that left.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dualad._array.array import wrap_writable
+from dualad._array.registry import require_form
+from dualad._core.levels import inside_transform
+from dualad.errors import no_rule
+from dualad.scipy._arguments import plain
+from dualad.scipy._twins import TWINS, any_values, twin
+
+#: Our subclass of each of SciPy's classes
+CLASSES: dict[type, type] = {}
+#: For each of SciPy's classes, what makes the twin of one of its objects
+CONVERTERS: dict[type, Callable[[Any], Any]] = {}
+
+
+def twin_class(*fields: str) -> Callable[[type], Any]:
+    """Register a subclass of SciPy's class, which is its first base. `fields` hold its data.
+
+    A public method that it does not define refuses traced values.
+    """
+
+    def register(ours: type) -> type:
+        theirs = ours.__bases__[0]
+        for name in dir(theirs):
+            if name.startswith("_") and name not in (*vars(ours), "__init__", "__call__"):
+                continue
+            inherited = inspect.getattr_static(theirs, name)
+            given = vars(ours).get(name)
+            if given is None and inspect.getattr_static(ours, name) is not inherited:
+                continue  # It comes from another twin.
+            if hasattr(inherited, "__code__"):
+                setattr(ours, name, _either(theirs, inherited, given, fields))
+            elif isinstance(inherited, classmethod):
+                method = _either(theirs, inherited.__func__, given and given.__func__, ())
+                setattr(ours, name, classmethod(method))
+        ours.__doc__ = ours.__doc__ or f"SciPy's `{theirs.__name__}`, differentiable."
+        CLASSES[theirs] = TWINS[id(theirs)] = ours
+        CONVERTERS[theirs] = lambda made: own(copy.copy(made))
+        return ours
+
+    return register
+
+
+def _either(kind: type, theirs: Any, ours: Any, fields: tuple[str, ...]) -> Callable[..., Any]:
+    is_new = theirs.__name__ == "__init__"
+    name = f"{kind.__name__}.{theirs.__name__}".removesuffix(".__init__").removesuffix(".__call__")
+
+    @functools.wraps(theirs)
+    def either(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_plain = is_new or not any_values([getattr(self, field, None) for field in fields])
+        if is_plain and (given := plain((args, kwargs))) is not None:
+            result = own(theirs(self, *given[0], **given[1]))
+            return wrap_writable(result) if inside_transform() else result
+        if ours is None:
+            raise no_rule(f"SciPy's {name}")
+        require_form(f"SciPy's {name}", inspect.signature(ours), (self, *args), kwargs)
+        with np.errstate(all="ignore"):
+            return wrap_writable(ours(self, *args, **kwargs))
+
+    return either
+
+
+def own(made: Any) -> Any:
+    """An object that SciPy has just made, turned into our subclass if there is one."""
+    if type(made) in CLASSES:
+        made.__class__ = CLASSES[type(made)]
+    return made
+
+
+def _as_it_is(x: Any, **_: Any) -> Any:
+    return x
+
+
+def stored(target: Any, **fields: Any) -> Any:
+    """`target` with these fields. Since 1.17, SciPy keeps some behind properties that convert."""
+    for name, value in fields.items():
+        is_hidden = isinstance(getattr(type(target), name, None), property)
+        setattr(target, f"_{name}" if is_hidden else name, value)
+    if hasattr(target, "_asarray"):
+        target._asarray = _as_it_is
+    return target
+
+
+def replaced(target: Any, **fields: Any) -> Any:
+    return stored(own(copy.copy(target)), **fields)
+
+
+def twin_maker(theirs: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """As `twin`, for a routine that makes an object: that takes traced values in either case."""
+
+    def register(ours: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(ours)
+        def either(*args: Any, **kwargs: Any) -> Any:
+            given = plain((args, kwargs))
+            return ours(*args, **kwargs) if given is None else own(theirs(*given[0], **given[1]))
+
+        return twin(theirs, always=True)(either)
+
+    return register
