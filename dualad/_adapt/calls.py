@@ -21,7 +21,7 @@ from dualad._adapt.mirrors import MIRRORS, is_plain_handle, resolved_in
 from dualad._adapt.packages import Author, author_of, module_of
 from dualad._adapt.reach import ATOMS, reached
 from dualad._adapt.rewriting import Hooks, origin_of, rewritten
-from dualad._adapt.twins import GUARDED, STAND_INS, TWINS, Twin, fresh, original
+from dualad._adapt.twins import GUARDED, STAND_INS, TWINS, Twin, fresh, load_twins, original
 from dualad._array.array import Array
 from dualad._array.boundary import converter
 from dualad._array.wrappers import BoundMethod, Wrapper
@@ -163,6 +163,8 @@ class Caller:
 
     def _twin(self, callee: Any) -> Any:
         author_of(module_of(callee))  # This loads the twins.
+        if type(callee) is types.FunctionType or type(callee).__module__ == "uarray":
+            load_twins(str(callee.__module__))  # Its code may be a decorator's, from elsewhere.
         if (twin := TWINS.get(id(callee))) is not None:
             return self._given_functions(twin)
         if (guarded := GUARDED.get(id(callee))) is not None:

@@ -3,11 +3,51 @@
 With no traced value in play, a twin gives SciPy's own result. A name that has no twin is SciPy's.
 """
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 try:
     import scipy as _scipy  # noqa: F401
 except ImportError as error:
     raise ImportError("dualad.scipy needs SciPy: pip install scipy") from error
 
-from dualad.scipy import integrate, linalg, optimize, sparse, special, stats
+if TYPE_CHECKING:
+    from dualad.scipy import (
+        fft,
+        integrate,
+        interpolate,
+        linalg,
+        ndimage,
+        optimize,
+        signal,
+        sparse,
+        spatial,
+        special,
+        stats,
+    )
 
-__all__ = ["integrate", "linalg", "optimize", "sparse", "special", "stats"]
+__all__ = [
+    "fft",
+    "integrate",
+    "interpolate",
+    "linalg",
+    "ndimage",
+    "optimize",
+    "signal",
+    "sparse",
+    "spatial",
+    "special",
+    "stats",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """As in SciPy, a submodule is imported when it is first used."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -14,23 +14,25 @@ from typing import Any
 
 import numpy as np
 
+from dualad._adapt.twins import original
 from dualad._array.array import wrap_writable
 from dualad._array.registry import require_form
 from dualad._core.levels import inside_transform
 from dualad.errors import no_rule
 from dualad.scipy._arguments import plain
-from dualad.scipy._twins import TWINS, any_values, twin
+from dualad.scipy._twins import TWINS, any_values, followed, stand_in, twin
 
 #: Our subclass of each of SciPy's classes
 CLASSES: dict[type, type] = {}
-#: For each of SciPy's classes, what makes the twin of one of its objects
-CONVERTERS: dict[type, Callable[[Any], Any]] = {}
+#: By the id of a method of SciPy's, its twin for each class. Some classes share one.
+_METHODS: dict[int, dict[type, Callable[..., Any]]] = {}
 
 
 def twin_class(*fields: str) -> Callable[[type], Any]:
     """Register a subclass of SciPy's class, which is its first base. `fields` hold its data.
 
-    A public method that it does not define refuses traced values.
+    A public method that it does not define refuses traced values. `adapt` uses the same methods
+    on SciPy's own objects, and on those of users' subclasses.
     """
 
     def register(ours: type) -> type:
@@ -38,21 +40,37 @@ def twin_class(*fields: str) -> Callable[[type], Any]:
         for name in dir(theirs):
             if name.startswith("_") and name not in (*vars(ours), "__init__", "__call__"):
                 continue
-            inherited = inspect.getattr_static(theirs, name)
-            given = vars(ours).get(name)
+            inherited, given = inspect.getattr_static(theirs, name), vars(ours).get(name)
             if given is None and inspect.getattr_static(ours, name) is not inherited:
                 continue  # It comes from another twin.
-            if hasattr(inherited, "__code__"):
-                setattr(ours, name, _either(theirs, inherited, given, fields))
-            elif isinstance(inherited, classmethod):
+            if isinstance(inherited, classmethod):
                 method = _either(theirs, inherited.__func__, given and given.__func__, ())
                 setattr(ours, name, classmethod(method))
+                _enter(theirs, inherited.__func__, method)
+            elif hasattr(inherited, "__code__"):
+                setattr(ours, name, _either(theirs, inherited, given, fields))
+                _enter(theirs, inherited, getattr(ours, name))
         ours.__doc__ = ours.__doc__ or f"SciPy's `{theirs.__name__}`, differentiable."
-        CLASSES[theirs] = TWINS[id(theirs)] = ours
-        CONVERTERS[theirs] = lambda made: own(copy.copy(made))
+        CLASSES[theirs] = ours
+        if not inspect.isfunction(theirs.__init__):  # type: ignore[misc]
+            TWINS[id(theirs)] = ours  # `adapt` cannot look into a compiled class.
+            stand_in(theirs)(lambda made: own(copy.copy(made)) if type(made) is theirs else made)
         return ours
 
     return register
+
+
+def _enter(kind: type, theirs: Any, ours: Callable[..., Any]) -> None:
+    by_class = _METHODS.setdefault(id(theirs), {})
+    by_class[kind] = ours
+
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self, *rest = map(original, (self, *args))
+        bases = (self if isinstance(self, type) else type(self)).__mro__
+        found = next((by_class[base] for base in bases if base in by_class), followed(theirs))
+        return found(self, *rest, **kwargs)
+
+    TWINS[id(theirs)] = method
 
 
 def _either(kind: type, theirs: Any, ours: Any, fields: tuple[str, ...]) -> Callable[..., Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.interpolate as theirs
 
+from dualad._adapt.twins import original
 from dualad._numpy.composing import has_numbers
 from dualad.errors import needs_numbers, no_rule
 from dualad.scipy._arguments import arrays, require, sample
@@ -220,6 +221,7 @@ def _reading(routine: Any) -> Any:
 
     def register(ours: Any) -> Any:
         def either(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = tuple(map(original, args)), {k: original(x) for k, x in kwargs.items()}
             fields = [_parts(x) for x in (*args, *kwargs.values())]
             return (ours if any_values(fields) else routine)(*args, **kwargs)
 

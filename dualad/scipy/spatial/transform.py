@@ -17,9 +17,8 @@ from dualad._core.pytrees import flatten_all
 from dualad._numpy.composing import constant
 from dualad.errors import no_rule
 from dualad.scipy._arguments import arrays, plain, require, sample
-from dualad.scipy._classes import CONVERTERS
 from dualad.scipy._interpolation.knots import is_between, piece
-from dualad.scipy._twins import TWINS, otherwise_from
+from dualad.scipy._twins import TWINS, otherwise_from, stand_in
 from dualad.scipy.spatial import _quaternions as quaternions
 
 __all__ = ["Rotation", "Slerp"]
@@ -246,6 +245,12 @@ class Slerp:
         return _from(quaternions.product(_of(self.rotations)[i], turn))
 
 
+@stand_in(theirs.Rotation)
+def _own_rotation(rotation: Any) -> Any:
+    return _own(rotation)
+
+
+@stand_in(theirs.Slerp)
 def _own_slerp(slerp: Any) -> Slerp:
     made = object.__new__(Slerp)
     vars(made).update(vars(slerp))
@@ -253,4 +258,3 @@ def _own_slerp(slerp: Any) -> Slerp:
 
 
 TWINS[id(theirs.Rotation)], TWINS[id(theirs.Slerp)] = Rotation, Slerp
-CONVERTERS[theirs.Rotation], CONVERTERS[theirs.Slerp] = _own, _own_slerp
