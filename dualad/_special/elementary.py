@@ -38,6 +38,17 @@ def _boxcox(x: Number, logarithm: Callable[[Number], Number], shift: int, power:
     return m.where(edge, limit, log * s.exprel(power * log))
 
 
+def log1p_over(x: Number) -> Number:
+    """log(1 + x) / x, which is smooth at 0."""
+    return 1 / s.exprel(m.log1p(x))
+
+
+def _powm1(x: Number, y: Number) -> Number:
+    positive = constant(x) > 0
+    inside = m.expm1(y * m.log(m.where(positive, x, 1.0)))
+    return m.where(positive, inside, m.power(m.where(positive, 1.0, x), y) - 1)
+
+
 def _huber(d: Number, r: Number) -> Number:
     return m.where(constant(d) < 0, inf, m.where(abs(r) <= d, r * r / 2, d * (abs(r) - d / 2)))
 
@@ -84,5 +95,9 @@ special(
 composed("exprel", quotient("exponential", 0))
 composed("boxcox", lambda x, power: _boxcox(x, m.log, 0, power))
 composed("boxcox1p", lambda x, power: _boxcox(x, m.log1p, 1, power))
+composed("inv_boxcox", lambda y, power: m.exp(y * log1p_over(power * y)))
+composed("inv_boxcox1p", lambda y, power: m.expm1(y * log1p_over(power * y)))
+composed("powm1", _powm1)
+composed("_log1mexp", lambda x: m.where(constant(x) < -1, m.log1p(-m.exp(x)), m.log(-m.expm1(x))))
 composed("huber", _huber)
 composed("pseudo_huber", _pseudo_huber)

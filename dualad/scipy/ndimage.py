@@ -5,26 +5,33 @@ Only the routines that call compiled code are written here. SciPy's own build th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.ndimage as theirs
 from numpy.lib.array_utils import normalize_axis_tuple
+from scipy.ndimage._ni_support import _get_output
 
-from dualad._array.array import Array
+from dualad._array.array import Array, wrap_writable
 from dualad._array.convert import as_array
 from dualad._array.registry import plain_write_error
 from dualad._numpy.composing import constant
 from dualad.errors import no_rule
-from dualad.scipy._arguments import arrays, plain
+from dualad.scipy._arguments import arrays, plain, with_axes
 from dualad.scipy._filtering import correlation, correlation_1d
+from dualad.scipy._following import followed_routines
 from dualad.scipy._interpolation.bsplines import Basis, basis, combine
 from dualad.scipy._interpolation.knots import wrapped
-from dualad.scipy._twins import otherwise_from, twin
+from dualad.scipy._twins import TWINS, followed, otherwise_from, twin
 
-__all__ = """affine_transform convolve correlate correlate1d map_coordinates shift spline_filter1d
-    uniform_filter1d zoom""".split()
+_FOLLOWED = """center_of_mass convolve1d gaussian_filter gaussian_filter1d gaussian_gradient_magnitude
+    gaussian_laplace laplace prewitt rotate sobel spline_filter uniform_filter""".split()
+__all__ = """affine_transform convolve correlate correlate1d fourier_gaussian fourier_shift
+    fourier_uniform map_coordinates shift spline_filter1d uniform_filter1d zoom""".split()
+__all__ += _FOLLOWED
+globals().update(followed_routines(theirs, _FOLLOWED, __name__))
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
 
 #: NumPy's name for each way to extend an array
@@ -65,6 +72,15 @@ def _delivered(result: Any, given: Any, output: Any) -> Any:
         raise RuntimeError("output shape not correct")
     output[...] = result
     return output
+
+
+def _output_array(output: Any, *args: Any, **kwargs: Any) -> Any:
+    """SciPy's routines make their results with this, so that those can take traced values."""
+    made = followed(_get_output)(output, *args, **kwargs)
+    return made if isinstance(output, np.ndarray) else wrap_writable(made)
+
+
+TWINS[id(_get_output)] = _output_array
 
 
 def _whole_numbers() -> Exception:
@@ -142,6 +158,28 @@ def _sliding(routine: Any, is_flipped: bool) -> Any:
 
 correlate = _sliding(theirs.correlate, is_flipped=False)
 convolve = _sliding(theirs.convolve, is_flipped=True)
+
+
+def _in_frequency(routine: Any, response: Callable[[Any], Any]) -> Any:
+    """A filter that scales a spectrum by the `response` to its size times the frequency."""
+
+    def multiply(input: Any, *args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(routine).bind(input, *args, **kwargs)
+        call.apply_defaults()
+        _, size, n, axis, output = call.args
+        x, size = arrays(input, size)
+        for i, (length, width) in enumerate(zip(x.shape, np.broadcast_to(size, x.ndim), strict=True)):
+            is_halved = n >= 0 and i == axis % x.ndim
+            frequencies = np.arange(length) / n if is_halved else np.fft.fftfreq(length)
+            x = x * with_axes(response(width * frequencies), x.ndim - 1 - i)
+        return x if output is None else _delivered(x, input, output)
+
+    return twin(routine)(multiply)
+
+
+fourier_gaussian = _in_frequency(theirs.fourier_gaussian, lambda f: np.exp(-2 * (np.pi * f) ** 2))
+fourier_shift = _in_frequency(theirs.fourier_shift, lambda f: np.exp(-2j * np.pi * f))
+fourier_uniform = _in_frequency(theirs.fourier_uniform, np.sinc)
 
 #: How a spline's coefficients go on beyond the array, if not as the mode itself says
 _OF_COEFFICIENTS = {"constant": "mirror", "wrap": "mirror"}

@@ -148,9 +148,13 @@ def as_euler(q: Any, axes: list[int], is_intrinsic: bool) -> Any:
         width = np.hypot(m[..., i, i], m[..., i, j])
         pairs = (-sign * m[..., j, k], m[..., k, k]), (sign * m[..., i, k], width)
         third = -sign * m[..., i, j], m[..., i, i]
-    problem = "These Euler angles are in gimbal lock, where they have no derivative."
-    way_out = "Choose another sequence of axes, or use as_rotvec or as_matrix."
-    require(~(constant(width) <= 1e-7), NonSmoothError(explain(problem, way_out)))
+    is_free = primal(as_array(~(constant(width) <= 1e-7)))
+    if isinstance(is_free, Traced):
+        is_free._require(is_free)
+    elif not np.all(is_free):
+        problem = "These Euler angles are in gimbal lock, where they have no derivative."
+        way_out = "Choose another sequence of axes, or use as_rotvec or as_matrix."
+        raise NonSmoothError(explain(problem, way_out))
     angles = [np.arctan2(*pair) for pair in (*pairs, third)]
     return np.stack(angles if is_intrinsic else angles[::-1], -1)
 

@@ -1,0 +1,60 @@
+"""Integrals of a density over many intervals at once, by the double exponential rule.
+
+The nodes are constants or move with the ends, so the sum has the integral's derivatives. The rule
+converges fast even where the density is infinite at an end. It does not where there is a kink
+inside, and then we refuse.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from dualad._numpy.composing import numbers_of
+
+_REACH, _STEPS, _TOLERANCE = 5, (16, 64, 256), 1e-9
+
+
+def _nodes(low: Any, high: Any, width: Any, count: int) -> tuple[Any, Any]:
+    """The nodes and their weights along a new last axis, with `count` of them for each unit."""
+    t = np.arange(-_REACH * count, _REACH * count + 1) / count
+    u, du = np.pi / 2 * np.sinh(t), np.pi / 2 * np.cosh(t) / count
+    low, high, width = low[:, None], high[:, None], width[:, None]
+    has_low, has_high = np.isfinite(numbers_of(low)), np.isfinite(numbers_of(high))
+    low, high = np.where(has_low, low, 0.0), np.where(has_high, high, 0.0)
+    span, far = high - low, width * np.exp(u)
+    between = np.where(t < 0, low + span * expit(2 * u), high - span * expit(-2 * u))
+    nodes = np.where(has_low & has_high, between, np.where(has_low, low + far, high - far))
+    return nodes, np.where(has_low & has_high, 2 * span * expit(2 * u) * expit(-2 * u), far) * du
+
+
+def integrals(
+    function: Callable[..., Any], low: Any, high: Any, width: Any, shapes: Sequence[Any]
+) -> Any:
+    """Of `function(x, *shapes)`, or None if the rule does not converge. All arrays are flat.
+
+    At most one end is infinite, and `width` is a length over which the function changes.
+    """
+    ends = numbers_of(low), numbers_of(high)
+    for count in _STEPS:
+        nodes, weights = _nodes(*ends, width, count)
+        rows, columns = np.nonzero((nodes > ends[0][:, None]) & (nodes < ends[1][:, None]))
+        terms = np.zeros(nodes.shape)
+        found = function(nodes[rows, columns], *(numbers_of(shape)[rows] for shape in shapes))
+        terms[rows, columns] = numbers_of(found) * weights[rows, columns]
+        terms[~np.isfinite(terms)] = 0  # Far out, formulas overflow.
+        size = np.sum(abs(terms), 1, keepdims=True)
+        # The last term that counts on either side must be negligible, or a tail is cut off.
+        counts = terms != 0
+        edges = np.stack([counts.argmax(1), -1 - counts[:, ::-1].argmax(1)], 1)
+        cut = count * abs(np.take_along_axis(terms, edges, 1))
+        error = abs(np.sum(terms, 1) - 2 * np.sum(terms[:, ::2], 1))[:, None]
+        if np.all(error <= _TOLERANCE * size) and np.all(cut <= 1e3 * _TOLERANCE * size):
+            rows, columns = np.nonzero(abs(terms) > 1e-20 * size)
+            nodes, weights = _nodes(low, high, width, count)
+            found = function(nodes[rows, columns], *(shape[rows] for shape in shapes))
+            return np.bincount(rows, found * weights[rows, columns], len(terms))
+    return None
