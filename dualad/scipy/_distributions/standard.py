@@ -110,7 +110,7 @@ class Standard:
 
         def shaped(x: Any) -> Any:
             x = np.ravel(wrap_writable(as_array(x)))
-            return np.reshape(x, shape) if x.size > 1 else np.broadcast_to(x[0], shape)[()]
+            return np.reshape(x, shape) if x.size > 1 else np.broadcast_to(x[0], shape)
 
         return [x if x is None else shaped(x) for x in found] if name == "stats" else shaped(found)
 
