@@ -8,10 +8,12 @@ over intervals and in kernels too; the others need SciPy, mpmath for `mpf`s, a l
 from dualad._special import (
     bessel,  # noqa: F401
     elementary,  # noqa: F401
+    elliptic,  # noqa: F401
     enclosures,  # noqa: F401
     erf,  # noqa: F401
     gamma,  # noqa: F401
     in_kernels,  # noqa: F401
     incomplete,  # noqa: F401
+    orthogonal,  # noqa: F401
     others,  # noqa: F401
 )

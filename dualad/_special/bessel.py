@@ -111,6 +111,8 @@ for _name in ("hankel1", "hankel2"):
         lambda m, v, x, y, name=_name: _recurrence(name, 1, -1)(v, x),
         analytic=True,
     )
+composed("hankel1e", lambda v, x: s.hankel1(v, x) * m.exp(-1j * x))
+composed("hankel2e", lambda v, x: s.hankel2(v, x) * m.exp(1j * x))
 implements(np.i0)(lambda x: s.i0(as_number(x)))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from dualad._core.values import Number, Traced
 from dualad._numpy.composing import constant
 from dualad._rules.chain import Maths
-from dualad._rules.elementwise import m
+from dualad._rules.elementwise import by_scipy, m
 from dualad._rules.sinc import quotient
 from dualad._special.declaring import composed, s, special, stands_for_floats
 
@@ -92,6 +92,17 @@ special(
     lambda m, a, b, y: m.where(a == 0, 1.0, (b - a) / b),
     formula=lambda m, a, b: _relative_entropy(m, a, b) - a + b,
 )
+for _name, _slope in {
+    "sin": lambda m, x, y: m.deg2rad(s.cosdg(x)),
+    "cos": lambda m, x, y: -m.deg2rad(s.sindg(x)),
+    "tan": lambda m, x, y: m.deg2rad(1 + y * y),
+}.items():
+    special(
+        f"{_name}dg",
+        _slope,
+        evaluate=by_scipy(f"{_name}dg"),
+        formula=lambda m, x, name=_name: getattr(m, name)(m.deg2rad(x)),
+    )
 composed("exprel", quotient("exponential", 0))
 composed("boxcox", lambda x, power: _boxcox(x, m.log, 0, power))
 composed("boxcox1p", lambda x, power: _boxcox(x, m.log1p, 1, power))

@@ -250,3 +250,19 @@ composed("pdtr", lambda k, mean: s.gammaincc(_count(k), mean))
 composed("pdtrc", lambda k, mean: s.gammainc(_count(k), mean))
 composed("fdtr", functools.partial(_fisher, False))
 composed("fdtrc", functools.partial(_fisher, True))
+
+
+def _fisher_quantile(a: Number, b: Number, p: Number) -> Number:
+    return b * s.betaincinv(a / 2, b / 2, p) / (a * s.betainccinv(b / 2, a / 2, p))
+
+
+def _binomial(tail: Any, whole: float, k: Number, n: Number, p: Number) -> Number:
+    is_all = m.floor(k) == m.floor(n)
+    return m.where(is_all, whole, tail(_count(k), m.where(is_all, 1.0, m.floor(n) - m.floor(k)), p))
+
+
+composed("fdtri", _fisher_quantile)
+composed("bdtr", functools.partial(_binomial, s.betaincc, 1.0))
+composed("bdtrc", functools.partial(_binomial, s.betainc, 0.0))
+composed("nbdtr", lambda k, n, p: s.betainc(m.floor(n), _count(k), p))
+composed("nbdtrc", lambda k, n, p: s.betaincc(m.floor(n), _count(k), p))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from dualad._rules.chain import ExtraElementwise, Partial, Trait
+from dualad._core.values import unwrap
+from dualad._rules.chain import ExtraElementwise, Maths, Partial, Trait
 from dualad._rules.elementwise import by_scipy
 from dualad._rules.sinc import quotient
-from dualad._special.declaring import Shapes, composed, s, special
+from dualad._special.declaring import Shapes, composed, differentiated, s, special
 
 
 def _hypergeometric(name: str, count: int, slope: Any) -> None:
@@ -75,4 +77,50 @@ _several(
     "fresnel",
     (lambda m, x, y: m.sin(m.pi / 2 * x * x), lambda mp, x: mp.fresnels(x)),
     (lambda m, x, y: m.cos(m.pi / 2 * x * x), lambda mp, x: mp.fresnelc(x)),
+)
+_several(
+    "shichi",
+    (lambda m, x, y: (s.exprel(x) + s.exprel(-x)) / 2, lambda mp, x: mp.shi(x)),
+    (lambda m, x, y: m.cosh(x) / x, lambda mp, x: mp.chi(abs(x))),
+)
+
+special("spence", lambda m, x, y: -1 / s.exprel(m.log(x)), mp=lambda mp, x: mp.polylog(2, 1 - x))
+special("wrightomega", lambda m, x, y: y / (1 + y), mp=lambda mp, x: mp.lambertw(mp.exp(x)))
+special(
+    "owens_t",
+    lambda m, h, a, y: m.exp(h * h / -2) * m.erf(a * h / m.sqrt(m.exact(2))) / -m.sqrt(8 * m.pi),
+    lambda m, h, a, y: m.exp(h * h * (1 + a * a) / -2) / (2 * m.pi * (1 + a * a)),
+)
+
+
+def _struve(name: str, sign: int, v: Any, x: Any) -> Any:
+    """The slope, by DLMF 11.4.24 and 11.4.26."""
+    function, own = getattr(s, name), Maths(unwrap(x))
+    source = own.power(x / 2, v) * s.rgamma(v + 1.5) / own.sqrt(own.pi)
+    return (function(v - 1, x) + sign * function(v + 1, x) + source) / 2
+
+
+for _name, _sign, _meaning in ("struve", -1, "struveh"), ("modstruve", 1, "struvel"):
+    _slope = functools.partial(_struve, _name, _sign)
+    special(_name, *Shapes(_name, 1, _slope).partials(), mp=_meaning)
+
+
+def _tukey_density(m: Maths, power: Any, p: Any) -> Any:
+    return 1 / (m.power(p, power - 1) + m.power(1 - p, power - 1))
+
+
+def _tukey_quantile(power: Any, p: Any) -> Any:
+    return s.boxcox(p, power) - s.boxcox1p(-p, power)
+
+
+# The inverse of Tukey's quantile function. It is flat where it has reached 0 or 1.
+special(
+    "tklmbda",
+    lambda m, x, power, y: m.where(y * (1 - y) == 0, 0.0, _tukey_density(m, power, y)),
+    lambda m, x, power, y: m.where(
+        y * (1 - y) == 0,
+        0.0,
+        -_tukey_density(m, power, y) * differentiated(_tukey_quantile, (1,))(power + 0 * y, y),
+    ),
+    traits=Trait.NONE,
 )

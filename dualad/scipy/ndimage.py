@@ -168,7 +168,9 @@ def _in_frequency(routine: Any, response: Callable[[Any], Any]) -> Any:
         call.apply_defaults()
         _, size, n, axis, output = call.args
         x, size = arrays(input, size)
-        for i, (length, width) in enumerate(zip(x.shape, np.broadcast_to(size, x.ndim), strict=True)):
+        for i, (length, width) in enumerate(
+            zip(x.shape, np.broadcast_to(size, x.ndim), strict=True)
+        ):
             is_halved = n >= 0 and i == axis % x.ndim
             frequencies = np.arange(length) / n if is_halved else np.fft.fftfreq(length)
             x = x * with_axes(response(width * frequencies), x.ndim - 1 - i)

@@ -30,6 +30,46 @@ OTHERS = {
     "wofz": (lambda x: sp.wofz(x - 0.5j).imag, lambda x: faddeeva(x - 0.5j).imag),
     "hankel1": (lambda x: sp.hankel1(0.3, x).imag, lambda x: mp.bessely(0.3, x)),
     "hankel2": (lambda x: sp.hankel2(0.3, x).real, lambda x: mp.besselj(0.3, x)),
+    "hankel1e": (
+        lambda x: sp.hankel1e(0.3, x).imag,
+        lambda x: (mp.hankel1(0.3, x) * mp.expj(-x)).imag,
+    ),
+    "hankel2e": (
+        lambda x: sp.hankel2e(0.3, x).real,
+        lambda x: (mp.hankel2(0.3, x) * mp.expj(x)).real,
+    ),
+    "shichi": (lambda x: np.multiply(*sp.shichi(x)), lambda x: mp.shi(x) * mp.chi(x)),
+    "ellipj": (
+        lambda x: np.dot(np.stack(sp.ellipj(4 * x, x / 2)), [1, 2, 3, 0]),
+        lambda x: sum(
+            k * mp.ellipfun(f, 4 * x, x / 2) for k, f in enumerate(["sn", "cn", "dn"], 1)
+        ),
+    ),
+    "bdtr": (
+        lambda x: sp.bdtr(1, 3, x / 2) * sp.bdtr(3, 3, x / 2),
+        lambda x: (1 - x / 2) ** 2 * (1 + x),
+    ),
+    "bdtrc": (lambda x: sp.bdtrc(2, 3, x / 2), lambda x: (x / 2) ** 3),
+    "nbdtr": (lambda x: sp.nbdtr(1, 3, x / 2), lambda x: (x / 2) ** 3 * (4 - 3 * x / 2)),
+    "nbdtrc": (lambda x: sp.nbdtrc(0, 3, x / 2), lambda x: 1 - (x / 2) ** 3),
+    **{
+        f"eval_{name}": (
+            lambda x, name=name, count=count: np.sum(
+                getattr(sp, f"eval_{name}")([0, 1, 5], *[x / 3, -x / 3][:count], x)
+            ),
+            lambda x, meaning=meaning, count=count: sum(
+                meaning(n, *[x / 3, -x / 3][:count], x) for n in (0, 1, 5)
+            ),
+        )
+        for name, count, meaning in [
+            *((name, 0, getattr(mp, name)) for name in ("legendre", "chebyt", "chebyu", "hermite")),
+            ("hermitenorm", 0, lambda n, x: mp.hermite(n, x / mp.sqrt(2)) / mp.sqrt(2) ** n),
+            ("laguerre", 0, lambda n, x: mp.laguerre(n, 0, x)),
+            ("genlaguerre", 1, mp.laguerre),
+            ("gegenbauer", 1, mp.gegenbauer),
+            ("jacobi", 2, mp.jacobi),
+        ]
+    },
     "lambertw": (lambda x: twins.lambertw(x, tol=1e-15).real, mp.lambertw),
     "polygamma": (
         lambda x: np.sum(twins.polygamma([0, 2], x)),

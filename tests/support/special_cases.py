@@ -129,6 +129,43 @@ CASES = {
     "hyperu": (mp.hyperu, [(0.7, 1.5, 0.9)]),
     "ellipk": (mp.ellipk, [0.0, 0.5, -3.0, 0.999]),
     "ellipe": (mp.ellipe, [0.0, 0.5, -3.0, 0.999]),
+    "ellipkinc": (mp.ellipf, [(0.7, 0.0), (1.5707963267948966, 0.5), (-4.0, -3.0), (0.4, 2.0)]),
+    "ellipeinc": (mp.ellipe, [(0.7, 0.0), (1.5707963267948966, 0.5), (-4.0, 0.99)]),
+    "ellipkm1": (lambda p: mp.ellipk(1 - p), [1e-9, 1.0]),
+    "elliprf": (mp.elliprf, [(1.0, 1.0, 1e-6)]),
+    "elliprd": (mp.elliprd, [(1.0, 1.0, 3.0)]),
+    "spence": (lambda x: mp.polylog(2, 1 - x), [0.3, 1.0, 9.0]),
+    "wrightomega": (lambda x: mp.lambertw(mp.exp(x)), [-3.0, 40.0]),
+    "owens_t": (
+        lambda h, a: (
+            mp.quad(
+                lambda t: mp.exp(-h * h * (1 + t * t) / 2) / (1 + t * t),
+                [0, a],
+                method="gauss-legendre",
+            )
+            / (2 * mp.pi)
+        ),
+        [(0.7, 0.4)],
+    ),
+    "struve": (mp.struveh, [(1.5, 2.3)]),
+    "modstruve": (mp.struvel, [(0.0, 2.3)]),
+    "tklmbda": (
+        lambda x, c: mp.findroot(lambda p: (p**c - (1 - p) ** c) / c - x, 0.6),
+        [(0.5, 0.3)],
+    ),
+    "fdtri": (
+        _inverse(lambda a, b, x: _i(a / 2, b / 2, a * x / (a * x + b)), sp.fdtri),
+        [(3.0, 5.0, 0.7)],
+    ),
+    "inv_boxcox": (
+        lambda y, p: (1 + p * y) ** (1 / p) if p else mp.exp(y),
+        [(0.7, 0.0), (2.0, 1.7)],
+    ),
+    "inv_boxcox1p": (lambda y, p: (1 + p * y) ** (1 / p) - 1, [(0.7, -0.4)]),
+    "powm1": (lambda x, y: x**y - 1, [(1.5, 1e-9), (0.2, 3.0)]),
+    "sindg": (lambda x: mp.sin(mp.radians(x)), [50.0]),
+    "cosdg": (lambda x: mp.cos(mp.radians(x)), [50.0]),
+    "tandg": (lambda x: mp.tan(mp.radians(x)), [50.0]),
     "exp1": (mp.e1, [0.3, 300.0]),
     "expi": (mp.ei, [-0.3, 30.0]),
     "zeta": (mp.zeta, [(2.5, 1.7), 2.5, -1.5]),

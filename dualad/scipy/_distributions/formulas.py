@@ -7,6 +7,7 @@ shape and so loses the derivative there. The commonest are here for intervals an
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ import scipy.special as sp
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array
 from dualad._core.values import unwrap
-from dualad._numpy.composing import constant, together
+from dualad._numpy.composing import constant, numbers_of, together
 from dualad._rules.chain import Maths
 from dualad._special.elementary import log1p_over
 from dualad._special.incomplete import (
@@ -28,6 +29,8 @@ from dualad._special.incomplete import (
     power_times_exp,
     student_log_density,
 )
+from dualad.errors import no_rule
+from dualad.scipy._distributions.quadrature import flattened, integrals
 
 
 def _handle(x: Any) -> Any:
@@ -127,7 +130,9 @@ def _log_bessel_k(v: Any, x: Any) -> Any:
 
 def _hyperbolic(z: Any, p: Any, a: Any, b: Any) -> Any:
     root, radius = np.sqrt((a - b) * (a + b)), np.hypot(1, z)
-    scale = p * np.log(root) - (p - 0.5) * np.log(a) - log_of_root_two_pi(z) - _log_bessel_k(p, root)
+    scale = (
+        p * np.log(root) - (p - 0.5) * np.log(a) - log_of_root_two_pi(z) - _log_bessel_k(p, root)
+    )
     return scale + (p - 0.5) * np.log(radius) + _log_bessel_k(p - 0.5, a * radius) + b * z
 
 
@@ -140,6 +145,60 @@ def _noncentral_f(z: Any, m: Any, n: Any, nc: Any) -> Any:
     share = m * z / (m * z + n)
     central = sp.xlogy(m / 2, share) + sp.xlog1py(n / 2, -share) - sp.betaln(m / 2, n / 2)
     return central - np.log(z) - nc / 2 + np.log(sp.hyp1f1((m + n) / 2, m / 2, nc * share / 2))
+
+
+def _noncentral_t(kernel: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """The mean of `kernel(z s - nc, s)`, where s is the root of a chi-squared variable over df."""
+
+    def term(s: Any, z: Any, df: Any, nc: Any) -> Any:
+        return kernel(z * s - nc, s) * df * s * _handle(gamma_density(df / 2, df * s * s / 2))
+
+    def mean(*args: Any) -> Any:
+        shape, flat = flattened(args)
+        one, width = np.ones(len(flat[0])), 1 / np.sqrt(numbers_of(flat[1]))
+        halves = [
+            integrals(term, *ends, width, flat) for ends in [(0 * one, one), (one, np.inf * one)]
+        ]
+        if any(half is None for half in halves):
+            raise no_rule("scipy.stats.nct", "Its integral does not converge at these parameters.")
+        return np.reshape(sum(halves), shape)
+
+    return mean
+
+
+def _noncentral_t_moment(n: int, df: Any, nc: Any) -> Any:
+    normal = sum(
+        math.comb(n, k) * math.prod(range(1, k, 2)) * nc ** (n - k) for k in range(0, n + 1, 2)
+    )
+    return np.where(
+        constant(df) > n, normal * (df / 2) ** (n / 2) * sp.poch(df / 2, -n / 2), np.nan
+    )
+
+
+def _von_mises(z: Any, kappa: Any) -> Any:
+    """The distribution function by its Fourier series."""
+    j = np.arange(1, 30 + 10 * math.sqrt(np.max(numbers_of(kappa))))
+    terms = sp.ive(j, np.expand_dims(kappa, -1)) * np.sin(j * np.expand_dims(z, -1)) / j
+    return 0.5 + (z / 2 + np.sum(terms, -1) / sp.i0e(kappa)) / np.pi
+
+
+def _normalised(weight: Callable[..., Any], ends: Callable[..., Any]) -> Callable[..., Any]:
+    """The logarithm of a mass, from that of its `weight` and the `ends` of a finite support."""
+
+    def log_mass(k: Any, *shapes: Any) -> Any:
+        columns = [np.expand_dims(x, -1) for x in shapes]
+        low, high = ends(*map(numbers_of, columns))
+        every = low + np.arange(np.max(high - low) + 1)
+        logs = np.where(every <= high, weight(np.minimum(every, high), *columns), -np.inf)
+        top = np.max(constant(logs), -1, keepdims=True)
+        return weight(k, *shapes) - top[..., 0] - np.log(np.sum(np.exp(logs - top), -1))
+
+    return log_mass
+
+
+def _fisher_weight(k: Any, total: Any, marked: Any, drawn: Any, odds: Any) -> Any:
+    counts = k, marked - k, drawn - k, total - marked - drawn + k
+    return k * np.log(odds) - sum(sp.gammaln(count + 1) for count in counts)
 
 
 def _binomial_stats(n: Any, p: Any) -> tuple[Any, ...]:
@@ -239,6 +298,19 @@ FORMULAS: dict[str, dict[str, Any]] = {
         "stats": _negative_binomial_stats,
     },
     "skellam": {"logpdf": _skellam},
+    "zipfian": {"logpdf": _normalised(lambda k, a, n: -a * np.log(k), lambda a, n: (1, n))},
+    "nchypergeom_fisher": {
+        "logpdf": _normalised(
+            _fisher_weight, lambda M, n, N, _: (np.maximum(0, N + n - M), np.minimum(n, N))
+        ),
+    },
+    "vonmises": {"cdf": _von_mises},
+    "nct": {
+        "pdf": _noncentral_t(lambda u, s: s * np.exp(log_normal(u))),
+        "cdf": _noncentral_t(lambda u, s: sp.ndtr(u)),
+        "sf": _noncentral_t(lambda u, s: sp.ndtr(-u)),
+        "munp": _noncentral_t_moment,
+    },
     "cauchy": {"ppf": _cauchy_quantile, "isf": lambda q: -_cauchy_quantile(q)},
     "genextreme": _kappa(lambda c: (None, c)),
     "kappa4": _kappa(lambda h, k: (h, k)),

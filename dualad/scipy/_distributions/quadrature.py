@@ -13,9 +13,19 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from dualad._array.array import wrap_writable
+from dualad._array.convert import as_array
 from dualad._numpy.composing import numbers_of
 
 _REACH, _STEPS, _TOLERANCE = 5, (16, 64, 256), 1e-9
+#: A sum over a discrete distribution has at most this many terms.
+_MOST_TERMS = 1 << 20
+
+
+def flattened(args: Sequence[Any]) -> tuple[tuple[int, ...], list[Any]]:
+    """The shape to which the arrays broadcast, and each as a flat array of that size."""
+    shape = np.broadcast_shapes(*map(np.shape, args))
+    return shape, [np.broadcast_to(wrap_writable(as_array(x)), shape).flatten() for x in args]
 
 
 def _nodes(low: Any, high: Any, width: Any, count: int) -> tuple[Any, Any]:
@@ -57,4 +67,24 @@ def integrals(
             nodes, weights = _nodes(low, high, width, count)
             found = function(nodes[rows, columns], *(shape[rows] for shape in shapes))
             return np.bincount(rows, found * weights[rows, columns], len(terms))
+    return None
+
+
+def sums(function: Any, low: Any, high: Any, width: Any, shapes: Sequence[Any]) -> Any:
+    """As `integrals`, over whole numbers. An endless sum goes on until its terms are negligible."""
+    low, high = numbers_of(low), numbers_of(high)
+    start, step = np.where(np.isfinite(low), low, high), np.where(np.isfinite(low), 1, -1)
+    count = 64 + 16 * int(np.max(width))
+    while count <= _MOST_TERMS:
+        rows, columns = np.nonzero(np.arange(count) <= (high - low)[:, None])
+        if not rows.size:
+            return np.zeros(len(low))
+        terms = function(start[rows] + step[rows] * columns, *(shape[rows] for shape in shapes))
+        sizes = abs(numbers_of(terms))
+        late, whole = (
+            np.bincount(rows, v, len(low)) for v in (sizes * (columns > count / 2), sizes)
+        )
+        if np.all((high - low < count) | (late < 1e-13 * whole)):
+            return np.bincount(rows, terms, len(low))
+        count *= 8
     return None

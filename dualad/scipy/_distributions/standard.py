@@ -6,6 +6,7 @@ general identity. The names are those of the hooks, but "pdf" also stands for "p
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,12 +28,10 @@ from dualad._special.declaring import stands_for_floats
 from dualad.errors import LostDerivativeError, needs_numbers, no_rule
 from dualad.scipy._arguments import plain
 from dualad.scipy._distributions.formulas import FORMULAS, SHORT_CUTS
-from dualad.scipy._distributions.quadrature import integrals
+from dualad.scipy._distributions.quadrature import flattened, integrals, sums
 from dualad.scipy._twins import followed
 
 _NAMES = {type(getattr(theirs, name)): name for name in {*FORMULAS, *SHORT_CUTS}}
-#: A sum over a discrete distribution has at most this many terms.
-_MOST_TERMS = 1 << 20
 
 
 def _refuse_short_cuts(step: Step) -> None:
@@ -59,7 +58,10 @@ class Standard:
         return name.replace("pdf", "pmf") if self.is_discrete else name
 
     def has_hook(self, name: str) -> bool:
-        base, hook = theirs.rv_discrete if self.is_discrete else theirs.rv_continuous, self._spelled(name)
+        base, hook = (
+            theirs.rv_discrete if self.is_discrete else theirs.rv_continuous,
+            self._spelled(name),
+        )
         return getattr(type(self.theirs), f"_{hook}") is not getattr(base, f"_{hook}")
 
     def by_scipy(self, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -90,7 +92,11 @@ class Standard:
         try:
             return self._by_hook(name, *args)
         except LostDerivativeError as error:
-            if name == "logpdf" or (name == "pdf" and not self.has_hook("logpdf")):
+            if name in ("pdf", "logpdf"):
+                other, convert = ("logpdf", np.exp) if name == "pdf" else ("pdf", np.log)
+                with contextlib.suppress(LostDerivativeError):
+                    if self.has_hook(other):
+                        return convert(self._by_hook(other, *args))
                 raise self._refusal(name, error._message.problem.partition(". ")[2]) from error
         return self.general(name, *args)
 
@@ -101,7 +107,7 @@ class Standard:
         if name in names and not np.all(abs(constant(args[-1])) >= reach):
             raise no_rule("this hook", f"SciPy's formula has no derivative within {reach} of 0.")
         hook = followed(getattr(self.theirs, f"_{self._spelled(name)}"))
-        shape, flat = _flattened(args)
+        shape, flat = flattened(args)
         with watching(_refuse_short_cuts):
             if name == "entropy":
                 found = np.stack([np.reshape(hook(*row), ()) for row in zip(*flat, strict=True)])
@@ -135,7 +141,11 @@ class Standard:
 
     def _sf(self, *args: Any) -> Any:
         is_closed = "cdf" in self.formulas or self.has_hook("cdf")
-        return 1 - self("cdf", *args) if is_closed and not self.has_hook("sf") else self._tail("sf", *args)
+        return (
+            1 - self("cdf", *args)
+            if is_closed and not self.has_hook("sf")
+            else self._tail("sf", *args)
+        )
 
     def _logcdf(self, *args: Any) -> Any:
         return self._log_of("cdf", "sf", self.formulas.get("far", [None])[0], *args)
@@ -194,7 +204,7 @@ class Standard:
             if all(stands_for_floats(as_array(x)) for x in args):
                 raise needs_numbers(f"scipy.stats.{self.theirs.name}.{name}")
             raise self._refusal(name, "It has one for floats.")
-        return _flattened(args)
+        return flattened(args)
 
     def _total(self, name: str, term: Any, low: Any, high: Any, shapes: Sequence[Any]) -> Any:
         """The sum or the integral, from `low` to `high`, of a function of the point and density."""
@@ -204,7 +214,7 @@ class Standard:
 
         quartiles = self.by_scipy("ppf", [[0.25], [0.75]], *shapes)
         width = np.broadcast_to(quartiles[1] - quartiles[0], np.shape(low))
-        add = _sums if self.is_discrete else integrals
+        add = sums if self.is_discrete else integrals
         if (found := add(function, low, high, width, shapes)) is None:
             raise self._refusal(name, "The numerical integral in its shapes does not converge.")
         return found
@@ -250,29 +260,6 @@ class Standard:
             return [None] * 4
 
 
-def _flattened(args: Sequence[Any]) -> tuple[tuple[int, ...], list[Any]]:
-    shape = np.broadcast_shapes(*map(np.shape, args))
-    return shape, [np.broadcast_to(wrap_writable(as_array(x)), shape).flatten() for x in args]
-
-
 def _like(x: Any, value: Any) -> Any:
     """`value` with the derivatives of `x`."""
     return value + (x - constant(x))
-
-
-def _sums(function: Any, low: Any, high: Any, width: Any, shapes: Sequence[Any]) -> Any:
-    """As `integrals`, over whole numbers. An endless sum goes on until its terms are negligible."""
-    low, high = numbers_of(low), numbers_of(high)
-    start, step = np.where(np.isfinite(low), low, high), np.where(np.isfinite(low), 1, -1)
-    count = 64 + 16 * int(np.max(width))
-    while count <= _MOST_TERMS:
-        rows, columns = np.nonzero(np.arange(count) <= (high - low)[:, None])
-        if not rows.size:
-            return np.zeros(len(low))
-        terms = function(start[rows] + step[rows] * columns, *(shape[rows] for shape in shapes))
-        sizes = abs(numbers_of(terms))
-        late, whole = (np.bincount(rows, v, len(low)) for v in (sizes * (columns > count / 2), sizes))
-        if np.all((high - low < count) | (late < 1e-13 * whole)):
-            return np.bincount(rows, terms, len(low))
-        count *= 8
-    return None

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import scipy.stats as theirs
-from scipy._lib import array_api_extra
+from scipy._lib import _util, array_api_extra
 from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen
 
 from dualad._adapt.twins import original
@@ -21,11 +21,13 @@ from dualad.errors import no_rule
 from dualad.scipy._arguments import nan_unless, plain, require
 from dualad.scipy._distributions.formulas import FORMULAS
 from dualad.scipy._distributions.standard import Standard
-from dualad.scipy._twins import TWINS, followed
+from dualad.scipy._twins import TWINS, followed, twin
 
 _BASES = theirs.rv_continuous, theirs.rv_discrete
 #: The distributions that SciPy itself has made. Their hooks read nothing but their arguments.
-DISTRIBUTIONS = {name: x for name in theirs.__all__ if isinstance(x := getattr(theirs, name), _BASES)}
+DISTRIBUTIONS = {
+    name: x for name in theirs.__all__ if isinstance(x := getattr(theirs, name), _BASES)
+}
 _CLASSES = frozenset(map(type, DISTRIBUTIONS.values()))
 #: The distribution functions before and after the support
 _OUTSIDE = {"cdf": (0.0, 1.0), "sf": (1.0, 0.0), "logcdf": (-np.inf, 0.0), "logsf": (0.0, -np.inf)}
@@ -78,7 +80,9 @@ class _Parameters:
 
     def result(self, function: Callable[[], Any]) -> Any:
         if self.is_void:
-            found = sum(self.shapes, self.loc + self.scale + (0 if self.point is None else self.point))
+            found = sum(
+                self.shapes, self.loc + self.scale + (0 if self.point is None else self.point)
+            )
         else:
             found = wrap_writable(as_array(function()))
         found = nan_unless(self.valid, found)
@@ -123,7 +127,13 @@ def _at_point(name: str, d: Standard, /, *args: Any, **kwargs: Any) -> Any:
 
     def value() -> Any:
         found = _in_support(name, d, (p.point - p.loc) / p.scale, p.shapes)
-        return found / p.scale if name == "pdf" else found - np.log(p.scale) if name == "logpdf" else found
+        return (
+            found / p.scale
+            if name == "pdf"
+            else found - np.log(p.scale)
+            if name == "logpdf"
+            else found
+        )
 
     return p.result(value)
 
@@ -145,7 +155,9 @@ def _quantile(name: str, d: Standard, /, *args: Any, **kwargs: Any) -> Any:
             return d(name, q, *p.shapes)
         # At an end, the slope in the probability is taken to be infinite.
         low, high = d.support(*p.shapes)
-        end = np.where((at == 0) == (name == "ppf"), low + np.sqrt(q * (1 - q)), high - np.sqrt(q * (1 - q)))
+        end = np.where(
+            (at == 0) == (name == "ppf"), low + np.sqrt(q * (1 - q)), high - np.sqrt(q * (1 - q))
+        )
         return np.where(is_inside, d(name, np.where(is_inside, q, 0.5), *p.shapes), end)
 
     return p.result(lambda: p.loc + p.scale * standard())
@@ -254,7 +266,10 @@ def _entropy(d: Standard, /, *args: Any, **kwargs: Any) -> Any:
     p = _Parameters(d, None, args, kwargs)
     shapes = plain(p.shapes)
     return p.result(
-        lambda: np.log(p.scale) + (d("entropy", *p.shapes) if shapes is None else d.theirs.entropy(*shapes))
+        lambda: (
+            np.log(p.scale)
+            + (d("entropy", *p.shapes) if shapes is None else d.theirs.entropy(*shapes))
+        )
     )
 
 
@@ -304,7 +319,12 @@ for _name in "pdf logpdf cdf sf logcdf logsf ppf isf munp entropy".split():
             _enter(getattr(_base, _hook), functools.partial(_general, _name))
         for _key, _formulas in FORMULAS.items():
             _kind = type(DISTRIBUTIONS[_key])
-            if _name in _formulas and _name != "munp" and issubclass(_kind, _base) and _hook in vars(_kind):
+            if (
+                _name in _formulas
+                and _name != "munp"
+                and issubclass(_kind, _base)
+                and _hook in vars(_kind)
+            ):
                 _enter(vars(_kind)[_hook], functools.partial(_own, _formulas[_name]))
 
 
@@ -319,4 +339,13 @@ def _apply_where(
     return np.where(cond, f1(*args), fill_value if f2 is None else f2(*args))
 
 
+def _select(conditions: Any, formulas: Any, args: Any, default: Any = 0) -> Any:
+    for condition, formula in zip(conditions, formulas, strict=True):
+        if not has_numbers(condition) or np.any(condition):
+            default = np.where(condition, formula(*np.broadcast_arrays(*args)), default)
+    return default
+
+
 TWINS[id(array_api_extra.apply_where)] = _apply_where
+if hasattr(_util, "_lazyselect"):
+    twin(_util._lazyselect)(_select)
