@@ -285,6 +285,8 @@ def _with_keywords(
         from dualad._array.alignment import with_options  # That module imports this one.
 
         return with_options(ufunc, method, inputs, kwargs)
+    if ufunc is np.vecdot and kwargs.keys() == {"axis"}:
+        return call(np.linalg.vecdot, inputs, kwargs)
     targets = kwargs.pop("out", (None,) * (ufunc.nout if method == "__call__" else 1))
     if method != "__call__":
         return _written(targets[0], call_method(ufunc, method, inputs, kwargs))

@@ -15,6 +15,7 @@ except ImportError as error:
 if TYPE_CHECKING:
     from dualad.scipy import (
         fft,
+        fftpack,
         integrate,
         interpolate,
         linalg,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "fft",
+    "fftpack",
     "integrate",
     "interpolate",
     "linalg",

@@ -16,14 +16,17 @@ import numpy as np
 
 from dualad._adapt.twins import original
 from dualad._array.array import wrap_writable
+from dualad._array.convert import holds_values
 from dualad._array.registry import require_form
 from dualad._core.levels import inside_transform
 from dualad.errors import no_rule
 from dualad.scipy._arguments import plain
-from dualad.scipy._twins import TWINS, any_values, followed, stand_in, twin
+from dualad.scipy._twins import TWINS, followed, stand_in, twin
 
 #: Our subclass of each of SciPy's classes
 CLASSES: dict[type, type] = {}
+#: The attributes that hold the data of each
+_FIELDS: dict[type, tuple[str, ...]] = {}
 #: By the id of a method of SciPy's, its twin for each class. Some classes share one.
 _METHODS: dict[int, dict[type, Callable[..., Any]]] = {}
 
@@ -44,14 +47,14 @@ def twin_class(*fields: str) -> Callable[[type], Any]:
             if given is None and inspect.getattr_static(ours, name) is not inherited:
                 continue  # It comes from another twin.
             if isinstance(inherited, classmethod):
-                method = _either(theirs, inherited.__func__, given and given.__func__, ())
+                method = _either(theirs, inherited.__func__, given and given.__func__)
                 setattr(ours, name, classmethod(method))
                 _enter(theirs, inherited.__func__, method)
             elif hasattr(inherited, "__code__"):
-                setattr(ours, name, _either(theirs, inherited, given, fields))
+                setattr(ours, name, _either(theirs, inherited, given))
                 _enter(theirs, inherited, getattr(ours, name))
         ours.__doc__ = ours.__doc__ or f"SciPy's `{theirs.__name__}`, differentiable."
-        CLASSES[theirs] = ours
+        CLASSES[theirs], _FIELDS[theirs] = ours, fields
         if not inspect.isfunction(theirs.__init__):  # type: ignore[misc]
             TWINS[id(theirs)] = ours  # `adapt` cannot look into a compiled class.
             stand_in(theirs)(lambda made: own(copy.copy(made)) if type(made) is theirs else made)
@@ -73,13 +76,14 @@ def _enter(kind: type, theirs: Any, ours: Callable[..., Any]) -> None:
     TWINS[id(theirs)] = method
 
 
-def _either(kind: type, theirs: Any, ours: Any, fields: tuple[str, ...]) -> Callable[..., Any]:
+def _either(kind: type, theirs: Any, ours: Any) -> Callable[..., Any]:
     is_new = theirs.__name__ == "__init__"
     name = f"{kind.__name__}.{theirs.__name__}".removesuffix(".__init__").removesuffix(".__call__")
 
     @functools.wraps(theirs)
     def either(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        is_plain = is_new or not any_values([getattr(self, field, None) for field in fields])
+        objects = *([] if is_new else [self]), *args, *kwargs.values()
+        is_plain = not any(map(_has_traced_fields, objects))
         if is_plain and (given := plain((args, kwargs))) is not None:
             result = own(theirs(self, *given[0], **given[1]))
             return wrap_writable(result) if inside_transform() else result
@@ -90,6 +94,11 @@ def _either(kind: type, theirs: Any, ours: Any, fields: tuple[str, ...]) -> Call
             return wrap_writable(ours(self, *args, **kwargs))
 
     return either
+
+
+def _has_traced_fields(x: Any) -> bool:
+    fields = next((_FIELDS[base] for base in type(x).__mro__ if base in _FIELDS), ())
+    return any(holds_values(getattr(x, field, None)) for field in fields)
 
 
 def own(made: Any) -> Any:

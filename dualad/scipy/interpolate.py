@@ -11,6 +11,12 @@ from dualad.scipy._interpolation.polynomial_classes import (
     PPoly,
     pchip_interpolate,
 )
+from dualad.scipy._interpolation.scattered_classes import (
+    BarycentricInterpolator,
+    LinearNDInterpolator,
+    RBFInterpolator,
+    griddata,
+)
 from dualad.scipy._interpolation.spline_classes import (
     BSpline,
     InterpolatedUnivariateSpline,
@@ -25,16 +31,13 @@ from dualad.scipy._interpolation.spline_classes import (
     splrep,
 )
 from dualad.scipy._interpolation.table_classes import (
-    BarycentricInterpolator,
     BivariateSpline,
-    LinearNDInterpolator,
     LSQBivariateSpline,
     NdBSpline,
     RectBivariateSpline,
     RegularGridInterpolator,
     SmoothBivariateSpline,
     bisplev,
-    griddata,
     interp1d,
     interpn,
 )
@@ -55,6 +58,7 @@ __all__ = [
     "NdBSpline",
     "PPoly",
     "PchipInterpolator",
+    "RBFInterpolator",
     "RectBivariateSpline",
     "RegularGridInterpolator",
     "SmoothBivariateSpline",

@@ -26,8 +26,9 @@ from dualad.scipy._interpolation.bsplines import Basis, basis, combine
 from dualad.scipy._interpolation.knots import wrapped
 from dualad.scipy._twins import TWINS, followed, otherwise_from, twin
 
-_FOLLOWED = """center_of_mass convolve1d gaussian_filter gaussian_filter1d gaussian_gradient_magnitude
-    gaussian_laplace laplace prewitt rotate sobel spline_filter uniform_filter""".split()
+_FOLLOWED = """center_of_mass convolve1d gaussian_filter gaussian_filter1d
+    gaussian_gradient_magnitude gaussian_laplace laplace prewitt rotate sobel spline_filter
+    uniform_filter""".split()
 __all__ = """affine_transform convolve correlate correlate1d fourier_gaussian fourier_shift
     fourier_uniform map_coordinates shift spline_filter1d uniform_filter1d zoom""".split()
 __all__ += _FOLLOWED

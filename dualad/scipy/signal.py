@@ -15,10 +15,18 @@ from dualad._numpy.composing import constant, has_numbers
 from dualad.errors import no_rule
 from dualad.scipy._arguments import arrays, require, sample
 from dualad.scipy._filtering import RECURSION, convolution, correlation, zero_padded
+from dualad.scipy._following import followed_routines
 from dualad.scipy._twins import any_values, otherwise_from, twin
 
 __all__ = """convolve convolve2d correlate correlate2d fftconvolve lfilter lfilter_zi oaconvolve
     sosfilt upfirdn""".split()
+#: SciPy builds these on the ones above and on NumPy, so `adapt` follows its code.
+_FOLLOWED = """bessel bilinear bode butter cheby1 chirp coherence csd czt decimate deconvolve
+    detrend dlsim envelope filtfilt firwin freqs freqz freqz_sos gausspulse group_delay hilbert
+    iirnotch impulse istft lfiltic lombscargle lsim periodogram resample resample_poly
+    savgol_filter sosfilt_zi sosfiltfilt spectrogram step stft welch wiener""".split()
+__all__ += _FOLLOWED
+globals().update(followed_routines(theirs, _FOLLOWED, __name__))
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
 
 

@@ -8,14 +8,35 @@ from typing import Any
 
 import scipy.stats as theirs
 
-from dualad.scipy._distributions.multivariate import dirichlet, multivariate_normal  # noqa: F401
+from dualad.scipy._distributions.estimates import boxcox_llf, yeojohnson, yeojohnson_llf
+from dualad.scipy._distributions.multivariate import dirichlet, matrix_normal, multivariate_normal, multivariate_t
 from dualad.scipy._distributions.univariate import DISTRIBUTIONS
 from dualad.scipy._following import followed_routines
 from dualad.scipy._twins import TWINS, followed, otherwise_from
 
-_STATISTICS = """skew""".split()
+#: `adapt` follows SciPy's own code for these.
+_STATISTICS = """bartlett binned_statistic boxcox chisquare circmean circstd circvar describe
+    differential_entropy energy_distance entropy expectile f_oneway gmean gstd gzscore hmean iqr
+    jarque_bera kstat kstatvar kurtosis levene linregress lmoment median_abs_deviation moment
+    normaltest pearsonr pmean quantile scoreatpercentile sem sigmaclip skew theilslopes tmax tmean
+    tmin trim_mean trimboth tsem tstd ttest_1samp ttest_ind ttest_rel tvar variation
+    wasserstein_distance zmap zscore""".split()
+_OTHERS = {
+    name: getattr(theirs, name)
+    for name in "multinomial vonmises_fisher wishart".split()
+}
 
-__all__ = sorted([*DISTRIBUTIONS, *_STATISTICS, "dirichlet", "multivariate_normal"])
+__all__ = [
+    "boxcox_llf",
+    "dirichlet",
+    "gaussian_kde",
+    "matrix_normal",
+    "multivariate_normal",
+    "multivariate_t",
+    "yeojohnson",
+    "yeojohnson_llf",
+]
+__all__ += [*DISTRIBUTIONS, *_OTHERS, *_STATISTICS]
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
 
 
@@ -57,5 +78,10 @@ def _frozen(made: Any) -> Any:
     return _Adapted(made) if type(made).__module__.startswith("scipy.stats") else made
 
 
-globals().update({name: _Adapted(x, name) for name, x in DISTRIBUTIONS.items()})
+def gaussian_kde(dataset: Any, bw_method: Any = None, weights: Any = None) -> Any:
+    """SciPy's `gaussian_kde`, differentiable in the data, the bandwidth and the points."""
+    return _Adapted(followed(theirs.gaussian_kde)(dataset, bw_method, weights))
+
+
+globals().update({name: _Adapted(x, name) for name, x in (DISTRIBUTIONS | _OTHERS).items()})
 globals().update(followed_routines(theirs, _STATISTICS, __name__))

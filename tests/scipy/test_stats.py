@@ -1,5 +1,7 @@
 """The twins of `scipy.stats` have SciPy's values, and the derivatives of those."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -89,7 +91,6 @@ def test_the_normal_distribution_in_kernels(batch):
 def test_the_rest_is_scipys():
     assert stats.norm(1, 2).mean() == 1
     assert stats.gamma.rvs(2, random_state=0) == scipy.stats.gamma.rvs(2, random_state=0)
-    assert stats.cauchy is scipy.stats.cauchy
-    for f in (lambda x: stats.norm.rvs(x), lambda x: stats.norm(x).mean()):
-        with pytest.raises(ad.LostDerivativeError, match=r"stats\.norm"):
-            ad.grad(f)(1.0)
+    assert stats.kstest is scipy.stats.kstest
+    assert pickle.loads(pickle.dumps(stats.cauchy)) is stats.cauchy
+    assert pickle.loads(pickle.dumps(stats.cauchy(2))).median() == 2

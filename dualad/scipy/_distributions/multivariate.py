@@ -3,25 +3,36 @@
 from __future__ import annotations
 
 import functools
+import types
 from typing import Any
 
 import numpy as np
 import scipy.special as sp
 import scipy.stats as theirs
 
+from dualad._adapt.adapt import adapt
+from dualad._adapt.reach import reached
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array
-from dualad._array.registry import untraced
+from dualad._core.values import Value, unwrap
 from dualad._linalg.elimination import diagonal
 from dualad._linalg.systems import SOLVE_LOWER
 from dualad._numpy.composing import constant, has_numbers, together
-from dualad.errors import no_rule
 from dualad.scipy._distributions.formulas import log_normal, log_of_root_two_pi
-from dualad.scipy._twins import TWINS, any_values, stand_in
+from dualad.scipy._twins import TWINS, any_values, followed, stand_in
+
+
+def _is_traced(*objects: Any) -> bool:
+    return any(isinstance(unwrap(x), Value) for x in reached(objects))
+
+
+def _as_matrix(x: Any) -> Any:
+    """The matrix of one of SciPy's `Covariance` objects. Anything else stays."""
+    return adapt(lambda: x.covariance)() if isinstance(x, theirs.Covariance) else x
 
 
 class _Distribution:
-    """It has the methods that start with `_of_`; SciPy's do the rest, and all plain numbers."""
+    """It has the methods that start with `_of_`; SciPy's own, followed, do the rest."""
 
     def __init__(self, name: str) -> None:
         self._name, self._theirs = name, getattr(theirs, name)
@@ -31,18 +42,14 @@ class _Distribution:
         return getattr(type(self), f"_of_{method}", None) and getattr(self, f"_of_{method}")
 
     def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        if not any_values(args, kwargs):
-            return getattr(self._theirs, method)(*args, **kwargs)
-        if (ours := self._ours(method)) is not None:
+        if (ours := self._ours(method)) is not None and _is_traced(args, kwargs):
+            kwargs = {key: _as_matrix(x) for key, x in kwargs.items()}
             with np.errstate(all="ignore"):
-                return wrap_writable(as_array(ours(*args, **kwargs)))
-        if (plain := untraced((args, kwargs))) is None:
-            raise no_rule(f"scipy.stats.{self._name}.{method}")
-        args, kwargs = plain
-        return getattr(self._theirs, method)(*args, **kwargs)
+                return wrap_writable(as_array(ours(*map(_as_matrix, args), **kwargs)))
+        return followed(getattr(self._theirs, method))(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith(("__", "_of_", "_theirs")):
             raise AttributeError(name)
         found = getattr(self._theirs, name)
         return functools.partial(self._call, name) if callable(found) else found
@@ -64,18 +71,16 @@ class _Frozen:
         self._theirs = theirs
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith(("__", "_distribution")):
             raise AttributeError(name)
         distribution, args, kwargs = self._distribution, self._args, self._kwargs
         if distribution._ours(name) is not None:
             own = {key: value for key, value in kwargs.items() if key != "seed"}
             return lambda *x, **point: distribution._call(name, *x, *point.values(), *args, **own)
-        if (plain := untraced((args, kwargs))) is None:
-            raise no_rule(f"scipy.stats.{distribution._name}.{name}")
         if self._theirs is None:
-            args, kwargs = plain
-            self._theirs = distribution._theirs(*args, **kwargs)
-        return getattr(self._theirs, name)
+            self._theirs = followed(distribution._theirs.__call__)(*args, **kwargs)
+        found = getattr(self._theirs, name)
+        return followed(found) if isinstance(found, types.MethodType) else found
 
 
 class _MultivariateNormal(_Distribution):
@@ -93,11 +98,14 @@ class _MultivariateNormal(_Distribution):
     def _of_logpdf(
         self, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
     ) -> Any:
+        white, low = self._whitened(x, mean, cov)
+        return np.squeeze(np.sum(log_normal(white), -1) - np.sum(np.log(diagonal(low))))
+
+    def _whitened(self, x: Any, mean: Any, cov: Any) -> tuple[Any, Any]:
         x, mean, cov = together(x, mean, cov)
         mean, low = self._factored(mean, cov)
         x = np.reshape(x, (-1, 1)) if len(low) == 1 and x.ndim < 2 else np.atleast_1d(x)
-        white = SOLVE_LOWER(low, (x - mean)[..., None])[..., 0]
-        return np.squeeze(np.sum(log_normal(white), -1) - np.sum(np.log(diagonal(low))))
+        return SOLVE_LOWER(low, (x - mean)[..., None])[..., 0], low
 
     def _of_pdf(self, *args: Any, **kwargs: Any) -> Any:
         return np.exp(self._of_logpdf(*args, **kwargs))
@@ -105,6 +113,21 @@ class _MultivariateNormal(_Distribution):
     def _of_entropy(self, mean: Any = None, cov: Any = 1) -> Any:
         low = self._factored(mean, cov)[1]
         return np.sum(np.log(diagonal(low)) + 0.5 + log_of_root_two_pi(low))
+
+
+class _MultivariateT(_MultivariateNormal):
+    _of_entropy = None  # type: ignore[assignment]
+
+    def _of_logpdf(  # type: ignore[override]
+        self, x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False
+    ) -> Any:
+        if not any_values(df) and df == np.inf:
+            return super()._of_logpdf(x, loc, shape)
+        white, low = self._whitened(x, loc, shape)
+        half = len(low) / 2
+        scale = sp.gammaln(half) - sp.betaln(df / 2, half) - half * np.log(np.pi * df)
+        logs = scale - (df / 2 + half) * np.log1p(np.sum(white * white, -1) / df)
+        return np.squeeze(logs - np.sum(np.log(diagonal(low))))
 
 
 class _Dirichlet(_Distribution):
@@ -121,15 +144,34 @@ class _Dirichlet(_Distribution):
         return np.exp(self._of_logpdf(x, alpha))
 
 
-multivariate_normal = _MultivariateNormal("multivariate_normal")
-dirichlet = _Dirichlet("dirichlet")
+class _MatrixNormal(_Distribution):
+    def _of_logpdf(self, X: Any, mean: Any = None, rowcov: Any = 1, colcov: Any = 1) -> Any:
+        x, mean, *covariances = together(X, mean, rowcov, colcov)
+        white, volume = x if mean is None else x - mean, 0
+        for cov in covariances:
+            rows, columns = white.shape[-2:]
+            low = np.linalg.cholesky(cov if cov.ndim == 2 else np.eye(rows) * cov)
+            white = np.swapaxes(wrap_writable(SOLVE_LOWER(low, white)), -1, -2)
+            volume = volume + columns * np.sum(np.log(diagonal(low)))
+        return np.squeeze(np.sum(log_normal(white), (-1, -2)) - volume)
+
+    def _of_pdf(self, *args: Any, **kwargs: Any) -> Any:
+        return np.exp(self._of_logpdf(*args, **kwargs))
 
 
-@stand_in(type(theirs.multivariate_normal()))
-def _frozen_normal(frozen: Any) -> Any:
-    return _Frozen(multivariate_normal, (frozen.mean, frozen.cov), {}, frozen)
+def _with_frozen(ours: _Distribution, *fields: str) -> _Distribution:
+    """`ours`, which also stands in for SciPy's frozen objects. Their parameters are `fields`."""
+
+    @stand_in(type(ours._theirs([1.0, 1.0]) if fields == ("alpha",) else ours._theirs()))
+    def convert(frozen: Any) -> Any:
+        if _is_traced(frozen) or not all(hasattr(frozen, field) for field in fields):
+            return frozen  # `adapt` has made it, or is making it, for a method that we lack.
+        return _Frozen(ours, tuple(getattr(frozen, field) for field in fields), {}, frozen)
+
+    return ours
 
 
-@stand_in(type(theirs.dirichlet([1, 1])))
-def _frozen_dirichlet(frozen: Any) -> Any:
-    return _Frozen(dirichlet, (frozen.alpha,), {}, frozen)
+multivariate_normal = _with_frozen(_MultivariateNormal("multivariate_normal"), "mean", "cov")
+multivariate_t = _with_frozen(_MultivariateT("multivariate_t"), "loc", "shape", "df")
+matrix_normal = _with_frozen(_MatrixNormal("matrix_normal"), "mean", "rowcov", "colcov")
+dirichlet = _with_frozen(_Dirichlet("dirichlet"), "alpha")

@@ -80,7 +80,11 @@ class Standard:
     def support(self, *shapes: Any) -> tuple[Any, Any]:
         if not self.has_hook("get_support"):
             return self.theirs.a, self.theirs.b
-        return followed(self.theirs._get_support)(*shapes)
+        if (given := plain(shapes)) is not None:
+            return followed(self.theirs._get_support)(*given)
+        shape, flat = flattened(shapes)
+        low, high = followed(self.theirs._get_support)(*flat)
+        return _shaped(low, shape), _shaped(high, shape)
 
     def __call__(self, name: str, *args: Any) -> Any:
         if name in self.formulas:
@@ -114,11 +118,9 @@ class Standard:
             else:
                 found = hook(*order, *flat, **options)
 
-        def shaped(x: Any) -> Any:
-            x = np.ravel(wrap_writable(as_array(x)))
-            return np.reshape(x, shape) if x.size > 1 else np.broadcast_to(x[0], shape)
-
-        return [x if x is None else shaped(x) for x in found] if name == "stats" else shaped(found)
+        if name == "stats":
+            return [x if x is None else _shaped(x, shape) for x in found]
+        return _shaped(found, shape)
 
     def general(self, name: str, *args: Any) -> Any:
         """The function by an identity that holds for all distributions."""
@@ -258,6 +260,12 @@ class Standard:
             return self._by_hook("stats", *shapes, **options)
         except LostDerivativeError:
             return [None] * 4
+
+
+def _shaped(x: Any, shape: tuple[int, ...]) -> Any:
+    """A hook's result, which is flat or is one number for all."""
+    x = np.ravel(wrap_writable(as_array(x)))
+    return np.broadcast_to(x[0], shape) if x.size == 1 else np.reshape(x, shape)
 
 
 def _like(x: Any, value: Any) -> Any:

@@ -147,7 +147,7 @@ def _quantile(name: str, d: Standard, /, *args: Any, **kwargs: Any) -> Any:
 
     def standard() -> Any:
         if d.is_discrete:
-            return d.by_scipy(name, *(constant(x, may_jump=True) for x in (q, *p.shapes)))
+            return _step(name, d, q, *p.shapes)
         if name in d.formulas and not d.has_hook("get_support"):
             return d(name, q, *p.shapes)
         is_inside = (at > 0) & (at < 1)
@@ -326,6 +326,16 @@ for _name in "pdf logpdf cdf sf logcdf logsf ppf isf munp entropy".split():
                 and _hook in vars(_kind)
             ):
                 _enter(vars(_kind)[_hook], functools.partial(_own, _formulas[_name]))
+
+
+def _step(name: str, d: Standard, /, *args: Any) -> Any:
+    return d.by_scipy(name, *(constant(x, may_jump=True) for x in args))
+
+
+for _kind in _CLASSES:
+    for _name in ("ppf", "isf"):
+        if issubclass(_kind, theirs.rv_discrete) and f"_{_name}" in vars(_kind):
+            _enter(vars(_kind)[f"_{_name}"], functools.partial(_step, _name))
 
 
 def _apply_where(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from dualad._numpy.composing import constant, has_numbers
 from dualad.errors import no_rule
 from dualad.scipy._arguments import arrays, require, sample
 from dualad.scipy._classes import own, replaced, stored, twin_class
-from dualad.scipy._interpolation import piecewise
+from dualad.scipy._interpolation import bsplines, piecewise
 from dualad.scipy._interpolation.knots import integral, require_periodic, require_rising, to_axis
 from dualad.scipy._solving import with_derivatives
 from dualad.scipy._twins import twin
@@ -86,6 +87,15 @@ class PPoly(theirs.PPoly):  # type: ignore[misc]
         made = object.__new__(cls)
         _with_coefficients(made, theirs.PPoly, c, x, extrapolate, 0)
         return stored(own(made), axis=axis)
+
+    @classmethod
+    def from_spline(cls, tck: Any, extrapolate: Any = None) -> Any:
+        is_object = isinstance(tck, theirs.BSpline)
+        extrapolate = tck.extrapolate if is_object and extrapolate is None else extrapolate
+        *parts, k = (tck.t, tck.c, tck.k) if is_object else tck
+        t, c = arrays(*parts)
+        rows = [bsplines.evaluate(t, c, k, t[:-1], n) / math.factorial(n) for n in range(k + 1)]
+        return PPoly(np.stack(rows[::-1]), t, extrapolate)
 
 
 @twin_class("c", "x")

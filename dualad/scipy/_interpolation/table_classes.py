@@ -100,7 +100,7 @@ class interp1d(theirs.interp1d):  # type: ignore[misc]
         return to_axis(found, np.ndim(x), self.axis)
 
 
-def _coordinates(xi: Any, count: int) -> list[Any]:
+def coordinates(xi: Any, count: int) -> list[Any]:
     """One array for each dimension, from a tuple of them or an array of points."""
     if isinstance(xi, tuple) and len(xi) > 1:
         parts = list(np.broadcast_arrays(*arrays(*xi)))
@@ -175,7 +175,7 @@ class RegularGridInterpolator(theirs.RegularGridInterpolator):  # type: ignore[m
 
     def __call__(self, xi: Any, method: Any = None, *, nu: Any = None) -> Any:
         method, count = self.method if method is None else method, len(self.grid)
-        values, *rest = arrays(self.values, *self.grid, *_coordinates(xi, count))
+        values, *rest = arrays(self.values, *self.grid, *coordinates(xi, count))
         grid, points = rest[:count], rest[count:]
         if nu is not None and method not in _DEGREES:
             raise ValueError(f"Can only compute derivatives for {list(_DEGREES)}, not {method!r}.")
@@ -236,7 +236,7 @@ class NdBSpline(theirs.NdBSpline):  # type: ignore[misc]
         stored(self, c=arrays(c)[0])
 
     def __call__(self, xi: Any, *, nu: Any = None, extrapolate: Any = None) -> Any:
-        points = _coordinates(arrays(xi)[0][None], len(self.t))
+        points = coordinates(arrays(xi)[0][None], len(self.t))
         found = _tensor_value(self.t, self.c, self.k, points, nu)
         if not (self.extrapolate if extrapolate is None else extrapolate):
             for t, k, x in zip(self.t, self.k, points, strict=True):
@@ -338,69 +338,3 @@ class SmoothBivariateSpline(theirs.SmoothBivariateSpline, BivariateSpline):  # t
 @twin_class("tck")
 class LSQBivariateSpline(theirs.LSQBivariateSpline, BivariateSpline):  # type: ignore[misc]
     """SciPy's `LSQBivariateSpline`, differentiable in the points at which it is called."""
-
-
-@twin_class("xi", "yi")
-class BarycentricInterpolator(theirs.BarycentricInterpolator):  # type: ignore[misc]
-    def __init__(self, xi: Any, yi: Any = None, axis: int = 0, **options: Any) -> None:
-        if (given := plain((xi, options))) is None:
-            raise no_rule("BarycentricInterpolator in its nodes or weights")
-        theirs.BarycentricInterpolator.__init__(self, given[0], None, axis, **given[1])
-        BarycentricInterpolator.set_yi(self, yi, axis)
-
-    def set_yi(self, yi: Any, axis: Any = None) -> None:
-        theirs.BarycentricInterpolator.set_yi(self, sample(yi), axis)
-        self.yi = np.reshape(np.moveaxis(arrays(yi)[0], self._y_axis, 0), (len(self.xi), -1))
-
-    def __call__(self, x: Any) -> Any:
-        """Both sums are scaled by the distance to the nearest node, and so are smooth at it."""
-        x, nodes, weights, y = arrays(x, self.xi, self.wi, self.yi)
-        gaps = with_axes(x, 1) - nodes
-        is_nearest = np.arange(len(nodes)) == with_axes(np.argmin(abs(constant(gaps)), -1), 1)
-        least = np.sum(np.where(is_nearest, gaps, 0.0), -1, keepdims=True)
-        terms = weights * np.where(is_nearest, 1.0, least / np.where(is_nearest, 1.0, gaps))
-        found = terms @ y / np.sum(terms, -1, keepdims=True)
-        return to_axis(np.reshape(found, x.shape + self._y_extra_shape), x.ndim, self._y_axis)
-
-
-@twin_class("values", "fill_value")
-class LinearNDInterpolator(theirs.LinearNDInterpolator):  # type: ignore[misc]
-    def __init__(
-        self, points: Any, values: Any, fill_value: Any = np.nan, rescale: bool = False
-    ) -> None:
-        if (given := plain([points])) is None:
-            raise no_rule("LinearNDInterpolator in the points of its data")
-        checked = sample(values), sample(fill_value)
-        theirs.LinearNDInterpolator.__init__(self, *given, *checked, rescale)
-        values, self.fill_value = arrays(values, fill_value)
-        self.values = np.reshape(values, self.values.shape)
-
-    def __call__(self, *args: Any) -> Any:
-        mesh, count = self.tri, self.tri.ndim
-        points = np.stack(_coordinates(args if len(args) > 1 else args[0], count), -1)
-        points = points if self.scale is None else (points - self.offset) / self.scale
-        found = mesh.find_simplex(numbers_of(points))
-        affine = mesh.transform[found]
-        shares = np.sum(affine[..., :-1, :] * (points - affine[..., -1, :])[..., None, :], -1)
-        shares = np.concatenate([shares, 1 - np.sum(shares, -1, keepdims=True)], -1)
-        mean = np.sum(shares[..., None] * self.values[mesh.simplices[found]], -2)
-        mean = np.where(found[..., None] < 0, self.fill_value, mean)
-        return np.reshape(mean, found.shape + self.values_shape)
-
-
-@twin(theirs.griddata)
-def griddata(
-    points: Any,
-    values: Any,
-    xi: Any,
-    method: str = "linear",
-    fill_value: Any = np.nan,
-    rescale: bool = False,
-) -> Any:
-    if arrays(points)[0].size == len(values):
-        fill_value = "extrapolate" if method == "nearest" else fill_value
-        curve = interp1d(np.ravel(*arrays(points)), values, method, 0, True, False, fill_value)
-        return curve(xi[0] if isinstance(xi, tuple) else xi)
-    if method != "linear":
-        raise no_rule(f"griddata with the method {method!r}")
-    return LinearNDInterpolator(points, values, fill_value, rescale)(xi)
