@@ -9,7 +9,12 @@ from typing import Any
 import scipy.stats as theirs
 
 from dualad.scipy._distributions.estimates import boxcox_llf, yeojohnson, yeojohnson_llf
-from dualad.scipy._distributions.multivariate import dirichlet, matrix_normal, multivariate_normal, multivariate_t
+from dualad.scipy._distributions.multivariate import (
+    dirichlet,
+    matrix_normal,
+    multivariate_normal,
+    multivariate_t,
+)
 from dualad.scipy._distributions.univariate import DISTRIBUTIONS
 from dualad.scipy._following import followed_routines
 from dualad.scipy._twins import TWINS, followed, otherwise_from
@@ -21,10 +26,7 @@ _STATISTICS = """bartlett binned_statistic boxcox chisquare circmean circstd cir
     normaltest pearsonr pmean quantile scoreatpercentile sem sigmaclip skew theilslopes tmax tmean
     tmin trim_mean trimboth tsem tstd ttest_1samp ttest_ind ttest_rel tvar variation
     wasserstein_distance zmap zscore""".split()
-_OTHERS = {
-    name: getattr(theirs, name)
-    for name in "multinomial vonmises_fisher wishart".split()
-}
+_OTHERS = {name: getattr(theirs, name) for name in "multinomial vonmises_fisher wishart".split()}
 
 __all__ = [
     "boxcox_llf",

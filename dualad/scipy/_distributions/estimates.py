@@ -9,13 +9,10 @@ import scipy.special as sp
 import scipy.stats as theirs
 
 from dualad._adapt.twins import original
-from dualad._array.convert import as_array
-from dualad._autodiff.transforms.jacobians import grad, hessian
-from dualad._autodiff.transforms.sensitivity import depth
 from dualad._linalg.systems import SOLVE_LOWER
-from dualad._numpy.composing import constant, numbers_of
-from dualad.errors import NonSmoothError, explain, no_rule
-from dualad.scipy._arguments import arrays, plain
+from dualad._numpy.composing import constant
+from dualad.errors import no_rule
+from dualad.scipy._arguments import arrays
 from dualad.scipy._distributions.formulas import log_normal
 from dualad.scipy._twins import TWINS, any_values, twin
 from dualad.scipy.special import logsumexp
@@ -76,5 +73,3 @@ def _of_kde(method: Any, convert: Any) -> None:
 
 _of_kde(theirs.gaussian_kde.evaluate, np.exp)
 _of_kde(theirs.gaussian_kde.logpdf, np.positive)
-
-
