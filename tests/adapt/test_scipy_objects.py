@@ -37,8 +37,15 @@ CASES = {
     "shared method": lambda x: interpolate.KroghInterpolator(X[:4], x[:4])(x[5]),
     "radial": lambda x: interpolate.RBFInterpolator(x.reshape(6, 2), x[:6])(Y.reshape(6, 2) / 2),
     "rotation": lambda x: (TURN.apply(x[:3]), (TURN * Rotation.from_mrp(x[:3])).as_euler("xyz")),
-    "transforms": lambda x: (fft.rfft(x), scipy.fftpack.idct(x), scipy.fftpack.fft2(x.reshape(3, 4))),
-    "zero phase": lambda x: (signal.filtfilt(x[:2], [1, x[2] / 2], x), signal.sosfiltfilt(SECTIONS, x)),
+    "transforms": lambda x: (
+        fft.rfft(x),
+        scipy.fftpack.idct(x),
+        scipy.fftpack.fft2(x.reshape(3, 4)),
+    ),
+    "zero phase": lambda x: (
+        signal.filtfilt(x[:2], [1, x[2] / 2], x),
+        signal.sosfiltfilt(SECTIONS, x),
+    ),
     "spectra": lambda x: (signal.welch(x, nperseg=8)[1], signal.hilbert(x), signal.resample(x, 7)),
     "smoothing": lambda x: (signal.savgol_filter(x, 5, 2), signal.detrend(x)),
     "design": lambda x: signal.butter(3, x[0] / 2),

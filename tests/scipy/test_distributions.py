@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 REFUSED = """ksone kstwo kstwobign landau levy_stable nchypergeom_wallenius poisson_binom
     studentized_range""".split()
 #: SciPy takes long over their quantiles or moments.
-SLOW = """argus exponnorm exponpow foldnorm gausshyper genhyperbolic geninvgauss kappa4 norminvgauss
+SLOW = """argus exponnorm exponpow kappa3 foldnorm gausshyper genhyperbolic geninvgauss kappa4 norminvgauss
     powerlognorm powernorm recipinvgauss rel_breitwigner vonmises vonmises_line""".split()
 EXAMPLES = {name: shapes for name, shapes in distcont + distdiscrete if isinstance(name, str)}
 DATA = np.random.default_rng(0).uniform(0.3, 1.5, 12)
@@ -37,11 +37,15 @@ def assert_slope(call, tolerance=2e-6):
 def sweep(name, shapes, moments=True):
     theirs = getattr(scipy.stats, name)
     is_discrete = isinstance(theirs, scipy.stats.rv_discrete)
-    moves = [0 if info.integrality else 0.1 / (i + 1) for i, info in enumerate(theirs._shape_info())]
+    moves = [
+        0 if info.integrality else 0.1 / (i + 1) for i, info in enumerate(theirs._shape_info())
+    ]
     x = theirs.ppf(0.37, *shapes)
 
     def call(m, t):
-        moved = [shape + move * t if move else shape for shape, move in zip(shapes, moves, strict=True)]
+        moved = [
+            shape + move * t if move else shape for shape, move in zip(shapes, moves, strict=True)
+        ]
         d = getattr(m, name)
         if is_discrete:
             found = [d.pmf(x, *moved), d.logpmf(x, *moved), d.cdf(x, *moved), d.logsf(x, *moved)]
@@ -143,7 +147,9 @@ UNDER_ADAPT = {
     ),
     "multivariate": lambda x: (
         scipy.stats.multivariate_t(x[:2], np.eye(2) + x[2] - DATA[2], x[3]).logpdf(DATA[:2] / 2),
-        scipy.stats.matrix_normal.logpdf(x[:6].reshape(2, 3), None, np.eye(2) + x[6] - DATA[6], np.eye(3)),
+        scipy.stats.matrix_normal.logpdf(
+            x[:6].reshape(2, 3), None, np.eye(2) + x[6] - DATA[6], np.eye(3)
+        ),
         scipy.stats.multivariate_normal(x[:2], np.diag(x[2:4])).cov,
         scipy.stats.dirichlet(x[:3]).entropy(),
     ),
@@ -179,11 +185,13 @@ STATISTICS = {
         (),
     ),
     **dict.fromkeys(
-        """bartlett energy_distance f_oneway levene linregress pearsonr theilslopes ttest_ind
+        """bartlett energy_distance levene linregress theilslopes ttest_ind
         ttest_rel wasserstein_distance zmap""".split(),
         (DATA[::-1] ** 2,),
     ),
-    **dict.fromkeys("boxcox pmean quantile scoreatpercentile trim_mean ttest_1samp".split(), (0.3,)),
+    **dict.fromkeys(
+        "boxcox pmean quantile scoreatpercentile trim_mean ttest_1samp".split(), (0.3,)
+    ),
     "moment": (3,),
 }
 

@@ -69,6 +69,8 @@ class Rotation(theirs.Rotation):  # type: ignore[misc]
     """SciPy's `Rotation`, differentiable. A traced one keeps its quaternions to itself."""
 
     _traced: Any = None
+    #: SciPy's object, if this one stands in for it under `adapt`
+    _source: Any = None
 
     def __init__(
         self, quat: Any, normalize: bool = True, copy: bool = True, scalar_first: bool = False
@@ -181,6 +183,13 @@ class Rotation(theirs.Rotation):  # type: ignore[misc]
             raise TypeError("Single rotation is not subscriptable.")
         return _from(_of(self)[indexer])
 
+    def __setitem__(self, indexer: Any, value: Any) -> None:
+        if self._source is not None:
+            raise no_rule("a write of a traced rotation into one made outside the function")
+        q = _of(self)
+        q[indexer] = _of(value)
+        self._traced = q
+
     def __repr__(self) -> str:
         return f"Rotation.from_quat({self._traced!r})"
 
@@ -192,6 +201,8 @@ def _either(name: str, ours: Any, is_static: bool) -> Callable[..., Any]:
     def either(*args: Any, **kwargs: Any) -> Any:
         is_traced = any(map(_is_traced, flatten_all((args, kwargs))[0]))
         if not is_traced and (given := plain((args, kwargs))) is not None:
+            if name == "__setitem__" and args[0]._source is not None:
+                original(args[0]._source, *given[0][1:])
             return _own(original(*given[0], **given[1]))
         if ours is None:
             raise no_rule(f"SciPy's Rotation.{name}")
@@ -205,7 +216,7 @@ def _either(name: str, ours: Any, is_static: bool) -> Callable[..., Any]:
 for _name in dir(theirs.Rotation):
     _ours, _theirs = vars(Rotation).get(_name), inspect.getattr_static(theirs.Rotation, _name)
     _is_static = isinstance(_theirs, staticmethod | classmethod)
-    _is_offered = not _name.startswith("_") or _name == "__setitem__" or inspect.isfunction(_ours)
+    _is_offered = not _name.startswith("_") or inspect.isfunction(_ours)
     if _is_offered and (_is_static or callable(_theirs)):
         setattr(Rotation, _name, _either(_name, getattr(_ours, "__func__", _ours), _is_static))
 
@@ -247,7 +258,11 @@ class Slerp:
 
 @stand_in(theirs.Rotation)
 def _own_rotation(rotation: Any) -> Any:
-    return _own(rotation)
+    if type(rotation) is not theirs.Rotation:
+        return rotation
+    made = _own(rotation)
+    made._source = rotation
+    return made
 
 
 @stand_in(theirs.Slerp)
