@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
-from dualad._core.values import unwrap
 from dualad._rules.chain import ExtraElementwise, Maths, Partial, Trait
 from dualad._rules.elementwise import by_scipy
 from dualad._rules.sinc import quotient
@@ -91,18 +89,6 @@ special(
     lambda m, h, a, y: m.exp(h * h / -2) * m.erf(a * h / m.sqrt(m.exact(2))) / -m.sqrt(8 * m.pi),
     lambda m, h, a, y: m.exp(h * h * (1 + a * a) / -2) / (2 * m.pi * (1 + a * a)),
 )
-
-
-def _struve(name: str, sign: int, v: Any, x: Any) -> Any:
-    """The slope, by DLMF 11.4.24 and 11.4.26."""
-    function, own = getattr(s, name), Maths(unwrap(x))
-    source = own.power(x / 2, v) * s.rgamma(v + 1.5) / own.sqrt(own.pi)
-    return (function(v - 1, x) + sign * function(v + 1, x) + source) / 2
-
-
-for _name, _sign, _meaning in ("struve", -1, "struveh"), ("modstruve", 1, "struvel"):
-    _slope = functools.partial(_struve, _name, _sign)
-    special(_name, *Shapes(_name, 1, _slope).partials(), mp=_meaning)
 
 
 def _tukey_density(m: Maths, power: Any, p: Any) -> Any:

@@ -17,8 +17,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 REFUSED = """ksone kstwo kstwobign landau levy_stable nchypergeom_wallenius poisson_binom
     studentized_range""".split()
 #: SciPy takes long over their quantiles or moments.
-SLOW = """argus exponnorm exponpow kappa3 foldnorm gausshyper genhyperbolic geninvgauss kappa4 norminvgauss
-    powerlognorm powernorm recipinvgauss rel_breitwigner vonmises vonmises_line""".split()
+SLOW = """argus exponnorm exponpow kappa3 foldnorm gausshyper genhyperbolic geninvgauss
+    kappa4 norminvgauss powerlognorm powernorm recipinvgauss rel_breitwigner vonmises
+    vonmises_line""".split()
 EXAMPLES = {name: shapes for name, shapes in distcont + distdiscrete if isinstance(name, str)}
 DATA = np.random.default_rng(0).uniform(0.3, 1.5, 12)
 

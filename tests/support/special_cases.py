@@ -147,8 +147,6 @@ CASES = {
         ),
         [(0.7, 0.4)],
     ),
-    "struve": (mp.struveh, [(1.5, 2.3)]),
-    "modstruve": (mp.struvel, [(0.0, 2.3)]),
     "tklmbda": (
         lambda x, c: mp.findroot(lambda p: (p**c - (1 - p) ** c) / c - x, 0.6),
         [(0.5, 0.3)],
