@@ -17,7 +17,7 @@ import scipy.linalg
 import scipy.sparse
 import scipy.sparse.linalg
 
-from dualad._autodiff.sparse.colouring import _greedy
+from dualad._autodiff.sparse.colouring import greedy
 from dualad._autodiff.transforms.sensitivity import Widths
 from dualad.errors import DualadError
 
@@ -71,7 +71,7 @@ class Jacobian:
         if self.pattern is None:
             return self._slopes(t, row, np.eye(size)).transpose(0, 2, 1).reshape(-1, size)
         pattern = scipy.sparse.csc_array(self.pattern)
-        colours = _greedy(pattern.indptr, pattern.indices, size)
+        colours = greedy(pattern.indptr, pattern.indices, size)
         seeds = 1.0 * (colours == np.arange(max(colours.max(), 0) + 1)[:, None])
         rows, columns = pattern.indices, np.repeat(np.arange(size), np.diff(pattern.indptr))
         entries = self._slopes(t, row, seeds)[:, colours[columns], rows]

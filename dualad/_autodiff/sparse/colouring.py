@@ -33,7 +33,7 @@ class Colouring(NamedTuple):
     blocks: list[Block]
 
 
-def _greedy(starts: Indices, members: Indices, count: int) -> Indices:
+def greedy(starts: Indices, members: Indices, count: int) -> Indices:
     """The least colour for each list of members that no earlier list with one of them has."""
     used, listed, colours = [0] * count, members.tolist(), []
     for start, stop in itertools.pairwise(starts.tolist()):
@@ -50,7 +50,7 @@ def _greedy(starts: Indices, members: Indices, count: int) -> Indices:
 def _periodic(rows: Indices, columns: Indices, longest: int, count: int) -> Indices | None:
     """Colours that repeat, if the shortest period that would do is about the least possible.
 
-    For a band or a stencil this needs no loop over columns, and fewer colours than `_greedy`.
+    For a band or a stencil this needs no loop over columns, and fewer colours than `greedy`.
     """
     if longest > _STENCIL:
         return None
@@ -109,7 +109,7 @@ def coloured(pattern: Pattern, width: int) -> tuple[Colouring, Colouring]:
         colours = _periodic(others, own, period, shape[0]) if period else None
         if colours is None:
             lists = type(pattern)((np.ones(entries.size, bool), (own, others)), shape)
-            colours = _greedy(lists.indptr, lists.indices, shape[1])
+            colours = greedy(lists.indptr, lists.indices, shape[1])
         blocks = _blocks(colours[own], entries, others, shape[1], width, pattern.nnz)
         return Colouring(colours, list(blocks))
 
