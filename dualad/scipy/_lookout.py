@@ -48,9 +48,10 @@ class _Survey:
     def __init__(self, equation: Equation, counts_time: bool) -> None:
         graph, marked = equation.graph, [counts_time, *equation.are_traced[1:]]
         moving = dependents(graph, marked, lambda _, var: var.dtype.kind == "f")
+        self._varying = dependents(graph, [k < 2 for k in range(len(graph.inputs))])
         self.operations, self.has_unknown = list[_Operation](), False
         for node in graph.nodes:
-            if not moving.isdisjoint(node.args):
+            if not moving.isdisjoint(node.args) and not self._varying.isdisjoint(node.args):
                 self._add(graph, node)
         self.wanted = list(dict.fromkeys(var for x in self.operations for var in x.variables))
         self.evaluator = equation.at_rows(self.wanted)
@@ -76,6 +77,8 @@ class _Survey:
             pieces = Pieces(kinks=_changed) if primitive is SEARCH_KNOTS else Pieces(_changed)
             operands = node.results
         elif primitive in (m.pown, m.power, m.any_power) and _is_natural(graph, operands[1]):
+            pieces = pieces._replace(singular=None)
+        elif primitive is m.divide and operands[1] not in self._varying:
             pieces = pieces._replace(singular=None)
         self.operations.append(_Operation(primitive, pieces, params, [*operands, node.result]))
 

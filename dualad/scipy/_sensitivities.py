@@ -69,12 +69,13 @@ class Calls:
     def review(self) -> None:
         if not self.log:
             return
-        times, rows, rates = zip(*self.log, strict=True)
+        times, *parts = zip(*self.log, strict=True)
+        rows, rates = (np.concatenate(x).reshape(len(x), x[0].size) for x in parts)
         self.log, self._batch = self.log[-1:], min(max(4 * self._batch, _FEW_CALLS), self._most)
         self.times += times
         self.tolerances.called(times, rows, rates)
         if len(times) > 1 and self._lookout is not None and not self._lookout.is_idle:
-            states = np.array(rows)[:, : self._size]
+            states = rows[:, : self._size]
             if any(self._lookout.marks(np.array(times, float), states, len(times) == self.count)):
                 raise MaySwitch
 

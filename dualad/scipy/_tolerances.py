@@ -86,7 +86,7 @@ class Tolerances:
             found = abs(np.concatenate(self._reached, None)).reshape(-1, *self._largest.shape)
             self._largest, self._reached = np.fmax(self._largest, np.fmax.reduce(found, 0)), []
 
-    def called(self, times: Sequence[float], rows: Sequence[Any], rates: Sequence[Any]) -> None:
+    def called(self, times: Sequence[float], rows: Any, rates: Any) -> None:
         """Note calls of the solver's. A few are kept, spread over all."""
         if self._copies == 1 or not self.start.size:
             return
@@ -94,7 +94,7 @@ class Tolerances:
         if not self._solves:
             self._notice_leap(rows, rates)
         chosen = slice(-self._calls % self._stride, None, self._stride)
-        self._samples += zip(times[chosen], rows[chosen], strict=True)
+        self._samples += zip(times[chosen], rows[chosen].copy(), strict=True)
         while len(self._samples) >= 16:
             self._samples, self._stride = self._samples[::2], 2 * self._stride
         self._calls += len(times)
@@ -102,7 +102,7 @@ class Tolerances:
     @np.errstate(all="ignore")
     def _notice_leap(self, rows: Any, rates: Any) -> None:
         """A derivative in a huge unit would be held to more digits than a solver can give."""
-        sizes, rates = (abs(np.array(x)).reshape(len(x), self._copies, -1) for x in (rows, rates))
+        sizes, rates = (abs(x).reshape(len(x), self._copies, -1) for x in (rows, rates))
         before, self._seen = self._seen, np.fmax(self._seen, np.fmax.reduce(sizes, 0))
         fastest = np.fmax.reduce(rates, 0) / np.maximum(before[0], self._least)
         if not np.any(fastest[1:] * self._span > _LEAP * self._scales[1:, None]):
