@@ -112,9 +112,9 @@ def _singular_at(margins: Margins) -> Pieces:
     return Pieces(zeros=margins, singular=margins)
 
 
-_COMPARISONS = m.less, m.less_equal, m.greater, m.greater_equal, m.equal, m.not_equal
+COMPARISONS = m.less, m.less_equal, m.greater, m.greater_equal, m.equal, m.not_equal
 PIECES: dict[Primitive, Pieces] = {
-    **dict.fromkeys(_COMPARISONS, Pieces(_difference)),
+    **dict.fromkeys(COMPARISONS, Pieces(_difference)),
     **dict.fromkeys([m.sign, m.signbit, m.heaviside], Pieces(_first)),
     **dict.fromkeys([m.floor, m.ceil, m.trunc], Pieces(_stairs(0))),
     m.rint: Pieces(_stairs(0.5)),

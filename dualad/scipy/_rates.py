@@ -6,7 +6,6 @@ solves of a fit have one `Equation`, which keeps what is derived from that graph
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -27,7 +26,7 @@ from dualad._autodiff.transforms.sensitivity import Widths
 from dualad._compiler.capture.derivatives import replay
 from dualad._compiler.capture.paths import Paths
 from dualad._compiler.capture.state import CaptureState
-from dualad._compiler.ir.analysis import pruned, read_by
+from dualad._compiler.ir.analysis import read_by
 from dualad._compiler.ir.builder import building, recording
 from dualad._compiler.ir.control import CALL
 from dualad._compiler.ir.evaluator import Evaluator
@@ -256,7 +255,7 @@ class Equation:
         def make() -> Callback:
             types = self._lengthened_types(widths)
             types.insert(2, self.graph.inputs[1].fresh((count,)))
-            return Callback(traced(run, types, False), 3, is_rare=True)
+            return Callback(traced(run, types, False), 3)
 
         return self.derived(("slopes", widths, count), make)
 
@@ -296,11 +295,6 @@ class Equation:
 
         return self.derived("gradients", make)
 
-    def at_rows(self, wanted: list[Var]) -> Evaluator:
-        """It gives these variables of the graph, for rows of times and states."""
-        graph = prepare(pruned(dataclasses.replace(self.graph, outputs=wanted)))
-        return Evaluator(graph, [k < 2 for k in range(len(graph.inputs))])
-
 
 def _parts(x: Any, level: Level) -> tuple[Number, Number]:
     """The value and the tangent of `x` at a forward level."""
@@ -318,7 +312,7 @@ class Compiled:
     def __init__(
         self, trace: Trace, widths: Widths, lengthened: Any, otherwise: Call | None
     ) -> None:
-        self._equation, self._widths = trace.equation, widths
+        self._equation, self._widths, self._slopes = trace.equation, widths, dict[int, Call]()
         axes, ends = [1 + width for width, _ in widths], np.cumsum([x.size for x in trace.captured])
         pairs = zip(trace.captured, np.split(lengthened, ends[:-1], 1), strict=False)
         self._parameters = [
@@ -329,5 +323,6 @@ class Compiled:
 
     def slopes(self, t: float, row: Any, seeds: Any) -> Any:
         """For each part of the state, the derivatives of its rate in the directions `seeds`."""
-        function = self._equation.slopes(self._widths, len(seeds)).bound(self._parameters)
-        return function(t, row, seeds.ravel()).reshape(-1, *seeds.shape)
+        if (count := len(seeds)) not in self._slopes:
+            self._slopes[count] = self._equation.slopes(self._widths, count).bound(self._parameters)
+        return self._slopes[count](t, row, seeds.ravel()).reshape(-1, *seeds.shape)

@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dualad._array.array import wrap, wrap_writable
-from dualad._array.convert import as_inexact
+from dualad._array.convert import as_inexact, holds_values
 from dualad._autodiff.modes.adjoint import make_input
 from dualad._autodiff.transforms.jacobians import jacobian
 from dualad._autodiff.transforms.sensitivity import Layers, floats_of
 from dualad._core.levels import Level, inside_transform
 from dualad._core.values import Number
-from dualad._core.watching import unwatched
+from dualad._core.watching import Step, unwatched, watching
 from dualad._numpy.composing import constant
 from dualad._rules.structure import concatenate, flat
 from dualad.scipy._lookout import Lookout, MaySwitch
@@ -41,7 +41,7 @@ _ENTRIES = 256
 
 
 class NeedsSensitivities(Exception):
-    """It ends a solve for the state alone, which has met a switch."""
+    """It ends a solve for the state alone, which has met a switch or a traced value."""
 
 
 class Calls:
@@ -111,11 +111,15 @@ class Problem:
         self._compiled: Compiled | None = None
         with recording(None):
             self._first = Probe(self.rate, np.float64(self.start), self.y0)
+            meets_traced = (
+                any(map(is_traced, (self.y0, self._first.result))) or self._first.operands
+            )
+            #: Whether there seems to be nothing to differentiate by
+            self.is_idle = not meets_traced and not inside_transform()
             self.trace = trace or self._traced()
 
     def _traced(self) -> Trace | None:
-        is_idle = not any(map(is_traced, (self.y0, self._first.result))) and self._first.is_smooth
-        if not self.size or self.y0.dtype.kind != "f" or (is_idle and not inside_transform()):
+        if not self.size or self.y0.dtype.kind != "f" or self.is_idle:
             return None
         floats_of(self._first.result, self.solver)  # It raises for intervals.
         return traced_rate(self._rate, self.size)
@@ -199,6 +203,20 @@ class Problem:
 
     def forget_trace(self) -> None:
         self.trace = self._compiled = self.lookout = self.deferred = None
+
+    def solved_plainly(self, solve: Callable[[Calls], Result]) -> Result:
+        """`solve(rate)` at SciPy's speed. A number that the user made by hand may yet appear."""
+        steps, (function, arguments, _) = list[Step](), self._rate
+
+        def rate(t: float, y: Any) -> Any:
+            result = function(*arguments(t, y))
+            if steps or holds_values(result):
+                raise NeedsSensitivities
+            return np.array(result).ravel()
+
+        inputs = floats_of(self.y0, self.solver)[None]
+        with recording(None), watching(steps.append):
+            return solve(Calls(rate, Tolerances(1.0, 1.0, inputs, self.size, 0.0), None, self.size))
 
     def solved(self, solve: Callable[[Calls], Result], end: float, rtol: Any, atol: Any) -> Result:
         """`solve(rate)` for the lengthened problem, until the tolerances were right."""

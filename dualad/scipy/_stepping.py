@@ -176,9 +176,9 @@ class Switching(OdeSolver):  # type: ignore[misc]
         if inner.status == "failed":
             return False, message
         t, row, self._path = inner.t, inner.y, None
-        if self._problem.is_wary and self._is_doubtful(t, row):
+        if self._problem.is_wary and (beyond := self._beyond(t, row)) is not None:
             with np.errstate(all="ignore"):
-                t, row = unwatched(self._up_to_switch, t, row)
+                t, row = unwatched(self._up_to_switch, t, row, beyond)
         if self._whole is not None:
             self._whole.add(self._curve(), self.t, t)
         self.t, self.y, self._problem.last = t, row, self._left
@@ -190,21 +190,26 @@ class Switching(OdeSolver):  # type: ignore[misc]
         self._path = self._inner.dense_output() if self._path is None else self._path
         return self._path
 
-    def _is_doubtful(self, t: float, row: Any) -> bool:
-        """Whether the step that ends here may hold a switch. If so, it leaves the probes needed."""
-        problem, lookout = self._problem, self._problem.lookout
+    def _beyond(self, t: float, row: Any) -> list[float] | None:
+        """The times of the trial points that lie on another piece than the start of this step.
+
+        It is None if the step surely holds no switch.
+        """
+        problem, lookout, left = self._problem, self._problem.lookout, self._left
+        low, high = sorted([self.t, t])
         if lookout is None:
-            return not all(p and p.is_smooth for p in (self._left, *(x[2] for x in self._calls)))
-        times, rows, _ = zip((self.t, self.y, None), *self._calls, (t, row, None), strict=True)
-        states = np.array(rows)[:, : problem.size]
-        jumps, is_singular = lookout.marks(np.array(times), states, self.t == problem.start)
+            probes = [probe for *_, probe in self._calls if probe]
+            if left is None or all(probe.is_smooth for probe in (left, *probes)):
+                return None
+            return [p.t for p in probes if low < p.t <= high and left.differs(p, False)]
+        calls = (call for call in self._calls if low < call[0] <= high)
+        times, rows, _ = zip((self.t, self.y, None), *calls, (t, row, None), strict=True)
+        points = np.array(times), np.array(rows)[:, : problem.size]
+        jumps, is_singular = lookout.marks(*points, self.t == problem.start)
         if not (jumps or is_singular or lookout.has_unknown):
             self._left, self._clinging = None, 0
-            return False
-        with np.errstate(all="ignore"):
-            self._left = self._left or self._probe(self.t, self.y)
-            self._calls = [(*x[:2], self._probe(*x[:2])) for x in self._calls if jumps]
-        return True
+            return None
+        return points[0][lookout.beyond(*points)].tolist() if jumps else []
 
     def _across(self, switch: Switch) -> Any:
         met, solver = self._problem.met, self._problem.solver
@@ -215,18 +220,16 @@ class Switching(OdeSolver):  # type: ignore[misc]
             raise refusal(solver, f"jumps ever more often near {switch.place:.6g}", way_out)
         return self._problem.across(switch)
 
-    def _up_to_switch(self, t: float, row: Any) -> tuple[float, Any]:
+    def _up_to_switch(self, t: float, row: Any, beyond: list[float]) -> tuple[float, Any]:
         """The end of the step that the inner solver has taken, or the first switch within it."""
-        problem, left, right = self._problem, self._left, self._probe(t, row)
-        assert left is not None
+        problem, right = self._problem, self._probe(t, row)
+        left = self._left or self._probe(self.t, self.y)
 
         def path(time: float) -> Probe:
             return problem.probe(time, self._curve()(time))
 
         # The solver's trial points show where to look for a piece that the step enters and leaves.
-        low, high = sorted([left.t, t])
-        beyond = [p for *_, p in self._calls if p and low < p.t <= high and left.differs(p, False)]
-        times = sorted({p.t for p in beyond if low < p.t < high}, reverse=bool(t < left.t))
+        times = sorted(set(beyond) - {t}, reverse=bool(t < left.t))
         switch = next(problem.switches.along(path, [left, *map(path, times), right]), None)
         if switch is not None and switch.before.t != left.t and not switch.is_singular:
             later = problem.switches.probe(switch.after.t, switch.before.y)

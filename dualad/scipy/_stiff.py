@@ -98,9 +98,10 @@ class Jacobian:
                 stack = scipy.sparse.csr_array((self._copies * size, size))
                 stack = stack.toarray() if self.pattern is None else stack
         own, rest = stack[:size] if own is None else own, stack[size:]
-        np.nan_to_num(rest if self.pattern is None else rest.data, False, 0.0, 0.0, 0.0)
+        entries = rest if self.pattern is None else rest.data
+        entries[~np.isfinite(entries)] = 0.0
         return (
-            np.vstack([own, rest])
+            np.concatenate([own, rest])
             if self.pattern is None
             else scipy.sparse.vstack([own, rest], "csr")
         )

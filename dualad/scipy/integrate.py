@@ -19,7 +19,7 @@ from dualad._numpy import grids
 from dualad.errors import LostDerivativeError, no_rule
 from dualad.scipy._adjoints import Outline, Solution, deferred_level
 from dualad.scipy._curves import Curve
-from dualad.scipy._probes import recording, reveal
+from dualad.scipy._probes import is_recording, recording, reveal
 from dualad.scipy._quadrature import integral
 from dualad.scipy._rates import Rate
 from dualad.scipy._sensitivities import Calls, NeedsSensitivities, Problem
@@ -135,6 +135,9 @@ def tplquad(
 
 def _solved(problem: Problem, method: Method, solve: Callable[[Calls], Any], end: float) -> Any:
     """The result of `solve`. It is for the state alone if that leaves `problem.deferred` set."""
+    if problem.is_idle and not is_recording():
+        with contextlib.suppress(NeedsSensitivities):
+            return problem.solved_plainly(solve)
     if end != problem.start and (level := deferred_level(problem, method)):
         problem.deferred = level
         with contextlib.suppress(NeedsSensitivities):

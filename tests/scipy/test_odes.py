@@ -451,3 +451,30 @@ def test_new_data_need_no_new_code(monkeypatch):
     monkeypatch.setattr("dualad.scipy._rates.Callback", None)
     monkeypatch.setattr(_sensitivities.Problem, "_called", None)
     assert_close(slope(0.61), -0.61 * np.exp(-0.61), 1e-7)
+
+
+#: Rates that switch where y is 1/2, and whether they jump there
+GUARDS = {
+    "max": (lambda y, p: -p * max(y[0], 0.5), False),
+    "where": (lambda y, p: -p * np.where(y > 0.5, y, 0.5), False),
+    "jump": (lambda y, p: -p * np.where(y > 0.5, y, 0.51), True),
+    "twice": (lambda y, p: -p * (0.5 + 0.5 * (y[0] > 0.5 and 2 * y[0] > 1)), True),
+}
+
+
+@pytest.mark.parametrize("name", GUARDS)
+def test_only_a_comparison_that_jumps_stops_a_solve(name, monkeypatch):
+    """The rate is proportional to p, so a change of p is one of the unit of time."""
+    (rate, jumps), probes, probe = GUARDS[name], [], _sensitivities.Problem.probe
+    monkeypatch.setattr(_sensitivities.Problem, "probe", lambda *x: probes.append(x) or probe(*x))
+    assert_close(_slope(lambda t, y, p: rate(y, p)), np.ravel(rate(np.array([0.3]), 1))[0], 1e-6)
+    assert (len(probes) > 3) == jumps
+
+
+def test_numbers_made_by_hand_that_appear_late():
+    for rate in (lambda t, x: x if t > 1 else 0.0, lambda t, x: 1.0 * (t > 1 and t < x)):
+        x = ad.Dual(1.5, 1.0)
+        found = integrate.solve_ivp(
+            lambda t, y, f=rate, x=x: [f(t, x)], (0, 2), [0.0], max_step=0.1, **TIGHT
+        )
+        assert_close(found.y[0, -1].tangent, 1.0, 1e-6)

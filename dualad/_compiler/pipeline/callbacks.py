@@ -27,6 +27,7 @@ from dualad._rules.chain import ACCUMULATE, STRONG_MULTIPLY, WHERE, Trait
 from dualad._rules.contractions import MATMUL, STRONG_MATMUL, Product
 from dualad._rules.elementwise import m
 from dualad._rules.floats import TROUBLE
+from dualad._rules.indexing import GATHER
 from dualad._rules.structure import PERMUTE, RESHAPE, SLICE, SUM, TAKE, Concatenate, Linear, Move
 from dualad.errors import DeviceError
 
@@ -39,6 +40,21 @@ Bind: TypeAlias = Callable[..., Call]
 _NUMPY = 16
 _OPERATORS: dict[Primitive, str] = {m.add: "+", ACCUMULATE: "+", m.subtract: "-", m.divide: "/"}
 _OPERATORS |= {m.multiply: "*", MATMUL: "@"}
+#: NumPy's scalars have operators that are ten times as quick as its functions.
+_ON_SCALARS: dict[Primitive, str] = {
+    WHERE: "{1} if {0} else {2}",
+    m.less: "{} < {}",
+    m.less_equal: "{} <= {}",
+    m.greater: "{} > {}",
+    m.greater_equal: "{} >= {}",
+    m.equal: "{} == {}",
+    m.isnan: "{0} != {0}",
+    m.negative: "-{}",
+    m.logical_and: "booleans[bool({} and {})]",
+    m.logical_or: "booleans[bool({} or {})]",
+    m.logical_not: "booleans[not {}]",
+    m.stop_gradient: "{}",
+}
 #: These give NaN where a zero had to win.
 _SPECULATIVE = {STRONG_MULTIPLY: "*", STRONG_MATMUL: "@"}
 
@@ -62,14 +78,14 @@ def bind(otherwise, {parameters}):
 class Callback:
     """The inputs of `graph` are a scalar, arrays, and from position `count` on the parameters.
 
-    It has one output, and no assertions. One that `is_rare` is not worth the time of lowering.
+    It has one output, and no assertions.
     """
 
-    def __init__(self, graph: Graph, count: int, is_rare: bool = False) -> None:
+    def __init__(self, graph: Graph, count: int) -> None:
         self._graph = graph = _without_repeated_reshapes(rewrite(graph, {CALL}, _unless_direct))
         self._count, self._names = count, {x: f"v{k}" for k, x in enumerate(graph.inputs)}
         self._varying = dependents(graph, [k < count for k in range(len(graph.inputs))])
-        self._quick = (None if is_rare else self._on_floats()) or self._on_numpy(is_exact=False)
+        self._quick = self._on_floats() or self._on_numpy(is_exact=False)
 
     def _made(self, known: dict[str, Any], once: list[str], each: list[str], **parts: str) -> Bind:
         given = list(self._names.values())
@@ -114,6 +130,7 @@ class Callback:
         graph, speculative = self._graph, set() if is_exact else _speculative(self._graph)
         names = self._names | {var: f"w{k}" for k, var in enumerate(graph.positions)}
         known: dict[str, Any] = {"quiet": np.errstate(all="ignore")}
+        known["booleans"] = np.False_, np.True_
 
         def constant(value: Any) -> str:
             known[name := f"c{len(known)}"] = value
@@ -206,6 +223,12 @@ def _speculative(graph: Graph) -> set[Var]:
     return graph.positions.keys() - hidden
 
 
+def _keeps_type(node: Node) -> bool:
+    """Whether no operand needs promotion to the type of the result."""
+    own = node.args[len(node.primitive.verbatim) :]
+    return node.result.dtype.kind == "b" or all(x.dtype == node.result.dtype for x in own)
+
+
 def _expression(
     node: Node, args: list[str], constant: Callable[[Any], str], speculative: set[Var]
 ) -> str:
@@ -222,6 +245,10 @@ def _expression(
         return f"{args[0]}.dot({args[1]})"
     if symbol:
         return f"{args[0]} {symbol} {args[1]}"
+    if primitive in _ON_SCALARS and not shape and _keeps_type(node):
+        return _ON_SCALARS[primitive].format(*args)
+    if primitive is GATHER and len(params.old) == 1 and not node.args[1].shape:
+        return f"{args[0]}[..., min(max(int({args[1]}), 0), {params.old[0] - 1})][()]"
     if primitive is RESHAPE:
         return f"{args[0]}.reshape({constant(shape)})" + "[()]" * (not shape)
     if primitive is SUM and params.changed_axes:
