@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import types
 from typing import Any
 
 import numpy as np
 
+from dualad._adapt import masked
 from dualad._adapt.calls import BY_TYPE, SPECIAL, Caller
-from dualad._adapt.mirrors import MIRRORS, is_plain_handle, resolved, writable
-from dualad._adapt.reach import ATOMS
+from dualad._adapt.mirrors import MIRRORS, is_plain_handle, resolved, resolved_in, writable
+from dualad._adapt.reach import ATOMS, reached
 from dualad._adapt.twins import TWINS, fresh
-from dualad._array.array import wrap_writable
-from dualad._array.convert import as_number, holds_values
+from dualad._array.array import Array, wrap_writable
+from dualad._array.convert import as_array, as_number, holds_values
 from dualad._array.protocol import ArrayLike
 from dualad._array.registry import FUNCTIONS
 from dualad._core.pytrees import flatten
 from dualad._core.values import Value, unwrap
+from dualad._numpy.shapes import as_strided
 
 #: A list given to one of these holds separate arrays.
 _JOINERS = frozenset(
@@ -26,7 +29,12 @@ _JOINERS = frozenset(
 )
 #: These write into their first argument.
 _WRITERS = frozenset("at copyto fill fill_diagonal place put put_along_axis putmask".split())
-_AS_ARRAY = np.asanyarray, np.ascontiguousarray
+_LAID_OUT = {np.ascontiguousarray: "C", np.asfortranarray: "F"}
+#: These give an array even for a scalar. The second set, for eager code, leaves out the common.
+_ALWAYS_ARRAYS = (
+    frozenset("array asanyarray asarray broadcast_arrays broadcast_to copy select where".split()),
+    frozenset("array asanyarray asarray".split()),
+)
 _PLAIN = ATOMS - {np.ufunc, types.BuiltinFunctionType}
 
 
@@ -53,6 +61,13 @@ def _kept(result: Any, leaves: list[Any]) -> Any:
     return result if shared or not result.flags.writeable else fresh(result)
 
 
+def _with_no_axes(x: Any) -> Any:
+    """A traced scalar as an array, which can be written to."""
+    if type(x) is tuple:
+        return tuple(map(_with_no_axes, x))
+    return Array(x) if isinstance(x, Value) and x.dtype.kind in "fc" else x
+
+
 def _target(array: Any, sources: list[Any]) -> Any:
     """An array that is about to be written with what comes from `sources`."""
     if type(array) is tuple:
@@ -74,6 +89,8 @@ def by_numpy(function: Any, caller: Caller, /, *args: Any, **kwargs: Any) -> Any
     kwargs = {key: x if key == "out" else _packed(x) for key, x in kwargs.items()}
     leaves = flatten((args, kwargs), lambda items: not joins)[0]
     ours = next((x for x in leaves if isinstance(x, ArrayLike)), None)
+    if ours is not None and any(map(masked.is_masked, leaves)):
+        return masked.by_numpy(function, *args, **kwargs)
     if ours is None:
         result = function(*args, **kwargs)
         return _kept(result, leaves) if caller.is_eager else result
@@ -83,9 +100,15 @@ def by_numpy(function: Any, caller: Caller, /, *args: Any, **kwargs: Any) -> Any
         kwargs["out"] = _target(kwargs["out"], leaves)
     if name in _WRITERS and args:
         args = _target(args[0], leaves), *args[1:]
-    known = np.asarray if function in _AS_ARRAY else function
+    if function in _LAID_OUT:
+        function, kwargs = (
+            np.array,
+            {"copy": None, "ndmin": 1, "order": _LAID_OUT[function], **kwargs},
+        )
+    known = np.asarray if function is np.asanyarray else function
     if known in FUNCTIONS:
-        return ours.__array_function__(known, (), args, kwargs)
+        result = ours.__array_function__(known, (), args, kwargs)
+        return _with_no_axes(result) if name in _ALWAYS_ARRAYS[caller.is_eager] else result
     code = getattr(function, "_implementation", function)
     if type(code) is types.FunctionType:
         return caller.follow(function, code, *args, **kwargs)
@@ -132,12 +155,55 @@ def _built_in(caller: Caller, callee: Any) -> Any:
 
 def _vectorized(caller: Caller, function: np.vectorize) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
-        if function.signature or not holds_values([*args, *kwargs.values()]):
+        if next(reached([args, kwargs, function.pyfunc]), None) is None:
             return caller.plainly(function, args, kwargs)
-        loop = np.vectorize(caller.wrapped(function.pyfunc), [object], excluded=function.excluded)
-        return _packed(loop(*args, **kwargs))
+        args, kwargs = caller.arguments(args, kwargs)
+        results = _each(caller, function, args, kwargs)
+        if not results.size:
+            return caller.compiled(function, function, *args, **kwargs)
+        rows = [box.result for box in results.flat]
+        columns = list(zip(*rows, strict=True)) if type(rows[0]) is tuple else [rows]
+        kinds = function.otypes or [np.result_type(as_array(parts[0])) for parts in columns]
+        outputs = tuple(
+            _typed(wrap_writable(as_array(list(parts))), kind, results.shape)
+            for parts, kind in zip(columns, kinds, strict=True)
+        )
+        return outputs if type(rows[0]) is tuple else outputs[0]
 
     return call
+
+
+def _each(caller: Caller, function: np.vectorize, args: Any, kwargs: Any) -> np.ndarray[Any, Any]:
+    """An array of the results, each in a box. NumPy does the broadcasting."""
+
+    def boxed(*args: Any, **kwargs: Any) -> Any:
+        packed = map(_packed, args) if function.signature else args
+        return types.SimpleNamespace(result=caller[function.pyfunc](*packed, **kwargs))
+
+    signature = function.signature and function.signature.partition("->")[0] + "->()"
+    loop = np.vectorize(boxed, "O", excluded=function.excluded, signature=signature)
+    return np.asarray(loop(*args, **kwargs))
+
+
+def _typed(stacked: Any, kind: Any, shape: tuple[int, ...]) -> Any:
+    stacked = np.reshape(stacked, shape + stacked.shape[1:])
+    return _with_no_axes(stacked if np.dtype(kind).kind == "O" else stacked.astype(kind))
+
+
+def _from_python(caller: Caller, function: Any, *counts: Any, **options: Any) -> Any:
+    return np.frompyfunc(caller.wrapped(function), *counts, **options)
+
+
+def _from_iterable(caller: Caller, iter: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(itertools.islice(caller.hooks.iterable[iter], count if count >= 0 else None))
+    if holds_values(items) and len(items) >= count:
+        return by_numpy(np.array, caller, items, np.dtype(dtype).base)
+    return by_numpy(np.fromiter, caller, items, dtype, count)
+
+
+def _strided(caller: Caller, x: Any, *args: Any, **kwargs: Any) -> Any:
+    x = resolved_in(x, 0)
+    return (as_strided if type(x) is Array else np.lib.stride_tricks.as_strided)(x, *args, **kwargs)
 
 
 BY_TYPE |= {
@@ -146,5 +212,10 @@ BY_TYPE |= {
     types.BuiltinFunctionType: _built_in,
     np.vectorize: _vectorized,
 }
-for _function in (np.ones, np.full, np.eye, np.identity):
+SPECIAL |= {
+    id(np.frompyfunc): _from_python,
+    id(np.fromiter): _from_iterable,
+    id(np.lib.stride_tricks.as_strided): _strided,
+}
+for _function in (np.ones, np.full, np.eye, np.identity, np.ndarray):
     SPECIAL[id(_function)] = functools.partial(by_numpy, _function)

@@ -16,10 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from dualad._adapt import mirrors, refusals
+from dualad._adapt import masked, mirrors, refusals
+from dualad._adapt.checking import trusted
+from dualad._adapt.draws import DRAWS
 from dualad._adapt.mirrors import MIRRORS, is_plain_handle, resolved_in
 from dualad._adapt.packages import Author, author_of, module_of
-from dualad._adapt.reach import ATOMS, reached
+from dualad._adapt.reach import ATOMS, number_of, reached
 from dualad._adapt.rewriting import Hooks, origin_of, rewritten
 from dualad._adapt.twins import GUARDED, STAND_INS, TWINS, Twin, fresh, load_twins, original
 from dualad._array.array import Array
@@ -87,6 +89,8 @@ class Caller:
         if (stand_in := stand_in_for(owner)) is not owner:
             found = getattr(stand_in, getattr(function, "__name__", ""), None)
             return self._given_functions(found or method)
+        if isinstance(owner, np.random.Generator | np.random.RandomState):
+            return self._as_it_is(method, Author.OPAQUE)
         if type(function) is types.FunctionType:
             author = author_of(module_of(function))
             if author is Author.PYTHON:
@@ -135,7 +139,7 @@ class Caller:
         if kind.__module__.startswith("numba.") and hasattr(callee, "py_func"):
             return functools.partial(self.follow, callee, callee.py_func)
         method = member(kind, "__call__")
-        if type(method) is types.FunctionType and author is not Author.PYTHON:
+        if type(method) is types.FunctionType and author in (Author.USER, Author.LIBRARY):
             return self[types.MethodType(method, callee)]
         if issubclass(kind, functools.partial):
             return self._partial(callee)
@@ -166,13 +170,15 @@ class Caller:
         if type(callee) is types.FunctionType or type(callee).__module__ == "uarray":
             load_twins(str(callee.__module__))  # Its code may be a decorator's, from elsewhere.
         if (twin := TWINS.get(id(callee))) is not None:
-            return self._given_functions(twin)
+            return self._given_functions(functools.partial(_call_twin, twin))
         if (guarded := GUARDED.get(id(callee))) is not None:
             return self._given_functions(functools.partial(self.compiled, callee, guarded))
         return None
 
     def _as_it_is(self, callee: Any, author: Author) -> Any:
         if author is not Author.PYTHON and not _is_exception(callee):
+            if module_of(callee).startswith(("numpy.random", "numpy.ma")):
+                return functools.partial(self._with_rule, callee)
             return self._given_functions(functools.partial(self.compiled, callee, callee))
         module = module_of(callee)
         if id(callee) in _TAKING_FUNCTIONS:
@@ -183,6 +189,16 @@ class Caller:
         elif module == "logging":
             return functools.partial(refusals.logging, callee)
         return functools.partial(_resolving, callee) if MIRRORS else callee
+
+    def _with_rule(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """One of NumPy's draws, or of its functions for masked arrays."""
+        args, kwargs = self.arguments(args, kwargs)
+        if any(isinstance(number_of(x), Value) for x in reached([args, kwargs])):
+            if module_of(callee).startswith("numpy.ma"):
+                return masked.by_numpy(callee, *args, **kwargs)
+            if (draw := DRAWS.get(callee.__name__)) is not None:
+                return draw(callee, *args, **kwargs)
+        return self.compiled(callee, callee, *args, **kwargs)
 
     def _given_functions(self, callee: Any, classes: bool = False) -> Any:
         """`callee` is not adapted, so the functions that it is given must be adapted for it."""
@@ -352,6 +368,11 @@ def _copy(function: types.FunctionType, hooks: Hooks) -> types.FunctionType:
 def _needs_handles(found: Any) -> bool:
     under = primal(found._cell.value if type(found) is Array else found)
     return isinstance(under, Value) or converter.get() is not None or not inside_transform()
+
+
+def _call_twin(twin: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with trusted(is_solver=any(map(callable, (*args, *kwargs.values())))):
+        return twin(*args, **kwargs)
 
 
 def _resolving(callee: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -17,6 +17,7 @@ import numpy as np
 from dualad._array.array import Array, wrap_writable
 from dualad._array.cell import Cell, Positions
 from dualad._array.convert import as_number
+from dualad._array.views import Layout
 from dualad._autodiff.modes.base import Mode
 from dualad._core import instances
 from dualad._core.levels import Level, innermost, inside_transform
@@ -28,6 +29,13 @@ MIRRORS: dict[int, Mirror] = {}
 _CONTAINERS = (list, tuple, dict)
 #: How deep containers are searched for arrays and for traced values
 _DEPTH = 4
+
+
+class Placeholder(Value):
+    """A value that only stands in the way of its `plain` numbers until the transform ends."""
+
+    __slots__ = ("plain",)
+    plain: Any
 
 
 class Mirror(Cell):
@@ -102,7 +110,7 @@ def resolved(array: np.ndarray[Any, Any]) -> Any:
     if mirror is None or not array.size:
         return array
     whole = Array(mirror.value, mirror)
-    if array is owner and owner.flags.c_contiguous and owner.flags.writeable:
+    if array is owner and owner.shape == whole.shape and owner.flags.carray:
         return whole
     if array.dtype != owner.dtype:
         is_part = owner.dtype.kind == "c" and array.dtype == owner.real.dtype
@@ -116,15 +124,8 @@ def _offset(array: np.ndarray[Any, Any], owner: np.ndarray[Any, Any]) -> int:
 
 def _like(array: np.ndarray[Any, Any], owner: np.ndarray[Any, Any]) -> Any:
     """The call that makes of any contiguous array the view that `array` is of `owner`."""
-    shape, is_writable = array.shape, array.flags.writeable
     start, *steps = (n // owner.itemsize for n in (_offset(array, owner), *array.strides))
-
-    def view(x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-        result = np.ndarray(shape, x.dtype, x, start * x.itemsize, [s * x.itemsize for s in steps])
-        result.flags.writeable = is_writable
-        return result
-
-    return view
+    return Layout(start, array.shape, tuple(steps)).viewing(array.flags.writeable)
 
 
 def _part_of_complex(array: Any, owner: Any, whole: Array) -> Any:
@@ -241,9 +242,11 @@ class _Settling:
         return x
 
     def _number(self, x: Any) -> Any:
+        if isinstance(x, Placeholder) and self._level.outer and not self._level.outer.outer:
+            return x.plain
         if isinstance(x, Mode) and x._level is self._level and not is_tracer(x):
             x = np.float64(x._value) if type(x._value) is float else x._value
-        self.has_more |= isinstance(x, Mode)
+        self.has_more |= isinstance(x, Mode | Placeholder)
         return x
 
     def _array(self, x: Array) -> Any:
@@ -265,11 +268,10 @@ class _Settling:
 
 
 def _viewed(x: Array, memory: np.ndarray[Any, Any], owner: Any) -> Any:
-    _, (start, shape, steps) = x._located()
+    _, layout = x._located()
     if x._origin is None and owner.flags.c_contiguous:
         return owner
-    size = memory.itemsize
-    return np.ndarray(shape, memory.dtype, memory, start * size, [s * size for s in steps])
+    return layout.viewing()(memory)
 
 
 def is_plain_handle(x: Any) -> bool:

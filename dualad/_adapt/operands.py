@@ -8,6 +8,7 @@ of one instruction, which runs that code adapted.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import types
 from collections.abc import Callable
@@ -17,6 +18,8 @@ import numpy as np
 
 from dualad._adapt import refusals
 from dualad._adapt.calls import EAGER_LIBRARY, LIBRARY, SPECIAL, USER, Caller, member, stand_in_for
+from dualad._adapt.checking import breaks_ties
+from dualad._adapt.masked import Masked, as_masked, is_masked
 from dualad._adapt.mirrors import MIRRORS, resolved, resolved_in, touch, writable
 from dualad._adapt.packages import Author, author_of, module_of
 from dualad._adapt.reach import ATOMS
@@ -26,7 +29,7 @@ from dualad._array.array import Array, Scalar
 from dualad._array.convert import holds_values
 from dualad._array.lookups import is_traced_part
 from dualad._array.protocol import ARITHMETIC, COMPARISONS
-from dualad._core.values import Value
+from dualad._core.values import Handle, Value, primal
 
 _NUMBERS = frozenset({float, int, bool, complex, np.float64, np.int64, np.ndarray})
 _OPERATORS = frozenset(
@@ -35,6 +38,7 @@ _OPERATORS = frozenset(
     for prefix in ("", "r", "i")
 )
 _SWAPPED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_OF_ARRAYS = frozenset("__array__ base device flags flat strides tolist view".split())
 _MISSING = object()
 
 
@@ -90,13 +94,15 @@ def _computed(kind: type) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=4096)
 def _is_simple_owner(kind: type) -> bool:
-    is_special = kind is np.ndarray or kind is super or issubclass(kind, type)
+    is_special = kind is np.ndarray or kind is super or issubclass(kind, type | Value)
     return not (is_special or _computed(kind) or _has_stand_in(kind))
 
 
 def attribute(caller: Caller, x: Any, name: str) -> Any:
     """As `getattr`, with the code that it runs adapted."""
     kind = type(x)
+    if issubclass(kind, Value):  # NumPy's scalars have the attributes of its arrays.
+        return getattr(Scalar(x) if name in _OF_ARRAYS else x, name)
     if kind is super:
         return _inherited(caller, x, name)
     if (
@@ -138,7 +144,10 @@ def _inherited(caller: Caller, parent: Any, name: str) -> Any:
 def assign(caller: Caller, x: Any, name: str, value: Any) -> None:
     """As `setattr`, with the code that it runs adapted."""
     kind = type(x)
-    if author_of(str(kind.__module__)) is not Author.PYTHON or kind is types.SimpleNamespace:
+    if kind is np.ndarray:
+        if name in ("real", "imag", "flat"):
+            _, x, value = caller.hooks.store_item[value, x, None]
+    elif author_of(str(kind.__module__)) is not Author.PYTHON or kind is types.SimpleNamespace:
         touch(x)
     if "__setattr__" in (computed := _computed(kind)):
         caller[types.MethodType(member(kind, "__setattr__"), x)](name, value)
@@ -191,6 +200,13 @@ def _special(caller: Caller, x: Any, name: str, *args: Any) -> Any:
     return method.__get__(x, type(x))(*args)
 
 
+def _yields(a: Any, b: Any) -> bool:
+    """Whether NumPy would leave an operation to `b`, were the traced `a` a plain number or array."""
+    if isinstance(b, np.ndarray | Value | Handle):
+        return False
+    return isinstance(a, Value) or (type(a) is Array and hasattr(b, "__array_priority__"))
+
+
 def _binary(name: str, in_place: bool = False) -> Callable[[_Operand, Any], Any]:
     reflected = f"__{_SWAPPED[name]}__" if name in _SWAPPED else f"__r{name}__"
     plain = getattr(operator, f"__{'i' * in_place}{name}__")
@@ -200,8 +216,9 @@ def _binary(name: str, in_place: bool = False) -> Callable[[_Operand, Any], Any]
         attempts = [(a, f"__{name}__", b), (b, reflected, a)]
         if type(a) is type(b) and name not in _SWAPPED:
             del attempts[1]
-        elif type(a) in type(b).__mro__[1:] and (
-            name in _SWAPPED or member(type(b), reflected) is not member(type(a), reflected)
+        elif _yields(a, b) or (
+            type(a) in type(b).__mro__[1:]
+            and (name in _SWAPPED or member(type(b), reflected) is not member(type(a), reflected))
         ):
             attempts.reverse()
         if in_place and isinstance(a, list):
@@ -248,13 +265,27 @@ class _Hook:
             b = resolved_in(b) if type(b) is np.ndarray or type(a) in (Array, np.ndarray) else b
         if _has_operators(type(a)) or _has_operators(type(b)):
             return b, _Operand(self.caller, a)
+        if is_masked(b) and holds_values(a):
+            return b, as_masked(a)
+        if is_masked(a) and (holds_values(b) or type(b) is Masked):
+            return b, as_masked(a)
         return b, a
 
 
 class _Comparison(_Hook):
     def __getitem__(self, operands: tuple[Any, Any]) -> tuple[Any, Any]:
         a, b = operands
-        return (b, a) if type(a) in ATOMS and type(b) in ATOMS else self.pair(a, b)
+        if type(a) in ATOMS and type(b) in ATOMS:
+            return b, a
+        if breaks_ties.get() and not self.caller.is_users:
+            return self.pair(_off_tie(a, b), _off_tie(b, a))
+        return self.pair(a, b)
+
+
+def _off_tie(x: Any, other: Any) -> Any:
+    """A constant that equals a traced scalar, moved to the float below."""
+    is_tie = isinstance(x, int | float) and isinstance(other, Value) and primal(other) == x
+    return math.nextafter(x, -math.inf) if is_tie else x
 
 
 class _Operator(_Hook):
@@ -337,6 +368,8 @@ class _LoadAttribute(_Hook):
             return x
         if kind is np.ndarray:
             return resolved(x) if MIRRORS else x
+        if issubclass(kind, Value):
+            return _Owner(self.caller, x)
         if issubclass(kind, type):
             author_of(str(x.__module__))  # This loads the twins.
             return stand_in_for(x) if id(x) in TWINS else x
@@ -348,8 +381,6 @@ class _LoadAttribute(_Hook):
 class _StoreAttribute(_Hook):
     def __getitem__(self, operands: tuple[Any, Any]) -> tuple[Any, Any]:
         value, x = operands
-        if type(x) is np.ndarray:
-            return resolved(x) if MIRRORS else x, value
         return _Owner(self.caller, x), value
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import enum
 import functools
 import os
+import pathlib
+import re
 import sys
 import sysconfig
 import types
@@ -16,7 +18,7 @@ from dualad._adapt.twins import load_twins
 _STANDARD = os.path.realpath(sysconfig.get_path("stdlib"))
 _INSTALLED = tuple(os.path.realpath(sysconfig.get_path(x)) for x in ("purelib", "platlib"))
 #: The standard modules that decorate functions, or that compute
-_FOLLOWED = frozenset({"_py_warnings", "colorsys", "contextlib", "dataclasses", "functools"})
+_FOLLOWED = frozenset("_py_warnings colorsys contextlib dataclasses functools statistics".split())
 #: These meet traced values through protocols, which dualad answers.
 _AWARE = frozenset({"dualad", "mpmath", "pandas"})
 #: Their Python code only prepares for compiled code, or subclasses `ndarray`.
@@ -31,11 +33,21 @@ class Author(enum.Enum):
 
 
 @functools.cache
+def _has_metadata(path: str) -> bool:
+    """Whether an installer has put a package there, as `pip install --target` does."""
+    file = pathlib.Path(path)
+    folder = file.parent.parent if file.stem == "__init__" else file.parent
+    name = (file.parent if file.stem == "__init__" else file).name
+    records = folder.glob("*.dist-info/RECORD") if path else ()
+    return any(re.search(f"^{re.escape(name)}[/,]".encode(), x.read_bytes(), re.M) for x in records)
+
+
+@functools.cache
 def author_of(module: str) -> Author:
     package = module.partition(".")[0]
     path = getattr(sys.modules.get(package), "__dict__", {}).get("__file__") or ""
     path = path and os.path.realpath(path)
-    is_installed = path.startswith(_INSTALLED) or "-packages" in path
+    is_installed = path.startswith(_INSTALLED) or "-packages" in path or _has_metadata(path)
     is_standard = not path.endswith(".py") or (path.startswith(_STANDARD) and not is_installed)
     if package in sys.stdlib_module_names and is_standard:
         return Author.LIBRARY if package in _FOLLOWED else Author.PYTHON
@@ -67,9 +79,13 @@ def public_name(callee: Any) -> str:
     name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
     if not isinstance(name, str):
         return public_name(type(callee))
-    if not isinstance(owner, types.ModuleType | None):
+    if "pybind11" in name:
+        name = name.rpartition(".")[2]
+    elif not isinstance(owner, types.ModuleType | None):
         method, kind = name.rpartition(".")[2], owner if isinstance(owner, type) else type(owner)
-        return public_name(kind) + ("" if method == "__call__" else f".{method}")
+        return public_name(kind).removesuffix("_gen") + (
+            "" if method == "__call__" else f".{method}"
+        )
     parts = str(getattr(callee, "__module__", None) or module_of(callee)).split(".")
     public = [
         part for i, part in enumerate(parts) if not any(p[0] == "_" for p in parts[1 : i + 1])

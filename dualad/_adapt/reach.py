@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from dualad._adapt.mirrors import MIRRORS, resolved
+from dualad._adapt.mirrors import MIRRORS, resolved_in
 from dualad._adapt.packages import Author, author_of, module_of
 from dualad._adapt.twins import Twin
 from dualad._core import instances
-from dualad._core.values import Handle, Value
+from dualad._core.values import Handle, Value, primal, unwrap
 
 ATOMS = frozenset(
     {float, int, bool, complex, str, bytes, type(None), range, slice, type, types.ModuleType}
@@ -25,17 +26,15 @@ ATOMS = frozenset(
 TOO_MUCH = object()
 
 
-def reached(roots: Iterable[Any], most: int = 500) -> Iterator[Any]:
-    """The values and handles within reach, nearest first."""
-    pending, seen = deque(roots), dict[int, Any]()
+def reached(roots: Iterable[Any], most: int = 500, seen: Any = None) -> Iterator[Any]:
+    """The values, handles and arrays with a mirror that are within reach, nearest first."""
+    pending, seen = deque(roots), {} if seen is None else seen
     while pending:
         x = pending.popleft()
         if type(x) in ATOMS or id(x) in seen:
             continue
         seen[id(x)] = x
-        if MIRRORS and type(x) is np.ndarray:
-            x = resolved(x)
-        if issubclass(type(x), Value | Handle):
+        if issubclass(type(x), Value | Handle) or (MIRRORS and resolved_in(x, 0) is not x):
             yield x
         elif len(seen) > most:
             yield TOO_MUCH
@@ -105,15 +104,53 @@ def _names(code: types.CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
+def number_of(x: Any) -> Any:
+    """The number behind one of the things that `reached` gives."""
+    return unwrap(resolved_in(x, 0))
+
+
+def with_floats(root: Any) -> list[Any] | None:
+    """All the values and handles within reach, or None unless plain numbers lie under each."""
+    found = list(reached([root], 20_000))
+    has_floats = (
+        x is not TOO_MUCH and not isinstance(primal(number_of(x)), Value | None) for x in found
+    )
+    return found if all(has_floats) else None
+
+
 def cloned(root: Any, found: list[Any], replace: Callable[[Any], Any]) -> Any:
     """A deep copy of `root`, with `replace(x)` for each of the values and handles `found` in it.
 
-    It is None if there is no such copy, because a closure holds one of them, say.
+    It is None if there is no such copy, because a global variable holds one of them, say.
     """
     memo = {id(x): replace(x) for x in found}
+    gone, met, cells = set(memo), dict[int, Any](), []
+    list(reached([root], 20_000, met))
     try:
-        clone = copy.deepcopy(root, dict(memo))
+        for x in met.values():
+            if type(x) is types.FunctionType and x.__closure__:
+                memo[id(x)] = _with_new_cells(x, cells)
+        for cell, contents in cells:
+            cell.cell_contents = (
+                contents if inspect.ismodule(contents) else copy.deepcopy(contents, memo)
+            )
+        clone = copy.deepcopy(root, memo)
     except Exception:  # Any object may refuse to be copied, in any way.
         return None
-    left = (x for x in reached([clone], 100_000) if x is TOO_MUCH or id(x) in memo)
+    left = (x for x in reached([clone], 20_000) if x is TOO_MUCH or id(x) in gone)
     return clone if next(left, None) is None else None
+
+
+def _with_new_cells(function: types.FunctionType, cells: list[Any]) -> types.FunctionType:
+    """A copy with empty cells. Each is added to `cells`, with what the original holds."""
+    closure = tuple(types.CellType() for _ in function.__closure__ or ())
+    cells += [
+        (new, old.cell_contents)
+        for new, old in zip(closure, function.__closure__ or (), strict=True)
+    ]
+    new = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, closure
+    )
+    new.__kwdefaults__ = function.__kwdefaults__
+    vars(new).update(vars(function))
+    return new

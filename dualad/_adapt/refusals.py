@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from dualad._adapt.checking import checked, note_text
 from dualad._adapt.mirrors import MIRRORS, resolved_in
 from dualad._adapt.packages import Author, author_of, public_name
-from dualad._adapt.reach import TOO_MUCH, cloned, reached
+from dualad._adapt.reach import cloned, number_of, reached, with_floats
 from dualad._array.convert import as_number
 from dualad._core.values import Handle, Value, is_tracer, primal, unwrap
 from dualad.errors import DualadError, LostDerivativeError, needs_numbers, no_rule
@@ -38,7 +39,7 @@ def explain_compiled(routine: Any, error: Exception, args: Any, kwargs: Any) -> 
     is_other = isinstance(error, DualadError) and not isinstance(error, LostDerivativeError)
     if not is_other and not _is_from_callback(error):
         given = [x for x in (*args, *kwargs.values()) if not callable(x)]
-        if any(isinstance(unwrap(x), Value) for x in reached(given)):
+        if any(isinstance(number_of(x), Value) for x in reached(given)):
             if isinstance(error, DualadError) and error._message.operation is None:
                 raise no_rule(public_name(routine)) from error
             raise _refusal(routine, error) from error
@@ -47,7 +48,7 @@ def explain_compiled(routine: Any, error: Exception, args: Any, kwargs: Any) -> 
 def call_library(routine: Any, function: Any, adapted: Any, args: Any, kwargs: Any) -> Any:
     """A call by the user's code of a library's `function`, with traced values in its reach."""
     try:
-        result = adapted(*args, **kwargs)
+        result = checked(routine, function, adapted, args, kwargs)
     except Exception as error:
         if not _is_from_callback(error) and (
             isinstance(error, LostDerivativeError)
@@ -60,14 +61,15 @@ def call_library(routine: Any, function: Any, adapted: Any, args: Any, kwargs: A
 
 def _works_plainly(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
     """Whether the call succeeds on a copy of its arguments that has no derivatives."""
-    found = list(reached([args, kwargs], 100_000))
-    if any(x is TOO_MUCH or isinstance(primal(unwrap(x)), Value | None) for x in found):
+    found = with_floats((args, kwargs))
+    clone = found and cloned((args, kwargs), found, lambda x: np.array(primal(number_of(x)))[()])
+    if not clone:
         return False
-    clone = cloned((args, kwargs), found, lambda x: np.array(primal(unwrap(x)))[()])
     try:
-        return clone is not None and (function(*clone[0], **clone[1]) is None or True)
+        function(*clone[0], **clone[1])
     except Exception:
         return False
+    return True
 
 
 def shown(x: Any) -> Any:
@@ -80,6 +82,7 @@ def shown(x: Any) -> Any:
         return x
     if is_tracer(number := as_number(x)):
         raise needs_numbers("Text that shows a traced value")
+    note_text()
     return x if isinstance(under := primal(number), Value) else np.array(under)[()]
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import gc
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -50,6 +51,7 @@ from dualad._core.values import (
     unwrap,
 )
 from dualad._rules.chain import WHERE
+from dualad._rules.complexes import COMPLEX
 from dualad._rules.indexing import GATHER, UPDATE
 from dualad._rules.integers import cast_to
 from dualad._rules.structure import broadcast, reshape, take
@@ -64,7 +66,15 @@ _NO_ROW = np.empty(0)
 class Array(Handle, ArrayLike):
     # With a __dict__, `w.value = ...` would hide the value's own attribute and change nothing.
     __slots__ = (
-        "__weakref__", "_cell", "_origin", "_place", "_rows", "_seen", "_seen_at", "_shape",
+        "__weakref__",
+        "_cell",
+        "_is_viewed",
+        "_origin",
+        "_place",
+        "_rows",
+        "_seen",
+        "_seen_at",
+        "_shape",
     )  # fmt: skip
     #: For a view, its parent and the call that made it from that
     _origin: tuple[Array, Rearrangement] | None
@@ -87,6 +97,23 @@ class Array(Handle, ArrayLike):
     def shape(self) -> Shape:
         return self._shape
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        """The array becomes a view of a new handle, which takes its place as the others' parent."""
+        old = _new(Array)
+        old._cell, old._shape, old._origin = self._cell, self._shape, self._origin
+        old._place, old._rows, old._seen_at = self._place, None, _NEVER
+        view = old._view(operator.methodcaller("reshape", shape))
+        if view._cell is not self._cell:
+            raise AttributeError("Incompatible shape for in-place modification.")
+        if getattr(self, "_is_viewed", False):  # Views are many, so no list of them is kept.
+            origins = [x for x in gc.get_referrers(self) if type(x) is tuple]
+            for child in gc.get_referrers(*origins):
+                if type(child) is Array and child._origin and child._origin[0] is self:
+                    child._origin, old._is_viewed = (old, child._origin[1]), True
+        self._shape, self._origin, self._place = view._shape, view._origin, view._place
+        self._rows, self._seen_at = None, _NEVER
+
     @property
     def dtype(self) -> np.dtype[Any]:
         return dtype_of(self._cell.value)
@@ -97,12 +124,24 @@ class Array(Handle, ArrayLike):
         return self._shadow.view().flags
 
     @property
+    def device(self) -> str:
+        return "cpu"
+
+    @property
     def strides(self) -> tuple[int, ...]:
         return tuple(step * self.itemsize for step in self._shadow.strides)
 
     @property
     def flat(self) -> Flat:
         return Flat(self)
+
+    @flat.setter
+    def flat(self, item: Any) -> None:
+        Flat(self)[:] = item
+
+    @property
+    def base(self) -> Array | None:
+        return None if self._origin is None else Array(self._cell.value, self._cell)
 
     def _read(self) -> Number:
         cell = self._cell
@@ -163,6 +202,7 @@ class Array(Handle, ArrayLike):
         view = _new(Array)
         view._cell, view._shape, view._origin = self._cell, shape, (self, call)
         view._place = view._rows = None
+        self._is_viewed = True
         view._seen_at = _NEVER
         return view
 
@@ -340,7 +380,12 @@ class Array(Handle, ArrayLike):
     def partition(self, *args: Any, **kwargs: Any) -> None:
         self._store(np.partition(self, *args, **kwargs))
 
-    def view(self) -> Array:
+    def setflags(self, write: bool | None = None) -> None:
+        """The flags of a traced array do not change."""
+
+    def view(self, dtype: Any = np.ndarray, type: Any = np.ndarray) -> Array:
+        if type is not np.ndarray or not (dtype is np.ndarray or dtype == self.dtype):
+            raise no_rule("ndarray.view as another type")
         return self._view(np.ndarray.view)
 
     def tolist(self) -> Any:
@@ -476,6 +521,21 @@ def _fixed(name: str) -> property:
 
 for _name in ("value", "grad", "tangent"):
     setattr(Array, _name, _fixed(_name))
+
+
+def _store_real(array: Array, item: Any) -> None:
+    is_complex = array.dtype.kind == "c"
+    array._store(COMPLEX(*np.broadcast_arrays(item, array.imag)) if is_complex else item)
+
+
+def _store_imag(array: Array, item: Any) -> None:
+    if array.dtype.kind != "c":
+        raise TypeError("array does not have imaginary part to set")
+    array._store(COMPLEX(*np.broadcast_arrays(array.real, item)))
+
+
+for _name, _setter in (("real", _store_real), ("imag", _store_imag)):
+    setattr(Array, _name, getattr(ArrayLike, _name).setter(_setter))
 
 
 def _refuse_method(name: str, /, *args: Any, **kwargs: Any) -> NoReturn:

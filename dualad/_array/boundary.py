@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import CodeType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, Protocol
 
 import numpy as np
@@ -36,6 +36,7 @@ class Converter(Protocol):
 
     def __call__(self, callee: Any) -> Any: ...
     def code(self, function: FunctionType) -> CodeType: ...
+    def is_open_loop(self, frame: FrameType) -> bool: ...
 
 
 #: It is set while `batch` or `jit` traces a function.

@@ -143,8 +143,18 @@ class ArrayLike:
     def compress(self, condition: Any, axis: int | None = None) -> Any:
         return call(np.compress, (condition, self, axis), {})
 
-    def astype(self, dtype: Any, copy: bool = True) -> Any:
-        return call(np.astype, (self, dtype), {"copy": copy})
+    def astype(
+        self,
+        dtype: Any,
+        order: str = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Any:
+        if not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(f"cannot cast {self.dtype} to {dtype} by the rule {casting!r}")
+        result = call(np.astype, (self, dtype), {"copy": copy})
+        return call(np.copy, (result, order), {}) if order == "F" else result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         try:
@@ -291,6 +301,8 @@ def _with_keywords(
     if method != "__call__":
         return _written(targets[0], call_method(ufunc, method, inputs, kwargs))
     where, dtype = kwargs.pop("where", True), kwargs.pop("dtype", None)
+    for ignored in ("subok", "casting"):
+        kwargs.pop(ignored, None)
     if kwargs:
         raise no_rule(f"{ufunc_name(ufunc)} with the keyword {next(iter(kwargs))!r}")
     if dtype is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -20,6 +21,8 @@ UFUNCS: dict[str, Callable[..., Any]] = {}
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 #: The methods that every ufunc with a rule has, by name. They take the ufunc first.
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
+#: The options that say how NumPy may work, and not what it computes
+_HINTS = frozenset({"casting", "device", "overwrite_input", "subok"})
 
 
 @functools.cache
@@ -52,8 +55,35 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     try:
         return ours(*args, **kwargs)
     except TypeError:
-        require_form(_function_name(function), inspect.signature(ours), args, kwargs)
-        raise
+        signature = inspect.signature(ours)
+        if (essential := _essential(function, signature, args, kwargs)) is None:
+            require_form(_function_name(function), signature, args, kwargs)
+            raise
+    return ours(*essential.args, **essential.kwargs)
+
+
+def _essential(
+    function: Any, ours: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> inspect.BoundArguments | None:
+    """A call that does not fit our version, without the arguments that make no difference."""
+    with contextlib.suppress(TypeError):
+        ours.bind(*args, **kwargs)
+        return None
+    try:
+        theirs = inspect.signature(function)
+        first, *rest = theirs.bind(*args, **kwargs).arguments.items()
+        kept = {
+            name: x
+            for name, x in rest
+            if name not in _HINTS and not _is_default(x, theirs.parameters[name].default)
+        }
+        return ours.bind(first[1], **kept)
+    except (TypeError, ValueError):
+        return None
+
+
+def _is_default(x: Any, default: Any) -> bool:
+    return x is default or (type(x) is str and x == default)
 
 
 def call_method(ufunc: np.ufunc, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

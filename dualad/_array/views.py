@@ -45,6 +45,17 @@ class Layout(NamedTuple):
         steps = (np.arange(n) * step for n, step in zip(self.shape, self.strides, strict=True))
         return np.asarray(sum(np.ix_(*steps), self.offset), np.intp)
 
+    def viewing(self, is_writable: bool = True) -> Callable[[Any], Any]:
+        """The call that makes this view of any contiguous array."""
+
+        def view(x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+            steps = [step * x.itemsize for step in self.strides]
+            result = np.ndarray(self.shape, x.dtype, x, self.offset * x.itemsize, steps)
+            result.flags.writeable &= is_writable
+            return result
+
+        return view
+
 
 def layout_of(positions: np.ndarray[Any, Any]) -> Layout | None:
     """The layout that gives these `positions`, if any does. An axis of length 1 has stride 0."""

@@ -6,6 +6,7 @@ Importing these modules fills the tables of `_array/registry.py`.
 from dualad._numpy import (  # noqa: F401
     creation,
     einsum,
+    emath,
     fourier,
     grids,
     padding,
@@ -13,6 +14,7 @@ from dualad._numpy import (  # noqa: F401
     products,
     reductions,
     selection,
+    sets,
     shapes,
     statistics,
     ufunc_methods,

@@ -155,6 +155,8 @@ for _function in (
     np.ndim,
     np.size,
     np.result_type,
+    np.can_cast,
+    np.common_type,
     np.iscomplexobj,
     np.isrealobj,
     np.diag_indices_from,
@@ -170,8 +172,20 @@ for _finder in (
     np.isin,
     np.lexsort,
     np.array_equal,
+    np.array_equiv,
+    np.array2string,
+    np.array_repr,
+    np.array_str,
     np.linalg.matrix_rank,
     np.nanargmax,
     np.nanargmin,
 ):
     implements(_finder)(_inspecting(_finder, numbers_of))
+
+
+def _shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    is_related = type(a) is type(b) is Array and a._cell is b._cell
+    return is_related and bool(np.shares_memory(a._shadow, b._shadow))
+
+
+implements(np.shares_memory, np.may_share_memory)(_shares_memory)

@@ -14,7 +14,7 @@ from dualad._array.indices import constant_index
 from dualad._array.lookups import is_traced_index
 from dualad._array.protocol import ArrayLike
 from dualad._array.registering import implements
-from dualad._array.views import by_positions, rearrange
+from dualad._array.views import Layout, by_positions, rearrange
 from dualad._core.pytrees import flatten_all
 from dualad._core.values import Number, shape_of
 from dualad._numpy.result_types import converted
@@ -102,9 +102,12 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
 
 
 @implements(np.broadcast_arrays)
-def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
     shape = np.broadcast_shapes(*(shape_of(as_number(arg)) for arg in args))
-    return tuple(np.broadcast_to(arg, shape) for arg in args)
+    fitting = (type(x) in (Array, np.ndarray) and x.shape == shape for x in args)
+    return tuple(
+        x if fits else np.broadcast_to(x, shape) for x, fits in zip(args, fitting, strict=True)
+    )
 
 
 def _parts(arrays: Any, dtype: Any = None) -> list[Number]:
@@ -220,3 +223,15 @@ def _as_triangle(function: Any) -> Callable[..., Number]:
 
 implements(np.tril)(_as_triangle(np.tril))
 implements(np.triu)(_as_triangle(np.triu))
+
+
+def as_strided(
+    x: Array, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Array:
+    """NumPy does not dispatch this one. Unlike NumPy's, it checks the bounds."""
+    _, layout = x._located()
+    steps = layout.strides if strides is None else [n / x.itemsize for n in strides]
+    if any(step % 1 for step in steps):
+        raise no_rule("as_strided with steps that split elements")
+    layout = Layout(layout.offset, x.shape if shape is None else shape, tuple(map(int, steps)))
+    return Array(x._cell.value, x._cell)._view(layout.viewing(writeable))

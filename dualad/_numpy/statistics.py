@@ -15,7 +15,7 @@ from dualad._array.registering import implements
 from dualad._array.registry import FUNCTIONS
 from dualad._core.values import Number, dtype_of, is_complex, lift
 from dualad._core.watching import WATCHING_BRANCHES
-from dualad._numpy.composing import along, has_numbers, numbers_of, together
+from dualad._numpy.composing import along, constant, has_numbers, numbers_of, together
 from dualad._numpy.reductions import axes_of, finish, kept_shape, length, lined_up, to_average
 from dualad._numpy.result_types import converted, in_double, is_traced_whole, require_room
 from dualad._rules.sequences import SORT
@@ -235,3 +235,43 @@ implements(np.nancumsum)(_with_nan_as(0.0, np.cumsum))
 implements(np.nancumprod)(_with_nan_as(1.0, np.cumprod))
 implements(np.nanmax)(_extremum_skipping(-np.inf, np.max))
 implements(np.nanmin)(_extremum_skipping(np.inf, np.min))
+
+
+def _nan_quantile(whole: int) -> Callable[..., Any]:
+    def quantile(
+        a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+    ) -> Any:
+        """Sorting puts NaN last, and the number of the others says where to read."""
+        if method != "linear":
+            raise no_rule(f"a quantile that skips NaN by the method {method!r}")
+        np.quantile([0.0], numbers_of(q) / whole)  # NumPy checks the levels.
+        x = as_inexact(a)
+        axes = axes_of(x, axis)
+        ordered = wrap_writable(sort(lined_up(x, axes), 0))
+        last = np.sum(~np.isnan(ordered), 0) - 1.0
+        level = np.reshape(together(q, ordered)[0], np.shape(q) + (1,) * ordered.ndim)
+        ranks = np.arange(len(ordered)).reshape((-1,) + (1,) * (ordered.ndim - 1))
+        place = level / whole * last
+        below = np.maximum(np.minimum(np.floor(constant(place)), last - 1), 0)
+        share = np.astype(place - below, np.real(ordered).dtype)
+        numbers = np.where(np.isnan(ordered), 0, ordered)
+        low = np.sum(np.where(ranks == below, numbers, 0), np.ndim(q), keepdims=True)
+        is_above = ranks == np.minimum(below + 1, last)
+        high = np.sum(np.where(is_above, numbers, 0), np.ndim(q), keepdims=True)
+        with np.errstate(invalid="ignore"):  # An infinite neighbour without weight must not count.
+            blend = low * (1 - share) + high * share
+        is_lone = np.isinf(high) & (constant(share) == 0)
+        between = np.where(is_lone, low, blend)
+        result = as_array(np.where(last < 0, np.nan, np.squeeze(between, np.ndim(q))))
+        return reshape(result, np.shape(q) + kept_shape(x, axes)) if keepdims else result
+
+    return quantile
+
+
+@implements(np.nanmedian)
+def nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _nan_quantile(1)(a, 0.5, axis, keepdims=keepdims)
+
+
+implements(np.nanquantile)(_nan_quantile(1))
+implements(np.nanpercentile)(_nan_quantile(100))

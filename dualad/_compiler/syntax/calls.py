@@ -53,6 +53,13 @@ class Converter:
             found = self._codes.setdefault(key, self._converted(code, function.__globals__))
         return found
 
+    def is_open_loop(self, frame: types.FrameType) -> bool:
+        """Whether the frame runs a converted loop that a test can end."""
+        name = frame.f_code.co_name
+        if name not in ("on_while", "on_for") or not isinstance(frame.f_locals.get("self"), Place):
+            return False
+        return name == "on_while" or bool(frame.f_globals["_may_jump"](frame.f_locals["body"]))
+
     def _converted(self, code: types.CodeType, variables: dict[str, Any]) -> types.CodeType:
         is_done = any(isinstance(x, Place) for x in code.co_consts)
         if is_done or is_library(variables.get("__name__")):

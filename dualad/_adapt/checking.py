@@ -1,0 +1,343 @@
+"""Checking a library's routine whose derivative may not be that of the function it computes.
+
+The chain rule differentiates the steps that a routine took. That is wrong for a bisection, whose
+steps depend on the input only through comparisons; for a cache or a shortcut that tests for
+equality; and for a result that is rounded to many digits. The user cannot see such code. So when a
+routine has shown a sign of it, we run it again on copies of its arguments, and compare the
+derivative in one direction with difference quotients. A result that fails becomes `Unreliable`.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dualad._adapt.mirrors import Placeholder, resolved_in, touch
+from dualad._adapt.packages import Author, author_of, public_name
+from dualad._adapt.reach import cloned, number_of, with_floats
+from dualad._array.array import wrap
+from dualad._array.boundary import converter
+from dualad._array.protocol import ArrayLike
+from dualad._autodiff.modes.dual import Dual, make_dual
+from dualad._core import instances
+from dualad._core.levels import Level, new_level
+from dualad._core.values import Handle, Number, Primitive, Shape, Value, primal, unwrap
+from dualad._core.watching import Step, unwatched, watching
+from dualad.errors import LostDerivativeError, needs_numbers, no_rule, notes, warn
+
+_EQUALITIES = frozenset({"equal", "not_equal"})
+_ORDERINGS = frozenset({"less", "less_equal", "greater", "greater_equal", "sign", "signbit"})
+_ROUNDINGS = frozenset({"rint", "floor", "ceil", "trunc"})
+#: So many comparisons may be a search, whatever their operands are.
+_MANY = 16
+#: The relative steps of the differences
+_STEPS = 1e-5, 1e-4
+_NUMBERS = float, complex, np.inexact, np.ndarray, Value, Handle
+
+Path = tuple[Any, ...]
+
+
+class Signs:
+    """Watches one call for signs that its derivative may be wrong."""
+
+    def __init__(self) -> None:
+        self._caller = sys._getframe(1)
+        self.comparisons = 0
+        #: Whether a test would have come out otherwise very near the point, or at all other points
+        self.is_close = self.has_tie = False
+        #: Whether one of our solvers has run, whose derivative is only as good as its tolerance
+        self.has_solver = False
+        self.is_paused = False
+
+    def __call__(self, step: Step) -> None:
+        name = step.primitive.name
+        if self.is_paused or not (name in _ORDERINGS or name in _EQUALITIES or name in _ROUNDINGS):
+            return
+        if isinstance(primal(step.result), Value):
+            return self._refuse_search()
+        a, b = (*map(primal, step.args), 0.0)[:2]
+        if name in _ROUNDINGS:
+            self.is_close |= bool(np.any(np.abs(a) > 1e4))
+        elif name in _EQUALITIES:
+            self.has_tie |= bool(np.any(a == b))
+        else:
+            self.comparisons += 1
+            with np.errstate(all="ignore"):
+                gap = abs(a - b)
+                is_close = (gap > 0) & (gap < 1e-6 * (1 + abs(a)))
+            self.is_close |= bool(is_close.any() if type(is_close) is np.ndarray else is_close)
+        return None
+
+    def _refuse_search(self) -> None:
+        """A trace has no numbers to check with, so it takes no loop that may be a search."""
+        if (convert := converter.get()) is not None:
+            for frame, _ in traceback.walk_stack(sys._getframe()):
+                if frame is self._caller:
+                    return
+                if convert.is_open_loop(frame):
+                    raise needs_numbers("The derivative of a library's iteration")
+
+
+_signs: ContextVar[Signs | None] = ContextVar("dualad_signs", default=None)
+#: Whether adapted library code takes a traced number to equal no constant, as almost all do not
+breaks_ties: ContextVar[bool] = ContextVar("dualad_breaks_ties", default=False)
+
+
+@contextmanager
+def trusted(is_solver: bool) -> Iterator[None]:
+    """A twin knows its own derivative, so what it compares is no sign of anything."""
+    if (signs := _signs.get()) is None or signs.is_paused:
+        yield
+        return
+    signs.is_paused, signs.has_solver = True, signs.has_solver or is_solver
+    try:
+        yield
+    finally:
+        signs.is_paused = False
+
+
+def note_text() -> None:
+    """A number has become text, from which a library may read it again."""
+    if (signs := _signs.get()) is not None:
+        signs.is_close = True
+
+
+def checked(routine: Any, function: Any, adapted: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """`adapted(*args, **kwargs)`, where `adapted` stands for the library's `function`."""
+    token = _signs.set(signs := Signs())
+    try:
+        with watching(signs):
+            result = adapted(*args, **kwargs)
+    finally:
+        _signs.reset(token)
+        del signs._caller
+    if not (signs.is_close or signs.has_tie or signs.comparisons >= _MANY):
+        return result
+    check = _Check(function, adapted, args, kwargs, 0.05 if signs.has_solver else 1e-5)
+    wrong = unwatched(check.wrong_paths)
+    if wrong is None and signs.is_close and signs.comparisons >= _MANY:
+        warn(
+            f"{public_name(routine)} iterates, and dualad cannot check that the derivative of its "
+            "steps is that of its result. Compare them with dualad.check_grad."
+        )
+    if wrong and signs.has_tie and unwatched(_without_ties, check.wrong_paths) == []:
+        return _without_ties(adapted, *args, **kwargs)
+    outputs = [result, args[:1]]
+    for path in wrong or ():
+        outputs = _replaced(outputs, path, lambda x: Unreliable(x, public_name(routine)))
+    return outputs[0]
+
+
+def _without_ties(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = breaks_ties.set(True)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        breaks_ties.reset(token)
+
+
+class _Check:
+    """Runs of one call on copies of its arguments, which move along a fixed random direction."""
+
+    def __init__(self, function: Any, adapted: Any, args: Any, kwargs: Any, rtol: float) -> None:
+        self._function, self._adapted, self._rtol = function, adapted, rtol
+        self._call = args, kwargs
+        self._found = with_floats(self._call)
+        generator = random.Random(0)
+        self._moves = {id(x): _move(primal(number_of(x)), generator) for x in self._found or ()}
+
+    def _run(self, function: Any, replace: Callable[[Any, Any], Any]) -> dict[Path, Any] | None:
+        """The numbers in the result and in the first argument, which may be an object's `self`."""
+
+        def moved(x: Any) -> Any:
+            value = np.array(primal(number := number_of(x)))[()]
+            return replace(value, self._moves[id(x)]) if isinstance(number, Value) else value
+
+        call = cloned(self._call, self._found or [], moved)
+        token = notes.set(None)
+        try:
+            with np.errstate(all="ignore"):
+                outputs = call and [function(*call[0], **call[1]), call[0][:1]]
+        except Exception:  # The step may have left the routine's domain.
+            return None
+        finally:
+            notes.reset(token)
+        return outputs and {path: unwrap(x) for path, x in _numbers(outputs, (), set())}
+
+    def wrong_paths(self) -> list[Path] | None:
+        """The places of the results whose derivatives are wrong, or None if that is unknown."""
+        if not self._found:
+            return None
+        with new_level() as level:
+            ours = self._run(self._adapted, lambda x, move: wrap(make_dual(level, x, move)))
+        if ours is None:
+            return None
+        lines = {
+            path: (x._value, x._tangent) if type(x) is Dual else (x, 0 * x)
+            for path, x in ours.items()
+            if type(x) is Dual or not isinstance(x, Value)
+        }
+        quotients: dict[Path, list[Any]] = {path: [] for path in lines}
+        suspects = list(lines)
+        with np.errstate(all="ignore"):
+            for step in _STEPS:
+                for h in (step, -step):
+                    near = self._run(self._function, lambda x, move, h=h: x + h * move) or {}  # type: ignore[misc]
+                    for path in suspects:
+                        if (
+                            np.shape(y := near.get(path)) == np.shape(lines[path][0])
+                            and y is not None
+                        ):
+                            quotients[path].append((y - lines[path][0]) / h)
+                suspects = [p for p in suspects if not self._agrees(*lines[p], quotients[p])]
+                if not suspects:
+                    break
+        if breaks_ties.get() and not all(
+            np.all(np.isfinite(x[1]) | ~np.isfinite(x[0])) and _is_near(x[0], quotients[p])
+            for p, x in lines.items()
+        ):
+            return None
+        return suspects
+
+    def _agrees(self, value: Any, slope: Any, quotients: list[Any]) -> bool:
+        """The slope must lie among the one-sided quotients, which a kink or noise spreads out."""
+        if len(quotients) < 2:
+            return True
+        precision = np.finfo(np.asarray(value).dtype).eps
+        rounding = (
+            1e3 * precision * np.max(np.abs(np.nan_to_num(value, posinf=0, neginf=0)), initial=0)
+        )
+        for part in (np.real, np.imag):
+            all_of = part(np.array(quotients))
+            margin = self._rtol * np.abs(all_of).max(0) + rounding / _STEPS[0]
+            if np.any(
+                (part(slope) < all_of.min(0) - margin) | (part(slope) > all_of.max(0) + margin)
+            ):
+                return False
+        return True
+
+
+def _is_near(value: Any, quotients: list[Any]) -> bool:
+    """Whether the value lies between those at the two nearest points, as on a smooth curve."""
+    if len(quotients) < 2:
+        return False
+    bend = np.abs(quotients[0] - quotients[1])
+    return bool(
+        np.all(bend <= 1e-2 * np.abs(quotients[0]) + 1e-3 * np.abs(value) + 1e-300)
+        or not np.size(value)
+    )
+
+
+def _move(x: Any, generator: random.Random) -> Any:
+    """A direction for `x`. Zeros and ones in an array are likely to be constants, and stay."""
+    shares = np.random.default_rng(generator.getrandbits(32)).uniform(0.5, 1, np.shape(x))
+    size = np.where(np.isfinite(x), np.abs(x), 0)
+    size = np.where(size == 0, 1, size) * np.isfinite(x) if np.size(x) == 1 else size * (size != 1)
+    return (shares * size * generator.choice((-1, 1))).astype(np.asarray(x).dtype)[()]
+
+
+def _parts(x: Any) -> dict[Any, Any]:
+    """What a container or an object holds. An attribute's key is its name in a tuple."""
+    parts: dict[Any, Any] = {}
+    if isinstance(x, dict):
+        parts = {key: item for key, item in dict.items(x) if isinstance(key, str | int)}
+    elif isinstance(x, list | tuple):
+        parts = dict(enumerate(instances.stored_elements(x)))
+    if not isinstance(x, type) and author_of(str(type(x).__module__)) in (
+        Author.USER,
+        Author.LIBRARY,
+    ):
+        parts |= {(name,): item for name, item in instances.stored_attributes(x).items()}
+    return parts
+
+
+def _numbers(x: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, Any]]:
+    x = resolved_in(x, 0)
+    if isinstance(x, _NUMBERS):
+        if np.dtype(getattr(x, "dtype", type(x))).kind in "fc" and path != (1, 0):
+            yield path, x
+    elif len(path) < 6 and id(x) not in seen and len(seen) < 1000 and (parts := _parts(x)):
+        seen.add(id(x))
+        for key, part in parts.items():
+            yield from _numbers(part, (*path, key), seen)
+
+
+def _replaced(x: Any, path: Path, change: Callable[[Any], Any]) -> Any:
+    """`x` with `change` applied at `path`. Only tuples are copied."""
+    if not path:
+        return change(resolved_in(x, 0)) if isinstance(x, _NUMBERS) else x
+    key, parts = path[0], _parts(x)
+    if key not in parts:
+        return x
+    new = _replaced(parts[key], path[1:], change)
+    if type(key) is tuple:
+        touch(x)
+        instances.store_attribute(x, key[0], new)
+    elif isinstance(x, tuple):
+        items = instances.stored_elements(x)
+        items[key] = new
+        return instances.rebuilt(type(x), (), items, instances.stored_attributes(x))
+    else:
+        (dict if isinstance(x, dict) else list).__setitem__(x, key, new)
+    return x
+
+
+class _Refusing(Level):
+    """The level of an `Unreliable`. It lies above all others, and no transform accepts it."""
+
+    __slots__ = ("routine",)
+
+    def require_alive(self) -> NoReturn:
+        raise self.refusal()
+
+    def refusal(self) -> LostDerivativeError:
+        reason = (
+            "The derivative of its steps is not that of this result, as happens with a search by "
+            "comparisons, a cache or rounding."
+        )
+        return no_rule(self.routine, reason)  # type: ignore[attr-defined]
+
+
+class Unreliable(Placeholder, ArrayLike):
+    """A result whose derivative is wrong. It can be compared and printed, but not computed with."""
+
+    __slots__ = ("_level",)
+    _level: _Refusing
+
+    def __init__(self, x: Any, routine: str) -> None:
+        self.plain = np.array(primal(unwrap(x)))[()]
+        self._level = _Refusing(math.inf)  # type: ignore[arg-type]
+        self._level.routine = routine  # type: ignore[attr-defined]
+
+    @property
+    def shape(self) -> Shape:
+        return np.shape(self.plain)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.plain.dtype  # type: ignore[no-any-return]
+
+    def _apply(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
+        if primitive.differentiable:
+            raise self._level.refusal()
+        return primitive.bind([x.plain if type(x) is Unreliable else x for x in args], params)
+
+    def _primal(self) -> Any:
+        return self.plain
+
+    def _constant(self, plain: Number) -> Number:
+        return plain
+
+    def _refuse_conversion(self) -> NoReturn:
+        raise self._level.refusal()
+
+    def __repr__(self) -> str:
+        return str(self.plain)
