@@ -163,6 +163,8 @@ def user_line(trace: TracebackType | None = None) -> str:
         frames = traceback.walk_stack(sys._getframe())
     else:
         frames = reversed(list(traceback.walk_tb(trace)))
+    if under_adapt.get():  # It runs inside installed packages, which the user cannot edit.
+        frames = sorted(frames, key=lambda x: "-packages" in x[0].f_code.co_filename)
     for frame, number in frames:
         if is_users(frame):
             path = frame.f_code.co_filename

@@ -19,6 +19,7 @@ import numpy as np
 from dualad._adapt import masked, mirrors, refusals
 from dualad._adapt.checking import trusted
 from dualad._adapt.draws import DRAWS
+from dualad._adapt.frames import labelled
 from dualad._adapt.mirrors import MIRRORS, is_plain_handle, resolved_in
 from dualad._adapt.packages import Author, author_of, module_of
 from dualad._adapt.reach import ATOMS, number_of, reached
@@ -104,6 +105,8 @@ class Caller:
     def _class(self, kind: Any) -> Any:
         if (twin := self._twin(kind)) is not None:
             return twin
+        if kind.__name__ in ("Series", "DataFrame") and module_of(kind).startswith("pandas"):
+            return self._given_functions(functools.partial(labelled, kind, self.is_users))
         parts = type(kind).__call__, kind.__new__, kind.__init__
         authors = [author_of(module_of(x)) for x in parts if type(x) is types.FunctionType]
         if Author.USER not in authors and Author.LIBRARY not in authors:

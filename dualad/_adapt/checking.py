@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 import random
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -40,6 +41,7 @@ _ROUNDINGS = frozenset({"rint", "floor", "ceil", "trunc"})
 _MANY = 16
 #: The relative steps of the differences
 _STEPS = 1e-5, 1e-4
+_OUR_NAMES = re.compile(r"Adjoint|Dual|traced (array|number)")
 _NUMBERS = float, complex, np.inexact, np.ndarray, Value, Handle
 
 Path = tuple[Any, ...]
@@ -55,7 +57,7 @@ class Signs:
         self.is_close = self.has_tie = False
         #: Whether one of our solvers has run, whose derivative is only as good as its tolerance
         self.has_solver = False
-        self.is_paused = False
+        self.has_strayed = self.is_paused = False
 
     def __call__(self, step: Step) -> None:
         name = step.primitive.name
@@ -110,6 +112,17 @@ def note_text() -> None:
         signs.is_close = True
 
 
+def is_about_us(error: BaseException) -> bool:
+    """Whether an error seems to be one that plain numbers would not have caused."""
+    return isinstance(error, TypeError | AttributeError) and bool(_OUR_NAMES.search(str(error)))
+
+
+def note_caught(error: BaseException) -> None:
+    """A library that catches such an error goes on along a path that it would not have taken."""
+    if (signs := _signs.get()) is not None and is_about_us(error):
+        signs.has_strayed = True
+
+
 def checked(routine: Any, function: Any, adapted: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """`adapted(*args, **kwargs)`, where `adapted` stands for the library's `function`."""
     token = _signs.set(signs := Signs())
@@ -119,16 +132,16 @@ def checked(routine: Any, function: Any, adapted: Any, args: Any, kwargs: dict[s
     finally:
         _signs.reset(token)
         del signs._caller
-    if not (signs.is_close or signs.has_tie or signs.comparisons >= _MANY):
+    if not (signs.is_close or signs.has_tie or signs.has_strayed or signs.comparisons >= _MANY):
         return result
     check = _Check(function, adapted, args, kwargs, 0.05 if signs.has_solver else 1e-5)
-    wrong = unwatched(check.wrong_paths)
+    wrong = unwatched(check.wrong_paths, signs.has_strayed)
     if wrong is None and signs.is_close and signs.comparisons >= _MANY:
         warn(
             f"{public_name(routine)} iterates, and dualad cannot check that the derivative of its "
             "steps is that of its result. Compare them with dualad.check_grad."
         )
-    if wrong and signs.has_tie and unwatched(_without_ties, check.wrong_paths) == []:
+    if wrong and signs.has_tie and unwatched(_without_ties, check.wrong_paths, True) == []:
         return _without_ties(adapted, *args, **kwargs)
     outputs = [result, args[:1]]
     for path in wrong or ():
@@ -172,8 +185,8 @@ class _Check:
             notes.reset(token)
         return outputs and {path: unwrap(x) for path, x in _numbers(outputs, (), set())}
 
-    def wrong_paths(self) -> list[Path] | None:
-        """The places of the results whose derivatives are wrong, or None if that is unknown."""
+    def wrong_paths(self, values_too: bool) -> list[Path] | None:
+        """The places of the results that are wrong, or None if that is unknown."""
         if not self._found:
             return None
         with new_level() as level:
@@ -200,12 +213,10 @@ class _Check:
                 suspects = [p for p in suspects if not self._agrees(*lines[p], quotients[p])]
                 if not suspects:
                     break
-        if breaks_ties.get() and not all(
-            np.all(np.isfinite(x[1]) | ~np.isfinite(x[0])) and _is_near(x[0], quotients[p])
-            for p, x in lines.items()
-        ):
-            return None
-        return suspects
+        if values_too:
+            exact = self._run(self._function, lambda x, _: x) or {}
+            suspects += [p for p in lines if p in exact and not _is_same(*lines[p], exact[p])]
+        return list(dict.fromkeys(suspects))
 
     def _agrees(self, value: Any, slope: Any, quotients: list[Any]) -> bool:
         """The slope must lie among the one-sided quotients, which a kink or noise spreads out."""
@@ -225,15 +236,11 @@ class _Check:
         return True
 
 
-def _is_near(value: Any, quotients: list[Any]) -> bool:
-    """Whether the value lies between those at the two nearest points, as on a smooth curve."""
-    if len(quotients) < 2:
+def _is_same(value: Any, slope: Any, exact: Any) -> bool:
+    if np.shape(value) != np.shape(exact) or np.any(np.isnan(slope) & np.isfinite(exact)):
         return False
-    bend = np.abs(quotients[0] - quotients[1])
-    return bool(
-        np.all(bend <= 1e-2 * np.abs(quotients[0]) + 1e-3 * np.abs(value) + 1e-300)
-        or not np.size(value)
-    )
+    floor = 1e-9 * np.max(np.abs(np.nan_to_num(slope, posinf=0, neginf=0)), initial=0)
+    return bool(np.allclose(value, exact, 1e-7, floor, equal_nan=True))
 
 
 def _move(x: Any, generator: random.Random) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import cmath
 import functools
 import math
+import operator
 import sys
 import types
 from collections.abc import Callable
@@ -17,10 +18,10 @@ from dualad._adapt.mirrors import MIRRORS, resolved_in
 from dualad._adapt.probing import is_caught
 from dualad._adapt.reach import ATOMS
 from dualad._adapt.twins import TWINS, original
-from dualad._array.array import Array
+from dualad._array.array import Array, wrap
 from dualad._array.convert import as_inexact, as_number, holds_values
 from dualad._array.labelled import has_labels
-from dualad._array.protocol import ArrayLike
+from dualad._array.protocol import ARITHMETIC, ArrayLike
 from dualad._array.registry import UFUNCS
 from dualad._autodiff.modes.base import Mode
 from dualad._core.values import FLOAT64, Traced, Value, is_complex, primal
@@ -162,7 +163,7 @@ for _theirs in (*(getattr(math, name) for name in _RENAMED), math.log, math.rema
 
 
 def _enter(theirs: Any, ours: Callable[..., Any]) -> None:
-    special = {float: "__float__", complex: "__complex__"}.get(theirs, "")
+    special = {float: "__float__", complex: "__complex__", int: "__int__"}.get(theirs, "")
 
     def either(caller: Caller, /, *args: Any, **kwargs: Any) -> Any:
         if ATOMS.issuperset(map(type, args)):
@@ -171,7 +172,13 @@ def _enter(theirs: Any, ours: Callable[..., Any]) -> None:
         if type(method) is types.FunctionType:
             args = caller[method](args[0]), *args[1:]
         args = resolved_in(args) if MIRRORS else args
-        return (ours if holds_values(args) else theirs)(*args, **kwargs)
+        if not holds_values(args):
+            return theirs(*args, **kwargs)
+        if special and (
+            type(args[0]) in (list, tuple) or np.ndim(args[0])
+        ):  # NumPy or Python has the words, if it is refused.
+            theirs(args[0] if type(args[0]) in (list, tuple) else np.zeros(args[0].shape))
+        return ours(*(wrap(as_number(x)) if type(x) is np.ndarray else x for x in args), **kwargs)
 
     SPECIAL[id(theirs)] = either
 
@@ -183,4 +190,7 @@ def _fsum(caller: Caller, terms: Any, /) -> Any:
 
 for _theirs, _ours in _SCALAR_FUNCTIONS.items():
     _enter(_theirs, _ours)
+for _name in ARITHMETIC:  # as in `float.__pow__(x, 2)`
+    if hasattr(float, _special := f"__{_name}__"):
+        _enter(getattr(float, _special), getattr(operator, _special))
 SPECIAL |= {id(math.fsum): _fsum, id(isinstance): _is_instance, id(type): _type}

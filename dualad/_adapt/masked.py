@@ -16,6 +16,7 @@ import numpy as np
 from dualad._array.array import Array, wrap_writable
 from dualad._array.convert import as_array, holds_values
 from dualad._array.protocol import ARITHMETIC, COMPARISONS
+from dualad._core.pytrees import flatten_all
 from dualad._numpy.composing import numbers_of
 from dualad.errors import no_rule
 
@@ -50,6 +51,8 @@ def _data(x: Any) -> Any:
 
 def _like(plain: Any, data: Any) -> Any:
     """`data` with the mask of NumPy's result. A scalar is itself, or else `np.ma.masked`."""
+    if isinstance(plain, tuple):
+        return data
     if np.asarray(plain).dtype.kind not in "fc" or plain is np.ma.masked:
         return plain
     if not np.ndim(plain) or not is_masked(plain):
@@ -183,4 +186,8 @@ def by_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return elementwise(ufunc, *args, theirs=function)
     if is_own and name == "where" and len(args) == 3:
         return _like(plain(), np.where(np.ma.filled(_plain(args[0]), False), *map(_data, args[1:])))
+    if hasattr(np, name) and not any(np.ma.is_masked(_plain(x)) for x in args if is_masked(x)):
+        unmasked = (x.data if is_masked(x) else x for x in args)
+        if not any(map(is_masked, flatten_all((args := tuple(unmasked), kwargs))[0])):
+            return _like(plain(), getattr(np, name)(*args, **kwargs))
     raise no_rule(f"numpy.{'ma.' * is_own}{name} of a masked array")

@@ -18,7 +18,7 @@ import numpy as np
 
 from dualad._adapt import refusals
 from dualad._adapt.calls import EAGER_LIBRARY, LIBRARY, SPECIAL, USER, Caller, member, stand_in_for
-from dualad._adapt.checking import breaks_ties
+from dualad._adapt.checking import breaks_ties, note_caught
 from dualad._adapt.masked import Masked, as_masked, is_masked
 from dualad._adapt.mirrors import MIRRORS, resolved, resolved_in, touch, writable
 from dualad._adapt.packages import Author, author_of, module_of
@@ -201,7 +201,7 @@ def _special(caller: Caller, x: Any, name: str, *args: Any) -> Any:
 
 
 def _yields(a: Any, b: Any) -> bool:
-    """Whether NumPy would leave an operation to `b`, were the traced `a` a plain number or array."""
+    """Whether NumPy would leave an operation to `b`, if the traced `a` were plain."""
     if isinstance(b, np.ndarray | Value | Handle):
         return False
     return isinstance(a, Value) or (type(a) is Array and hasattr(b, "__array_priority__"))
@@ -389,6 +389,13 @@ class _Result(_Hook):
         return resolved_in(x) if MIRRORS else x
 
 
+class _Caught(_Hook):
+    def __getitem__(self, error: BaseException) -> BaseException:
+        if not self.caller.is_users:
+            note_caught(error)
+        return error
+
+
 def _getattr(caller: Caller, x: Any, name: str, default: Any = _MISSING, /) -> Any:
     owner = caller.hooks.owner[x]
     return getattr(owner, name) if default is _MISSING else getattr(owner, name, default)
@@ -427,4 +434,5 @@ for _caller in (USER, LIBRARY, EAGER_LIBRARY):
         store_attribute=_StoreAttribute(_caller),
         iterable=_Iterable(_caller),
         result=_Result(_caller),
+        caught=_Caught(_caller),
     )

@@ -32,22 +32,29 @@ class Author(enum.Enum):
     PYTHON = "it is called as it is"
 
 
-@functools.cache
-def _has_metadata(path: str) -> bool:
-    """Whether an installer has put a package there, as `pip install --target` does."""
+def _path_of(module: str) -> str:
+    path = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    return os.path.realpath(path) if isinstance(path, str) else ""
+
+
+def _is_recorded(package: str, path: str) -> bool:
+    """Whether an installer has put the package there, as `pip install --target` does."""
     file = pathlib.Path(path)
-    folder = file.parent.parent if file.stem == "__init__" else file.parent
-    name = (file.parent if file.stem == "__init__" else file).name
-    records = folder.glob("*.dist-info/RECORD") if path else ()
-    return any(re.search(f"^{re.escape(name)}[/,]".encode(), x.read_bytes(), re.M) for x in records)
+    top = next((x for x in (*reversed(file.parents), file) if x.stem == package), None)
+    return top is not None and top.name in _recorded_in(top.parent)
+
+
+@functools.cache
+def _recorded_in(folder: pathlib.Path) -> frozenset[str]:
+    texts = (x.read_text("utf-8", "replace") for x in folder.glob("*.dist-info/RECORD"))
+    return frozenset(name for text in texts for name in re.findall("(?m)^[^/,]+", text))
 
 
 @functools.cache
 def author_of(module: str) -> Author:
     package = module.partition(".")[0]
-    path = getattr(sys.modules.get(package), "__dict__", {}).get("__file__") or ""
-    path = path and os.path.realpath(path)
-    is_installed = path.startswith(_INSTALLED) or "-packages" in path or _has_metadata(path)
+    path = _path_of(package) or _path_of(module)  # A namespace package has no file.
+    is_installed = path.startswith(_INSTALLED) or "-packages" in path or _is_recorded(package, path)
     is_standard = not path.endswith(".py") or (path.startswith(_STANDARD) and not is_installed)
     if package in sys.stdlib_module_names and is_standard:
         return Author.LIBRARY if package in _FOLLOWED else Author.PYTHON

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from dualad._adapt.checking import checked, note_text
+from dualad._adapt.checking import checked, is_about_us, note_text
 from dualad._adapt.mirrors import MIRRORS, resolved_in
 from dualad._adapt.packages import Author, author_of, public_name
 from dualad._adapt.reach import cloned, number_of, reached, with_floats
 from dualad._array.convert import as_number
+from dualad._array.handlers import call_watched
 from dualad._core.values import Handle, Value, is_tracer, primal, unwrap
 from dualad.errors import DualadError, LostDerivativeError, needs_numbers, no_rule
 
@@ -48,23 +49,23 @@ def explain_compiled(routine: Any, error: Exception, args: Any, kwargs: Any) -> 
 def call_library(routine: Any, function: Any, adapted: Any, args: Any, kwargs: Any) -> Any:
     """A call by the user's code of a library's `function`, with traced values in its reach."""
     try:
-        result = checked(routine, function, adapted, args, kwargs)
+        result = call_watched(checked, (routine, function, adapted, args, kwargs), {})
     except Exception as error:
         if not _is_from_callback(error) and (
             isinstance(error, LostDerivativeError)
-            or (not isinstance(error, DualadError) and _works_plainly(function, args, kwargs))
+            or (not isinstance(error, DualadError) and _is_our_doing(error, function, args, kwargs))
         ):
             raise _refusal(routine, error) from error
         raise
     return resolved_in(result) if MIRRORS else result
 
 
-def _works_plainly(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
+def _is_our_doing(error: Exception, function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
     """Whether the call succeeds on a copy of its arguments that has no derivatives."""
     found = with_floats((args, kwargs))
     clone = found and cloned((args, kwargs), found, lambda x: np.array(primal(number_of(x)))[()])
     if not clone:
-        return False
+        return bool(found) and is_about_us(error)
     try:
         function(*clone[0], **clone[1])
     except Exception:

@@ -36,6 +36,7 @@ _OPERANDS = {
     "LOAD_METHOD": ("owner", 1),
     "UNARY_NEGATIVE": ("operand", 1),
     "RETURN_VALUE": ("result", 1),
+    "PUSH_EXC_INFO": ("caught", 1),
     **dict.fromkeys(("GET_ITER", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND"), ("iterable", 1)),
 }
 
@@ -54,6 +55,7 @@ class Hooks(NamedTuple):
     store_attribute: Any
     iterable: Any
     result: Any
+    caught: Any
 
 
 class _Origin:

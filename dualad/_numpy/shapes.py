@@ -16,7 +16,7 @@ from dualad._array.protocol import ArrayLike
 from dualad._array.registering import implements
 from dualad._array.views import Layout, by_positions, rearrange
 from dualad._core.pytrees import flatten_all
-from dualad._core.values import Number, shape_of
+from dualad._core.values import Number, Value, shape_of
 from dualad._numpy.result_types import converted
 from dualad._numpy.ufuncs import astype
 from dualad._rules import structure
@@ -27,7 +27,7 @@ from dualad.errors import no_rule
 #: These only rearrange, so they are run on a shadow, or if they copy on positions: see `views.py`.
 _VIEWS = (
     np.reshape, np.ravel, np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.squeeze,
-    np.expand_dims, np.flip, np.fliplr, np.flipud, np.rot90, np.broadcast_to, np.diagonal,
+    np.expand_dims, np.flip, np.fliplr, np.flipud, np.rot90, np.diagonal,
     np.matrix_transpose, np.linalg.matrix_transpose, np.linalg.diagonal,
     np.lib.stride_tricks.sliding_window_view,
 )  # fmt: skip
@@ -87,6 +87,13 @@ for _functions, _adapt in [
 ]:
     for _function in _functions:
         implements(_function)(_adapt(_function))
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+    """Even without axes the result is an array, which can be indexed."""
+    result = _view(array, _on_array(np.broadcast_to, (shape,), {}))
+    return Array(result) if isinstance(result, Value) else result
 
 
 @implements(np.take)
