@@ -112,7 +112,9 @@ def by_numpy(function: Any, caller: Caller, /, *args: Any, **kwargs: Any) -> Any
     code = getattr(function, "_implementation", function)
     if type(code) is types.FunctionType:
         return caller.follow(function, code, *args, **kwargs)
-    if isinstance(getattr(function, "__self__", function), np.ufunc):
+    if isinstance(ufunc := getattr(function, "__self__", function), np.ufunc):
+        if ufunc.types == ["O" * ufunc.nin + "->" + "O" * ufunc.nout]:  # from `np.frompyfunc`
+            args = tuple(np.array(x) if isinstance(x, ArrayLike) else x for x in args)
         return _kept(function(*args, **kwargs), leaves)
     return caller.compiled(function, function, *args, **kwargs)
 
@@ -151,6 +153,19 @@ def _built_in(caller: Caller, callee: Any) -> Any:
     if type(owner) is np.ufunc or callee.__module__ in ("numpy", "numpy._core.multiarray"):
         return functools.partial(by_numpy, callee, caller)
     return caller._built_in(callee)
+
+
+def _unbound(caller: Caller, method: Any) -> Any:
+    """As in `np.ndarray.sum(x)`."""
+    if method.__objclass__ is not np.ndarray:
+        return caller._object(method)
+
+    def call(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_ours = type(x) is np.ndarray or type(x) is Array
+        bound = getattr(x, method.__name__) if is_ours else method.__get__(x)
+        return caller[bound](*args, **kwargs)
+
+    return call
 
 
 def _vectorized(caller: Caller, function: np.vectorize) -> Any:
@@ -211,6 +226,7 @@ BY_TYPE |= {
     type(np.sum): _ufunc,
     types.BuiltinFunctionType: _built_in,
     np.vectorize: _vectorized,
+    types.MethodDescriptorType: _unbound,
 }
 SPECIAL |= {
     id(np.frompyfunc): _from_python,

@@ -9,7 +9,6 @@ derivative in one direction with difference quotients. A result that fails becom
 
 from __future__ import annotations
 
-import math
 import random
 import re
 import sys
@@ -23,16 +22,17 @@ import numpy as np
 
 from dualad._adapt.mirrors import Placeholder, resolved_in, touch
 from dualad._adapt.packages import Author, author_of, public_name
-from dualad._adapt.reach import cloned, number_of, with_floats
+from dualad._adapt.reach import cloned, number_of, unnoted, with_floats
 from dualad._array.array import wrap
 from dualad._array.boundary import converter
 from dualad._array.protocol import ArrayLike
 from dualad._autodiff.modes.dual import Dual, make_dual
 from dualad._core import instances
 from dualad._core.levels import Level, new_level
-from dualad._core.values import Handle, Number, Primitive, Shape, Value, primal, unwrap
+from dualad._core.values import Handle, Number, Primitive, Shape, Traced, Value, primal, unwrap
 from dualad._core.watching import Step, unwatched, watching
-from dualad.errors import LostDerivativeError, needs_numbers, no_rule, notes, warn
+from dualad._rules.elementwise import m
+from dualad.errors import LostDerivativeError, needs_numbers, no_rule, warn
 
 _EQUALITIES = frozenset({"equal", "not_equal"})
 _ORDERINGS = frozenset({"less", "less_equal", "greater", "greater_equal", "sign", "signbit"})
@@ -63,8 +63,12 @@ class Signs:
         name = step.primitive.name
         if self.is_paused or not (name in _ORDERINGS or name in _EQUALITIES or name in _ROUNDINGS):
             return
-        if isinstance(primal(step.result), Value):
-            return self._refuse_search()
+        if isinstance(result := primal(step.result), Value):
+            if isinstance(result, Traced) and not result._encloses:
+                self._refuse_search()
+                if name in _EQUALITIES and not result.shape:  # A row with a tie needs the check.
+                    result._require(m.logical_not(result) if name == "equal" else result)
+            return
         a, b = (*map(primal, step.args), 0.0)[:2]
         if name in _ROUNDINGS:
             self.is_close |= bool(np.any(np.abs(a) > 1e4))
@@ -76,7 +80,6 @@ class Signs:
                 gap = abs(a - b)
                 is_close = (gap > 0) & (gap < 1e-6 * (1 + abs(a)))
             self.is_close |= bool(is_close.any() if type(is_close) is np.ndarray else is_close)
-        return None
 
     def _refuse_search(self) -> None:
         """A trace has no numbers to check with, so it takes no loop that may be a search."""
@@ -107,7 +110,7 @@ def trusted(is_solver: bool) -> Iterator[None]:
 
 
 def note_text() -> None:
-    """A number has become text, from which a library may read it again."""
+    """A library reads a number from text, which it may have made of a traced one."""
     if (signs := _signs.get()) is not None:
         signs.is_close = True
 
@@ -175,14 +178,11 @@ class _Check:
             return replace(value, self._moves[id(x)]) if isinstance(number, Value) else value
 
         call = cloned(self._call, self._found or [], moved)
-        token = notes.set(None)
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), unnoted():
                 outputs = call and [function(*call[0], **call[1]), call[0][:1]]
         except Exception:  # The step may have left the routine's domain.
             return None
-        finally:
-            notes.reset(token)
         return outputs and {path: unwrap(x) for path, x in _numbers(outputs, (), set())}
 
     def wrong_paths(self, values_too: bool) -> list[Path] | None:
@@ -300,17 +300,19 @@ def _replaced(x: Any, path: Path, change: Callable[[Any], Any]) -> Any:
 class _Refusing(Level):
     """The level of an `Unreliable`. It lies above all others, and no transform accepts it."""
 
-    __slots__ = ("routine",)
+    __slots__ = ("_message",)
 
-    def require_alive(self) -> NoReturn:
-        raise self.refusal()
-
-    def refusal(self) -> LostDerivativeError:
+    def __init__(self, routine: str) -> None:
+        super().__init__(sys.maxsize)
         reason = (
             "The derivative of its steps is not that of this result, as happens with a search by "
             "comparisons, a cache or rounding."
         )
-        return no_rule(self.routine, reason)  # type: ignore[attr-defined]
+        with unnoted():  # The message quotes the line of the call, and not that of the use.
+            self._message = no_rule(routine, reason).args[0]
+
+    def require_alive(self) -> NoReturn:
+        raise LostDerivativeError(self._message)
 
 
 class Unreliable(Placeholder, ArrayLike):
@@ -321,8 +323,7 @@ class Unreliable(Placeholder, ArrayLike):
 
     def __init__(self, x: Any, routine: str) -> None:
         self.plain = np.array(primal(unwrap(x)))[()]
-        self._level = _Refusing(math.inf)  # type: ignore[arg-type]
-        self._level.routine = routine  # type: ignore[attr-defined]
+        self._level = _Refusing(routine)
 
     @property
     def shape(self) -> Shape:
@@ -334,7 +335,7 @@ class Unreliable(Placeholder, ArrayLike):
 
     def _apply(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
         if primitive.differentiable:
-            raise self._level.refusal()
+            self._level.require_alive()
         return primitive.bind([x.plain if type(x) is Unreliable else x for x in args], params)
 
     def _primal(self) -> Any:
@@ -344,7 +345,7 @@ class Unreliable(Placeholder, ArrayLike):
         return plain
 
     def _refuse_conversion(self) -> NoReturn:
-        raise self._level.refusal()
+        self._level.require_alive()
 
     def __repr__(self) -> str:
         return str(self.plain)

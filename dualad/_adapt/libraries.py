@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from dualad._adapt.calls import SPECIAL, Caller, member
+from dualad._adapt.checking import note_text
 from dualad._adapt.mirrors import MIRRORS, resolved_in
 from dualad._adapt.probing import is_caught
 from dualad._adapt.reach import ATOMS
@@ -117,8 +118,11 @@ def _is_instance(_: Caller, x: Any, kind: Any, /) -> bool:
 
 
 def _type(_: Caller, x: Any, /, *rest: Any, **kwargs: Any) -> Any:
-    if rest:
-        return type(x, *rest, **kwargs)
+    return type(x, *rest, **kwargs) if rest else type_of(x)
+
+
+def type_of(x: Any) -> type:
+    """A number that a transform has made passes for one of NumPy's."""
     is_hidden = isinstance(x, Value) and isinstance(x, Traced | Mode) and not x._level.is_by_hand
     return type(_example(x) if is_hidden or type(x) is Array else original(x))
 
@@ -167,6 +171,8 @@ def _enter(theirs: Any, ours: Callable[..., Any]) -> None:
 
     def either(caller: Caller, /, *args: Any, **kwargs: Any) -> Any:
         if ATOMS.issuperset(map(type, args)):
+            if special and args and type(args[0]) is str and not caller.is_users:
+                note_text()
             return theirs(*args, **kwargs)
         method = None if isinstance(args[0], ArrayLike) else member(type(args[0]), special)
         if type(method) is types.FunctionType:
@@ -174,10 +180,9 @@ def _enter(theirs: Any, ours: Callable[..., Any]) -> None:
         args = resolved_in(args) if MIRRORS else args
         if not holds_values(args):
             return theirs(*args, **kwargs)
-        if special and (
-            type(args[0]) in (list, tuple) or np.ndim(args[0])
-        ):  # NumPy or Python has the words, if it is refused.
-            theirs(args[0] if type(args[0]) in (list, tuple) else np.zeros(args[0].shape))
+        is_sequence = type(args[0]) in (list, tuple)
+        if special and (is_sequence or np.ndim(args[0])):  # This raises if the plain call does.
+            theirs(args[0] if is_sequence else np.zeros(args[0].shape))
         return ours(*(wrap(as_number(x)) if type(x) is np.ndarray else x for x in args), **kwargs)
 
     SPECIAL[id(theirs)] = either

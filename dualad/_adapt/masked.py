@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dualad._array.array import Array, wrap_writable
+from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array, holds_values
 from dualad._array.protocol import ARITHMETIC, COMPARISONS
 from dualad._core.pytrees import flatten_all
@@ -73,7 +73,7 @@ def elementwise(function: Callable[..., Any], *operands: Any, theirs: Any = None
 
 
 class Masked:
-    """Stands for a `np.ma.MaskedArray`. It cannot be written to, and so may be copied freely."""
+    """Stands for a `np.ma.MaskedArray`. It cannot be written to."""
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -87,7 +87,7 @@ class Masked:
     def __getitem__(self, key: Any) -> Any:
         return _like(_plain(self)[key], self.data[key])
 
-    def __setitem__(self, key: Any, item: Any) -> None:
+    def __setitem__(self, *_: Any) -> None:
         raise no_rule("a write into a masked array of traced values")
 
     def __iter__(self) -> Any:
@@ -152,6 +152,7 @@ for _name in (*ARITHMETIC, *COMPARISONS, "neg", "pos", "abs"):
         setattr(Masked, f"__{_name}__", _operator(_name))
     if _name in ARITHMETIC and _name != "matmul":
         setattr(Masked, f"__r{_name}__", _operator(_name, reflected=True))
+        setattr(Masked, f"__i{_name}__", Masked.__setitem__)
 
 
 def as_masked(x: Any) -> Masked:
@@ -165,18 +166,14 @@ def by_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function of NumPy's or of `np.ma`, given both masks and traced values."""
     name = function.__name__
     is_own = any(getattr(np.ma, alias, None) is function for alias in (name, "masked_array"))
-    plain = functools.partial(
-        function, *map(_plain, args), **{k: _plain(x) for k, x in kwargs.items()}
-    )
+    numbers = list(map(_plain, args))
+    plain = functools.partial(function, *numbers, **{k: _plain(x) for k, x in kwargs.items()})
     if name in _INSPECTING:
         return plain()
-    if is_own and name in _MASKING and len(args) > (name == "masked_where"):
-        return _like(
-            plain(),
-            np.array(
-                _data(args[name == "masked_where"]), kwargs.get("dtype"), like=Array(np.empty(0))
-            ),
-        )
+    if is_own and name in _MASKING and len(args) > (i := int(name == "masked_where")):
+        result = plain()
+        is_shared = isinstance(numbers[i], np.ndarray) and np.shares_memory(result, numbers[i])
+        return _like(result, _data(args[i]).astype(result.dtype, copy=not is_shared))
     if name == "getdata":
         return _data(args[0])
     is_method = name in (*_REDUCTIONS, *_REARRANGING, "min", "max", "filled", "compressed")

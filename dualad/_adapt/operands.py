@@ -7,6 +7,7 @@ of one instruction, which runs that code adapted.
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import operator
@@ -19,11 +20,12 @@ import numpy as np
 from dualad._adapt import refusals
 from dualad._adapt.calls import EAGER_LIBRARY, LIBRARY, SPECIAL, USER, Caller, member, stand_in_for
 from dualad._adapt.checking import breaks_ties, note_caught
+from dualad._adapt.libraries import type_of
 from dualad._adapt.masked import Masked, as_masked, is_masked
 from dualad._adapt.mirrors import MIRRORS, resolved, resolved_in, touch, writable
 from dualad._adapt.packages import Author, author_of, module_of
-from dualad._adapt.reach import ATOMS
-from dualad._adapt.rewriting import Hooks
+from dualad._adapt.reach import ATOMS, reached
+from dualad._adapt.rewriting import OF_NUMPY, Hooks
 from dualad._adapt.twins import STAND_INS, TWINS, Constant
 from dualad._array.array import Array, Scalar
 from dualad._array.convert import holds_values
@@ -38,8 +40,7 @@ _OPERATORS = frozenset(
     for prefix in ("", "r", "i")
 )
 _SWAPPED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
-_OF_ARRAYS = frozenset("__array__ base device flags flat strides tolist view".split())
-_MISSING = object()
+_MISSING, _ABSENT = object(), object()
 
 
 def _is_followed(x: Any) -> bool:
@@ -94,15 +95,13 @@ def _computed(kind: type) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=4096)
 def _is_simple_owner(kind: type) -> bool:
-    is_special = kind is np.ndarray or kind is super or issubclass(kind, type | Value)
+    is_special = kind is np.ndarray or kind is super or issubclass(kind, type)
     return not (is_special or _computed(kind) or _has_stand_in(kind))
 
 
 def attribute(caller: Caller, x: Any, name: str) -> Any:
     """As `getattr`, with the code that it runs adapted."""
     kind = type(x)
-    if issubclass(kind, Value):  # NumPy's scalars have the attributes of its arrays.
-        return getattr(Scalar(x) if name in _OF_ARRAYS else x, name)
     if kind is super:
         return _inherited(caller, x, name)
     if (
@@ -263,12 +262,12 @@ class _Hook:
         if MIRRORS:
             a = resolved(a) if type(a) is np.ndarray else a
             b = resolved_in(b) if type(b) is np.ndarray or type(a) in (Array, np.ndarray) else b
+        if (is_masked(b) and holds_values(a)) or (
+            is_masked(a) and (holds_values(b) or type(b) is Masked)
+        ):
+            return b, as_masked(a)
         if _has_operators(type(a)) or _has_operators(type(b)):
             return b, _Operand(self.caller, a)
-        if is_masked(b) and holds_values(a):
-            return b, as_masked(a)
-        if is_masked(a) and (holds_values(b) or type(b) is Masked):
-            return b, as_masked(a)
         return b, a
 
 
@@ -368,14 +367,32 @@ class _LoadAttribute(_Hook):
             return x
         if kind is np.ndarray:
             return resolved(x) if MIRRORS else x
-        if issubclass(kind, Value):
-            return _Owner(self.caller, x)
         if issubclass(kind, type):
             author_of(str(x.__module__))  # This loads the twins.
             return stand_in_for(x) if id(x) in TWINS else x
         if (stand_in := stand_in_for(x)) is not x:
             return stand_in
         return _Owner(self.caller, x) if kind is super or _computed(kind) else x
+
+
+class _LoadNumpyAttribute(_LoadAttribute):
+    def __getitem__(self, x: Any) -> Any:
+        return _AsNumpy(x) if issubclass(type(x), Value | Array) else super().__getitem__(x)
+
+
+class _AsNumpy:
+    """A traced number with the class that it stands for, and the attributes of an array."""
+
+    __slots__ = ("_x",)
+
+    def __init__(self, x: Any) -> None:
+        self._x = x
+
+    def __getattribute__(self, name: str) -> Any:
+        x = object.__getattribute__(self, "_x")
+        if name == "__class__":
+            return type_of(x)
+        return getattr(Scalar(x) if isinstance(x, Value) else x, name)
 
 
 class _StoreAttribute(_Hook):
@@ -397,7 +414,7 @@ class _Caught(_Hook):
 
 
 def _getattr(caller: Caller, x: Any, name: str, default: Any = _MISSING, /) -> Any:
-    owner = caller.hooks.owner[x]
+    owner = (caller.hooks.numpy_owner if name in OF_NUMPY else caller.hooks.owner)[x]
     return getattr(owner, name) if default is _MISSING else getattr(owner, name, default)
 
 
@@ -408,6 +425,22 @@ def _sum(caller: Caller, items: Any, /, start: Any = 0) -> Any:
     return functools.reduce(lambda a, b: _Operand(caller, a) + b, terms, start)
 
 
+def _copy(caller: Caller, x: Any) -> Any:
+    if _is_followed(method := member(type(x), "__copy__")):
+        return caller[method](x)
+    return copy.copy(caller.hooks.iterable[x] if type(x) is np.ndarray else x)
+
+
+def _deep_copy(caller: Caller, x: Any, memo: dict[int, Any] | None = None) -> Any:
+    memo = {} if memo is None else memo
+    if _is_followed(method := member(type(x), "__deepcopy__")) and id(x) not in memo:
+        return memo.setdefault(id(x), caller[method](x, memo))
+    for array in reached([x], 20_000) if MIRRORS else ():
+        if type(array) is np.ndarray:
+            memo.setdefault(id(array), resolved(array).copy())
+    return copy.deepcopy(x, memo)
+
+
 def _set_plainly(caller: Caller, x: Any, name: str, value: Any, /) -> None:
     touch(x)
     _store(caller, x, name, value, object.__setattr__)
@@ -415,11 +448,13 @@ def _set_plainly(caller: Caller, x: Any, name: str, value: Any, /) -> None:
 
 SPECIAL |= {
     id(getattr): _getattr,
-    id(hasattr): lambda caller, x, name, /: hasattr(caller.hooks.owner[x], name),
+    id(hasattr): lambda caller, x, name, /: _getattr(caller, x, name, _ABSENT) is not _ABSENT,
     id(setattr): assign,
     id(object.__setattr__): _set_plainly,
     id(abs): lambda caller, x, /: abs(caller.hooks.operand[x]),
     id(sum): _sum,
+    id(copy.copy): _copy,
+    id(copy.deepcopy): _deep_copy,
 }
 for _caller in (USER, LIBRARY, EAGER_LIBRARY):
     _caller.hooks = Hooks(
@@ -431,6 +466,7 @@ for _caller in (USER, LIBRARY, EAGER_LIBRARY):
         index=_Index(_caller),
         store_item=_StoreItem(_caller),
         owner=_LoadAttribute(_caller),
+        numpy_owner=_LoadNumpyAttribute(_caller),
         store_attribute=_StoreAttribute(_caller),
         iterable=_Iterable(_caller),
         result=_Result(_caller),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -17,6 +18,7 @@ from dualad._adapt.packages import Author, author_of, module_of
 from dualad._adapt.twins import Twin
 from dualad._core import instances
 from dualad._core.values import Handle, Value, primal, unwrap
+from dualad.errors import notes
 
 ATOMS = frozenset(
     {float, int, bool, complex, str, bytes, type(None), range, slice, type, types.ModuleType}
@@ -118,6 +120,17 @@ def with_floats(root: Any) -> list[Any] | None:
     return found if all(has_floats) else None
 
 
+@contextlib.contextmanager
+def unnoted() -> Iterator[None]:
+    """For a run of our own, whose errors say nothing about the user's function."""
+    token = notes.set(None)
+    try:
+        yield
+    finally:
+        notes.reset(token)
+
+
+@unnoted()
 def cloned(root: Any, found: list[Any], replace: Callable[[Any], Any]) -> Any:
     """A deep copy of `root`, with `replace(x)` for each of the values and handles `found` in it.
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dualad._adapt.checking import checked, is_about_us, note_text
+from dualad._adapt.checking import checked, is_about_us
 from dualad._adapt.mirrors import MIRRORS, resolved_in
 from dualad._adapt.packages import Author, author_of, public_name
-from dualad._adapt.reach import cloned, number_of, reached, with_floats
+from dualad._adapt.reach import cloned, number_of, reached, unnoted, with_floats
 from dualad._array.convert import as_number
 from dualad._array.handlers import call_watched
 from dualad._core.values import Handle, Value, is_tracer, primal, unwrap
@@ -67,7 +67,8 @@ def _is_our_doing(error: Exception, function: Callable[..., Any], args: Any, kwa
     if not clone:
         return bool(found) and is_about_us(error)
     try:
-        function(*clone[0], **clone[1])
+        with unnoted():
+            function(*clone[0], **clone[1])
     except Exception:
         return False
     return True
@@ -83,7 +84,6 @@ def shown(x: Any) -> Any:
         return x
     if is_tracer(number := as_number(x)):
         raise needs_numbers("Text that shows a traced value")
-    note_text()
     return x if isinstance(under := primal(number), Value) else np.array(under)[()]
 
 

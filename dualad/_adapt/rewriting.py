@@ -23,6 +23,8 @@ from bytecode.instr import InstrLocation
 _NULL_IS_ABOVE = sys.version_info >= (3, 13)
 _CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX"})
 _BEFORE_CALL = frozenset({"KW_NAMES", "PRECALL"})
+#: The attributes in which a traced number differs from one of NumPy's. They have their own hook.
+OF_NUMPY = frozenset("__array__ __class__ base device flags flat strides tolist view".split())
 #: For an instruction, the field of `Hooks` that sees its operands, and their number
 _OPERANDS = {
     "BINARY_OP": ("operator", 2),
@@ -52,6 +54,7 @@ class Hooks(NamedTuple):
     index: Any  # type: ignore[assignment]
     store_item: Any
     owner: Any
+    numpy_owner: Any
     store_attribute: Any
     iterable: Any
     result: Any
@@ -141,6 +144,8 @@ def _before(step: Instr, hooks: Hooks) -> Iterator[tuple[Any, ...]]:
         if step.name == "BINARY_OP":
             symbol = bytecode.BinaryOp(argument).name
             name = "index" if symbol == "SUBSCR" else "in_place" if "INPLACE" in symbol else name
+        if name == "owner" and (argument if type(argument) is str else argument[1]) in OF_NUMPY:
+            name = "numpy_owner"
         if count == 1:
             yield from _applied(getattr(hooks, name))
         else:

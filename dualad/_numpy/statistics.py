@@ -241,23 +241,23 @@ def _nan_quantile(whole: int) -> Callable[..., Any]:
     def quantile(
         a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
     ) -> Any:
-        """Sorting puts NaN last, and the number of the others says where to read."""
+        """NaN is sorted last, and the number of the others says where to read."""
         if method != "linear":
             raise no_rule(f"a quantile that skips NaN by the method {method!r}")
         np.quantile([0.0], numbers_of(q) / whole)  # NumPy checks the levels.
         x = as_inexact(a)
         axes = axes_of(x, axis)
-        ordered = wrap_writable(sort(lined_up(x, axes), 0))
-        last = np.sum(~np.isnan(ordered), 0) - 1.0
+        terms = wrap_writable(lined_up(x, axes))
+        ordered = wrap_writable(sort(np.where(np.isnan(terms), np.inf, terms), 0))
+        last = np.sum(~np.isnan(terms), 0) - 1.0
         level = np.reshape(together(q, ordered)[0], np.shape(q) + (1,) * ordered.ndim)
         ranks = np.arange(len(ordered)).reshape((-1,) + (1,) * (ordered.ndim - 1))
         place = level / whole * last
         below = np.maximum(np.minimum(np.floor(constant(place)), last - 1), 0)
         share = np.astype(place - below, np.real(ordered).dtype)
-        numbers = np.where(np.isnan(ordered), 0, ordered)
-        low = np.sum(np.where(ranks == below, numbers, 0), np.ndim(q), keepdims=True)
+        low = np.sum(np.where(ranks == below, ordered, 0), np.ndim(q), keepdims=True)
         is_above = ranks == np.minimum(below + 1, last)
-        high = np.sum(np.where(is_above, numbers, 0), np.ndim(q), keepdims=True)
+        high = np.sum(np.where(is_above, ordered, 0), np.ndim(q), keepdims=True)
         with np.errstate(invalid="ignore"):  # An infinite neighbour without weight must not count.
             blend = low * (1 - share) + high * share
         is_lone = np.isinf(high) & (constant(share) == 0)
