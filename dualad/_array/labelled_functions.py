@@ -49,6 +49,11 @@ POSITIONAL = (
         rfft2 rfftn""",
         np.fft,
     )
+    | _named(
+        """array_equiv histogram histogram_bin_edges may_share_memory nanmedian nanpercentile
+        nanquantile shares_memory unique unique_all unique_counts unique_inverse unique_values"""
+    )
+    | _named("arccos arcsin arctanh log log10 log2 logn power sqrt", np.emath)
     | {np.lib.stride_tricks.sliding_window_view}
 )
 #: These compute the numbers that they do for an array, and may give them labels.

@@ -301,8 +301,9 @@ def _with_keywords(
     if method != "__call__":
         return _written(targets[0], call_method(ufunc, method, inputs, kwargs))
     where, dtype = kwargs.pop("where", True), kwargs.pop("dtype", None)
-    for ignored in ("subok", "casting"):
-        kwargs.pop(ignored, None)
+    kwargs.pop("subok", None)
+    if kwargs.get("casting") in ("same_kind", "unsafe"):
+        del kwargs["casting"]
     if kwargs:
         raise no_rule(f"{ufunc_name(ufunc)} with the keyword {next(iter(kwargs))!r}")
     if dtype is not None:

@@ -72,6 +72,7 @@ FORMS = [
 ]
 # These give arbitrary numbers, signs or objects that are no numbers, or they write to an argument.
 UNCOMPARED = "empty eig eigh qr svd result_type copyto put place fill_diagonal".split()
+UNCOMPARED += ["shares_memory", "may_share_memory"]
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ MISTAKES = {
     r"by scipy.integrate.quad.*dualad.scipy": (
         lambda: ad.grad(lambda x: scipy.integrate.quad(lambda t: t * x, 0, 1)[0])(1.0)
     ),
-    r"no rule for numpy.histogram": lambda: np.histogram(ad.Dual(POINT, 1.0)),
+    r"no rule for numpy.sort_complex": lambda: np.sort_complex(ad.Dual(POINT, 1.0)),
     r"interval was converted.*np.exp in its place": lambda: math.exp(ad.Interval(0, 1)),
     r"lo > hi": lambda: ad.Interval(2, 1),
     r"true for some members": lambda: bool(ad.Interval(-1, 1) > 0),
