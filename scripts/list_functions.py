@@ -59,7 +59,7 @@ def _is_refused(ufunc: np.ufunc) -> bool:
         ufunc(*[dualad.Interval(0.25, 0.5)] * ufunc.nin)
     except dualad.LostDerivativeError:
         return True
-    except (TypeError, ValueError):  # it takes conditions or arrays
+    except (TypeError, ValueError, dualad.UndecidedError):  # it takes other kinds of argument
         pass
     return False
 

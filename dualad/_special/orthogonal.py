@@ -38,9 +38,9 @@ _STEPS: dict[str, Callable[..., Any]] = {
 
 
 def _evaluate(name: str, n: Number, *args: Number) -> Number:
-    degrees = numbers_of(n)
     if primal(n) is not n:
         raise no_rule(f"the degree of scipy.special.eval_{name}")
+    degrees = numbers_of(n)
     if np.any((degrees < 0) | (degrees % 1 != 0)):
         raise no_rule(f"scipy.special.eval_{name} of a degree that is negative or not whole")
     found = p = 1 + 0 * functools.reduce(m.add, args, 0 * degrees)
