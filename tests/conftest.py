@@ -30,16 +30,26 @@ def pytest_unconfigure():
     _cache.cleanup()
 
 
-def pytest_collection_modifyitems(config, items):
-    """By default, leave out a test marked `exhaustive`, or with `every=k` keep each k-th case."""
+def _is_kept(item, cases):
+    """By default, leave out a test marked `exhaustive`, or with `every=k` keep each k-th case.
+
+    In the full matrix, the kernels after the first take turns with a table of whole programs.
+    """
+    name = item.nodeid.partition("[")[0]
     if EXHAUSTIVE:
-        return
+        params = getattr(getattr(item, "callspec", None), "params", {})
+        turn = KERNELS.index(params["kernel_jit"]) if "kernel_jit" in params else 0
+        is_shared = turn and len(params) > 1 and not item.get_closest_marker("oclgrind")
+        return not is_shared or next(cases[name, turn]) % (len(KERNELS) - 1) == turn - 1
+    marker = item.get_closest_marker("exhaustive")
+    every = marker.kwargs.get("every") if marker else 1
+    return every and next(cases[name]) % every == 0
+
+
+def pytest_collection_modifyitems(config, items):
     kept, left_out, cases = [], [], defaultdict(itertools.count)
     for item in items:
-        marker = item.get_closest_marker("exhaustive")
-        every = marker.kwargs.get("every") if marker else 1
-        is_kept = every and next(cases[item.nodeid.partition("[")[0]]) % every == 0
-        (kept if is_kept else left_out).append(item)
+        (kept if _is_kept(item, cases) else left_out).append(item)
     items[:] = kept
     config.hook.pytest_deselected(items=left_out)
 

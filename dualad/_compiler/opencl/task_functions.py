@@ -312,5 +312,5 @@ def scalar_function(name: str, numbers: Numbers, program: Program) -> str:
     lines += (line.strip() for line in writer.lines())
     pairs = zip(arrays, numbers.addresses, strict=True)
     given = ", ".join(f"(__global {kind} *)({address})" for (_, kind), address in pairs)
-    inner = _function(f"INLINE void {name}_body({parameters or 'void'})", lines)
+    inner = _function(f"APART void {name}_body({parameters or 'void'})", lines)
     return f"{inner}\n{_function(f'TASK {name}(PARAMETERS)', [f'{name}_body({given});'])}"

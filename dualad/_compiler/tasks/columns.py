@@ -93,6 +93,8 @@ class _Turner:
         self._graph, self._shapes = graph, shapes
         self._nodes: list[Node] = []
         self._turned: dict[Var, Var] = {}
+        #: Where a traced column of so many elements starts in a turned array
+        self._starts: dict[tuple[Var, int], Var] = {}
 
     def turned(self, inputs: list[int], outputs: list[int]) -> Graph:
         """The new graph, which takes and gives these of its arrays turned."""
@@ -153,9 +155,11 @@ class _Turner:
 
     def _traced(self, node: Node, shape: Shape, index: Var) -> None:
         size, places = math.prod(shape[:-1]), node.args[1].fresh()
-        length = self._emit(CONSTANT, [], np.int64(size), Var((), INT64))
+        if (index, size) not in self._starts:
+            length = self._emit(CONSTANT, [], np.int64(size), Var((), INT64))
+            self._starts[index, size] = self._emit(m.multiply, [index, length], None, index.fresh())
         table = self._emit(CONSTANT, [], np.arange(size).reshape(places.shape), places.fresh())
-        start = self._emit(m.multiply, [index, length], None, index.fresh())
+        start = self._starts[index, size]
         args = [
             self._turn(node.args[0], node.primitive is GATHER),
             self._emit(m.add, [start, table], None, places),

@@ -172,6 +172,11 @@ class _Rewriter:
         (a, b), result, machine = node.args, node.result, self._machine
         *stack, rows, columns = result.shape
         inner = a.shape[-1]
+        if stack and b.size == inner * columns:  # a stack times one matrix is one product
+            a, b = (self._emit(RESHAPE, [x], None, _matrix(x)) for x in (a, b))
+            self._product(Node(node.primitive, (a, b), None, (flat := _matrix(result),)))
+            self._emit(RESHAPE, [flat], None, result)
+            return
         if min(rows, inner) > SHORT and columns >= machine.lanes > 1 and a.dtype == machine.real:
             is_large = inner * columns > _LARGE_FACTOR
             if rows * inner * columns >= (_FOR_BLAS_IF_LARGE if is_large else _FOR_BLAS):
@@ -246,6 +251,10 @@ class _Rewriter:
 
     def _sum(self, a: Var, b: Var) -> Var:
         return self._emit(m.add, [a, b], None, Var(np.broadcast_shapes(a.shape, b.shape), INT64))
+
+
+def _matrix(var: Var) -> Var:
+    return Var((var.size // var.shape[-1], var.shape[-1]), var.dtype)
 
 
 def _have_elements(node: Node) -> bool:

@@ -119,9 +119,9 @@ class Nesting:
             most = _GPU_TERMS if is_gpu else max(_TERMS // results, _FAR_APART)
         if self._target.buffer.dtype == np.float32:
             most = min(most, _SINGLE_TERMS // (4 if is_by_columns else 1))
-        if is_by_columns and vector and terms * results > _IN_CACHE:
-            pairs = zip(reduced[-1].strides, vector.strides, strict=True)
-            if any(abs(down) >= _FAR_APART and across for down, across in pairs):
+        for k, down in enumerate(reduced[-1].strides if is_by_columns else ()):
+            size = math.prod(x.extent for x in axes if x.strides[k])
+            if vector and vector.strides[k] and abs(down) >= _FAR_APART and size > _IN_CACHE:
                 most = min(most, _ROWS)
         length = max(1, most * outer.extent // terms)
         return (outer, length) if 2 * length <= outer.extent else None

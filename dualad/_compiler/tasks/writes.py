@@ -93,13 +93,32 @@ def _part(value: Lazy, box: Box, within: Box) -> Lazy:
     return value if box == within else viewed(value, sliced_axes(ranges), tuple(map(len, box)))
 
 
+def _joined(layers: Sequence[Layer], dtype: DType) -> list[Layer]:
+    """Neighbours that go to the same elements become one."""
+    joined: list[Layer] = []
+    for layer in layers:
+        last = joined[-1] if joined and layer.places is None else None
+        if (
+            last
+            and last.places is None
+            and (last.spot[:2], last[2:4]) == (layer.spot[:2], layer[2:4])
+        ):
+            joined.pop()
+            if layer.spot.adds:
+                layer = last._replace(
+                    values=Operation(adding(dtype), dtype, last.values, layer.values)
+                )
+        joined.append(layer)
+    return joined
+
+
 def passes(target: Strided, patched: Patched) -> Iterator[tuple[Strided, Lazy, Layer | None]]:
     """Each part of `target` that is to be set, in order, with its values. A scatter has its layer.
 
     The layers that cover a whole cell are fused. So the sum of a stencil's terms is one pass.
     """
-    base, layers = patched
     shape, dtype = target.shape, target.buffer.dtype
+    base, layers = patched.base, _joined(patched.layers, dtype)
     count = next((k for k, layer in enumerate(layers) if layer.spot.box is None), len(layers))
     boxes, whole = [layer.spot.box or () for layer in layers[:count]], tuple(map(range, shape))
 

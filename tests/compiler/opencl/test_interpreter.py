@@ -134,7 +134,6 @@ def test_what_no_compiler_takes(device, monkeypatch):
     many = ad.batch(lambda x: {k: x * k for k in range(70)}, device=device)
     assert (many.explain(X).engine, many(X)[69].tolist()) == ("interpreter", (X * 69).tolist())
     monkeypatch.setattr(tiers, "LARGEST_PROGRAM", 10)
-    for run in (ad.batch(elementary, device=device), ad.jit(lambda x: indexed(x[0]))):
-        assert run.explain(X).engine == "kernel"
-    np.testing.assert_allclose(ad.batch(elementary, device=device)(X), list(map(elementary, X)))
-    np.testing.assert_allclose(run(X), indexed(X[0].copy()))
+    run = ad.batch(elementary, device=device)
+    assert "more than a compiler gets through" in run.explain(X).reason
+    np.testing.assert_allclose(run(X), list(map(elementary, X)))

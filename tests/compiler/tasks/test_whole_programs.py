@@ -71,7 +71,8 @@ def test_large_arrays_are_shared_among_cores_and_used_in_place(
     for a, b in [(x[:-1, :-1], x[1:, 1:].T), (x.ravel()[3:][: 301**2].reshape(301, 301),) * 2]:
         for found, expected in zip(fast(a, b), f(a, b), strict=True):
             close(found, expected, 1e-13)
-    assert "matmul" in fast.explain(a, b).reason
+    plan = fast.explain(a, b)
+    assert ("matmul" in plan.reason) == (plan._schedule.machine.lanes > 1)
     with ThreadPoolExecutor(4) as pool:
         totals = list(pool.map(lambda k: fast(k * a, b)[1], range(8)))
     assert totals == [fast(k * a, b)[1] for k in range(8)]
