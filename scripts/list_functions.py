@@ -24,7 +24,7 @@ INTRODUCTION = """\
 
 Each function here has one rule, which serves every mode: forward, reverse, Taylor, and any nesting
 of them. So do Python's operators, indexing, assignment, the array methods of the same names, and
-`@` with a constant `scipy.sparse` matrix. Another function of NumPy's raises `LostDerivativeError`
+arithmetic with `scipy.sparse` matrices. Another function of NumPy's raises `LostDerivativeError`
 for a traced array. A keyword that we do not implement raises that or a plain `TypeError`.
 
 | Mode | Floats | Complex | Intervals | `mpf` | `batch`, `jit` |
@@ -88,6 +88,10 @@ def lines() -> Iterator[str]:
     )
     for name in dualad.scipy.__all__:
         yield from _section(f"dualad.scipy.{name}", getattr(dualad.scipy, name).__all__)
+    yield from _section(
+        "dualad.scipy.optimize.elementwise", dualad.scipy.optimize.elementwise.__all__
+    )
+    yield from _section("dualad.scipy.sparse.linalg", dualad.scipy.sparse.linalg.__all__)
 
 
 if __name__ == "__main__":

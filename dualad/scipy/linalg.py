@@ -222,6 +222,11 @@ def lstsq(
     x, residues, rank, s = functions.lstsq(a, b, np.finfo(a.dtype).eps if cond is None else cond)
     if lapack_driver == "gelsy":
         return x, np.empty(0), rank, None
+    if has_numbers(a, b) and (not residues.size or np.iscomplexobj(x)):
+        # SciPy's versions differ in what stands for no residues, and in the type of complex ones.
+        wanted = theirs.lstsq(numbers_of(a), numbers_of(b), cond, check_finite=False)[1]
+        moved = np.reshape(change(residues), np.shape(wanted)) if residues.size else 0
+        return x, wanted + moved, rank, s
     return x, residues[0] if b.ndim == 1 and residues.size else residues, rank, s
 
 

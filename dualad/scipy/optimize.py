@@ -16,7 +16,7 @@ from dualad._autodiff.transforms.sensitivity import floats_of
 from dualad._autodiff.transforms.taylor import derivative
 from dualad._core.watching import unwatched
 from dualad._numpy.composing import constant
-from dualad.scipy import _elementwise as elementwise  # noqa: F401
+from dualad.scipy import _elementwise
 from dualad.scipy._minimizers import (
     cost_of,
     curve_fit,
@@ -45,6 +45,7 @@ __all__ = [
     "newton_krylov", "nnls", "ridder", "root", "root_scalar", "toms748",
 ]  # fmt: skip
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
+elementwise = _elementwise
 
 _ROOT_SCALAR = inspect.signature(theirs.root_scalar)
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 X = np.array([0.7, 1.3, 0.0, -0.4, 0.9, 1.6])
-ROWS, COLUMNS = np.array([0, 2, 1, 2, 0, 2]), np.array([0, 1, 1, 2, 0, 0])
+ROWS, COLUMNS = np.array([[0, 2, 1, 2, 0, 2], [0, 1, 1, 2, 0, 0]], np.int32)
 D = np.array([[4.0, -1, 0], [-1, 5, 2], [0, 2, 6]])
 V = np.array([1.0, -2, 3])
 PLAIN = scipy.sparse.csr_array(D)

@@ -609,10 +609,8 @@ class TracedSparse:
     def _pairwise(self, function: Any, other: Any) -> Any:
         """`maximum` and `minimum`."""
         if _is_scalar(other) and not has_traced(other) and function(0, other) == 0:
-            result = self._mapped(lambda x: function(x, other))
-            result = result if self.format == "csc" else result.tocsr()
-            result._has_spares = True
-            return result
+            ours, model = self._summed(), getattr(_model(self), function.__name__)(other)
+            return self._like(model, ours._places, function(ours._entries, other))
         model = getattr(_model(self), function.__name__)(_model(other))
         if not is_matrix(other):
             found = function(self.toarray(), dense(other))
