@@ -110,8 +110,10 @@ def eigh(
 
 
 @twin(theirs.eigvalsh)
-def eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
-    return eigh(a, b, eigvals_only=True, **options)
+def eigvalsh(
+    a: Any, b: Any = None, *, lower: bool = True, check_finite: bool = True, **options: Any
+) -> Any:
+    return eigh(a, b, lower=lower, eigvals_only=True, check_finite=check_finite, **options)
 
 
 def _selected(matrix: Any, found: Any, select: Any, select_range: Any) -> Any:

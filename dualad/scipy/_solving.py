@@ -131,7 +131,8 @@ def _diagonal_slopes(function: Callable[[Any], Any], z: Any, solver: str) -> Any
         (pushed,) = forward(flatten_call(function, z), [seeds.astype(z.dtype)], (len(seeds),))[1]
         ratios = floats_of(pushed, solver) / seeds
         is_alike = abs(ratios - ratios[0]) <= 1e5 * np.finfo(z.dtype).eps * abs(ratios[0])
-    return ratios[0] if is_alike.all() else None
+    # A row that is not finite is refused either way.
+    return ratios[0] if np.all(is_alike | ~np.isfinite(ratios).any(0)) else None
 
 
 def advanced(rate: Callable[[Any, Any], Any], t: Any, y: Any, to: Any) -> Any:

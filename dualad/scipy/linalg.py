@@ -182,6 +182,7 @@ def svd(
     full_matrices: bool = True,
     compute_uv: bool = True,
     overwrite_a: bool = False,
+    *,
     check_finite: bool = True,
     lapack_driver: str = "gesdd",
 ) -> Any:
