@@ -25,8 +25,9 @@ Positions: TypeAlias = np.ndarray[Any, Any]
 _FEW = 4
 #: So many single elements are remembered from one write in place to the next.
 _MOST_KNOWN = 64
-_PLAIN = float, np.float64, np.ndarray
 
+#: Not empty while `jit` traces a function in some thread. It keeps all other writes quick.
+WHOLE_TRACES: list[None] = []
 next_serial = itertools.count().__next__
 #: The cells whose serial number is below this one must not be written to.
 _first_writable: ContextVar[int] = ContextVar("dualad_first_writable", default=0)
@@ -108,10 +109,10 @@ class Cell:
 
     def writes_in_place(self, values: Number) -> bool:
         """Whether a write is made at once, as a node of a whole program, and not just noted."""
-        held = self.value
-        return (type(values) not in _PLAIN or type(held) is not np.ndarray) and (
-            writes_in_place(held.shape, values) or writes_in_place(held.shape, held)
-        )
+        if not WHOLE_TRACES:
+            return False
+        shape = shape_of(self.value)
+        return writes_in_place(shape, values) or writes_in_place(shape, self.value)
 
     def write(self, positions: Positions | None, values: Number) -> None:
         """Put `values` at the flat `positions`, or everywhere if None. The last write wins."""

@@ -115,7 +115,8 @@ def _control() -> Control:
 
 def _suits_library(primitive: Primitive, args: Sequence[Number]) -> bool:
     is_long = args[0].shape[-1] > _LONGEST_COMPOSED and all(x.size for x in args)
-    return primitive.traceable and (is_long or primitive.composite is None)
+    is_inexact = any(dtype_of(x).kind in "fc" for x in args)
+    return primitive.traceable and is_inexact and (is_long or primitive.composite is None)
 
 
 def _all(condition: Number) -> Number:
@@ -247,7 +248,7 @@ class Tracer(Traced, ArrayLike):
             return tracer(builder, primitive.evaluate(*values), result.dtype)
 
     def _routine(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
-        dtype = primitive.result_dtype([np.result_type(dtype_of(x), 1.0) for x in args])
+        dtype = primitive.result_dtype(list(map(dtype_of, args)))
         routine = Routine(primitive, params, tuple(map(is_complex, args)), dtype.kind == "c")
         shape = primitive.result_shape(list(map(shape_of, args)), params)
         real = np.finfo(dtype).dtype if routine.gives_complex else dtype

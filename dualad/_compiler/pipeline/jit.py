@@ -6,6 +6,7 @@ Each path through its branches is a trace of its own, whose guard says whether a
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 
 from dualad._array.array import wrap_writable
 from dualad._array.boundary import Transformed, require_callable
+from dualad._array.cell import WHOLE_TRACES
 from dualad._array.convert import as_array, holds_values
 from dualad._array.wrappers import compiler, name_of
 from dualad._autodiff.sparse.jacobians import TracedMatrix, finished
@@ -30,7 +32,7 @@ from dualad._compiler.pipeline.running import FEW_ROWS
 from dualad._compiler.pipeline.traces import Trace
 from dualad._compiler.purity.examination import Verdict
 from dualad._core.levels import inside_transform
-from dualad._core.pytrees import TreeDef, flatten
+from dualad._core.pytrees import LEAF, TreeDef, flatten
 from dualad._core.tracebacks import entry_point, hide_our_frames
 from dualad._core.values import defensive_copy
 from dualad._core.watching import WATCHING_ALL
@@ -42,6 +44,7 @@ _AS_IT_IS = Plan("python", "It has no floats for arguments, or a transform must 
 _IN_A_TRANSFORM = Plan("kernel", "It is compiled, and so are its derivatives.")
 #: A function that is called as it is may as well be called so for ever, if it reads more bytes.
 _WORTH_COMPARING = 1 << 16
+_MISSED = object()
 
 
 class _Call(NamedTuple):
@@ -90,6 +93,7 @@ class Jitted(Transformed):
         self._take_name(function)
         self._function, self._cache = function, TraceCache(function)
         self._warner, self._checked_calls = Warner("jit"), 0
+        self._shortcut: Callable[[tuple[Any, ...]], Any] = _no_shortcut
 
     def __reduce__(self) -> Any:
         return jit, (self._function,)
@@ -107,6 +111,8 @@ class Jitted(Transformed):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
+            if not kwargs and (result := self._shortcut(args)) is not _MISSED:
+                return result
             return self._result(args, kwargs)
         except Exception as error:
             hide_our_frames(error)
@@ -141,6 +147,8 @@ class Jitted(Transformed):
         for i, path in enumerate(paths := entry.items):
             status, plan, result = path.run(call.points, traced)
             if status != Failure.GUARD:
+                if call.tree is None and not call.static and traced is None and len(paths) == 1:
+                    self._shortcut = _shortcut(self._function, call, entry, plan)
                 if i:  # the one that served last comes first
                     entry.items = [path, *paths[:i], *paths[i + 1 :]]
                 return self._checked(path) if status else plan, result, None
@@ -154,11 +162,7 @@ class Jitted(Transformed):
             return path, None, entry
         status, plan, result = path.run(call.points, traced)
         if plan.engine == "python" and traced is None and path.state > _WORTH_COMPARING:
-            entry.examination, entry.items, entry.closed = (
-                None,
-                [],
-                plan,
-            )  # it is right in any state
+            entry.examination, entry.items, entry.closed = None, [], plan
         return self._checked(path) if status else plan, result, None
 
     def _checked(self, path: _Path) -> Plan:
@@ -171,7 +175,11 @@ class Jitted(Transformed):
             raise TooManyPaths(entry.items[0].trace.last_line)
         tree = call.tree or flatten((tuple(call.leaves), {}))[1]
         arguments = one_point(call.leaves, list(map(_is_point, call.leaves)), tree)
-        found = self._cache.examined(arguments, call.static)
+        WHOLE_TRACES.append(None)
+        try:
+            found = self._cache.examined(arguments, call.static)
+        finally:
+            WHOLE_TRACES.pop()
         if found.verdict is not Verdict.REUSABLE:
             raise StateMoves(found.reason)
         if found.result.captured or found.result.graph.intervals:
@@ -183,6 +191,7 @@ class Jitted(Transformed):
         path = _Path(found.result, found.compared_bytes, is_one_of_many=bool(entry.items))
         entry.examination, entry.items = found, [path, *entry.items]
         self._cache.keep(entry)
+        self._shortcut = _no_shortcut
         return path
 
 
@@ -193,25 +202,30 @@ class _Path:
         self.trace, self.state, self._is_one_of_many = trace, state, is_one_of_many
 
     @cached_property
-    def _replay(self) -> tuple[Replay, Plan]:
+    def replay(self) -> tuple[Replay, Plan]:
         replay = Replay(self.trace.executable, self.state, self._is_one_of_many)
         notes = plans.with_notes(replay.plan.reason, self.trace.executable)
         return replay, dataclasses.replace(replay.plan, reason=notes, _trace=self.trace)
 
+    @cached_property
+    def result_of(self) -> Callable[[list[Any]], Any]:
+        """From the outputs of the graph to what the function returns."""
+        trace, tree = self.trace, self.trace.tree
+        if len(trace.graph.outputs) == 1 and tree == LEAF:
+            return operator.itemgetter(0)
+        if tree == TreeDef(tuple, (), (LEAF,) * (count := len(trace.graph.outputs))):
+            return lambda outputs: tuple(outputs[:count])
+        return lambda outputs: tree.unflatten(trace.leaves(outputs), finished)
+
     def run(self, points: list[Any], traced: list[Any] | None) -> tuple[int, Plan, Any]:
         """The status of the point, the plan, and its result. `traced` has the values of modes."""
-        trace = self.trace
         if traced is not None:
             return self._differentiated(traced)
-        replay, plan = self._replay
+        replay, plan = self.replay
         if plan.engine == "python":
             return 0, plan, None
         status, outputs = replay(points)
-        return (
-            status,
-            plan,
-            None if status else trace.tree.unflatten(trace.leaves(outputs), finished),
-        )
+        return status, plan, None if status else self.result_of(outputs)
 
     def _differentiated(self, traced: list[Any]) -> tuple[int, Plan, Any]:
         trace = self.trace
@@ -223,6 +237,32 @@ class _Path:
             return 0, _AS_IT_IS, None
         leaves = [] if status else map(wrap_writable, trace.leaves(outputs))
         return status, _IN_A_TRANSFORM, None if status else trace.tree.unflatten(leaves)
+
+
+def _no_shortcut(args: tuple[Any, ...]) -> Any:
+    return _MISSED
+
+
+def _shortcut(
+    function: Callable[..., Any], call: _Call, entry: Entry, plan: Plan
+) -> Callable[[tuple[Any, ...]], Any]:
+    """What serves the next call if that is like this one, in as few steps as there can be."""
+    (path,), (_, errors, *kinds), examination = entry.items, call.signature, entry.examination
+    assert examination is not None
+    holds, run, result_of = examination.holds, path.replay[0], path.result_of
+
+    def shortcut(args: tuple[Any, ...]) -> Any:
+        given = [(x.shape, x.dtype) if type(x) is np.ndarray else type(x) for x in args]
+        if given != kinds or WATCHING_ALL or inside_transform():
+            return _MISSED
+        if raising_errors() != errors or not holds():
+            return _MISSED
+        if plan.engine == "python":
+            return function(*map(defensive_copy, args))
+        status, outputs = run(args)
+        return _MISSED if status else result_of(outputs)
+
+    return shortcut
 
 
 def _is_real_list(x: Any) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from dualad._compiler.ir.graph import Graph
 from dualad._compiler.lowering.program import Program, Scalar
 from dualad._compiler.lowering.speculation import speculative_scalars
 from dualad._core.values import FLOAT64
@@ -126,3 +127,28 @@ def as_function(program: Program) -> Callable[..., Any]:
     exec("\n".join(lines), names)
     run: Callable[..., Any] = names["run"]
     return run
+
+
+def on_arrays(program: Program, graph: Graph) -> Callable[[Sequence[Any]], list[Any] | None]:
+    """As `as_function`, from the inputs of `graph` to its outputs, or to None for a NaN."""
+    names: dict[str, Any] = {"run": as_function(program), "array": np.array}
+    given = [
+        f"points[{k}].ravel().tolist()"
+        if graph.inputs[k].shape
+        else f"[{'float' if graph.inputs[k].dtype.kind == 'f' else 'int'}(points[{k}])]"
+        for k in map(program.sources.__getitem__, program.memories("point"))
+    ]
+    results = []
+    for k, var in enumerate(graph.outputs):
+        names[f"type{k}"] = var.dtype if var.shape else var.dtype.type
+        shaped = f".reshape({var.shape})" * (len(var.shape) != 1)
+        results.append(f"array(y[{k}], type{k}){shaped}" if var.shape else f"type{k}(y[{k}][0])")
+    lines = [
+        "def call(points):",
+        f"    y = run({', '.join(given)})",
+        "    total = sum(map(sum, y))",
+        f"    return [{', '.join(results)}] if total == total else None",
+    ]
+    exec("\n".join(lines), names)
+    call: Callable[[Sequence[Any]], list[Any] | None] = names["call"]
+    return call

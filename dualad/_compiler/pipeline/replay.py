@@ -21,7 +21,7 @@ from dualad._compiler.pipeline.blocks import run_plain
 from dualad._compiler.pipeline.executable import Executable
 from dualad._compiler.pipeline.plan import Plan
 from dualad._compiler.pipeline.progress import waiting
-from dualad._compiler.pipeline.python import as_function, is_straight
+from dualad._compiler.pipeline.python import is_straight, on_arrays
 from dualad._compiler.tasks.regions import plan_tasks, real_type
 from dualad._compiler.tasks.schedule import LibraryCall, Machine, Schedule, tasks_of
 from dualad._core.fpu import default_environment
@@ -133,9 +133,7 @@ class Replay:
             return None
         if not is_straight(program := lowered.program):
             return None
-        self._function, self._run = as_function(program), self._on_python
-        self._numbers = [program.sources[memory] for memory in program.memories("point")]
-        self._types = [(var.shape, var.dtype) for var in lowered.rows.outputs]
+        self._function, self._run = on_arrays(program, lowered.rows), self._on_python
         reason = f"Its {program.length:,} operations run on Python's floats, and need no launch."
         self.plan = Plan("interpreter", reason, None, lowered)
         return _PYTHON * program.work
@@ -164,20 +162,11 @@ class Replay:
         return cost
 
     def _on_python(self, points: Sequence[Any]) -> list[Any]:
-        given = [
-            [x] if type(x) is float else x.ravel().tolist()
-            for x in map(points.__getitem__, self._numbers)
-        ]
         try:
-            *lists, _ = self._function(*given)
+            outputs = self._function(points)
         except TROUBLE:
-            return self._on_numpy(points)
-        if math.isnan(sum(map(sum, lists))):  # perhaps a zero had to win
-            return self._on_numpy(points)
-        return [
-            np.array(x, dtype).reshape(shape) if shape else dtype.type(x[0])
-            for x, (shape, dtype) in zip(lists, self._types)  # noqa: B905
-        ]
+            outputs = None
+        return outputs or self._on_numpy(points)
 
     def _on_kernel(self, points: Sequence[Any]) -> list[Any]:
         if platforms.is_forked():

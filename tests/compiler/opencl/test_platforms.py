@@ -4,21 +4,32 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dualad as ad
+import whole_programs
 from dualad._compiler.opencl import platforms
 from dualad._compiler.opencl.emitter import emit
+from dualad._compiler.opencl.instructions import Instructions
+from dualad._compiler.opencl.operations import has_form
 from dualad._compiler.opencl.target import Target
+from dualad._compiler.passes import prepare_point
+from dualad._compiler.tasks.regions import plan_tasks
+from dualad._compiler.tasks.schedule import Machine
 from graphs import program_of
 from processes import python
 from workloads import PROGRAMS, WORKLOADS
 
 posix = pytest.mark.skipif(os.name != "posix", reason="this system is not POSIX")
 CLANG = shutil.which("clang-15") or shutil.which("clang")
+GPUS = "nvptx64--nvidiacl", "amdgcn--amdhsa"
+with_clang = pytest.mark.skipif(
+    not (CLANG and Path("/usr/include/clc").is_dir()), reason="clang or libclc is not installed"
+)
 
 
 @posix
@@ -162,10 +173,8 @@ def test_a_small_interval_kernel_has_no_calls_on_a_gpu():
     assert "#define IN_REGISTERS 1" in source
 
 
-@pytest.mark.skipif(
-    not (CLANG and Path("/usr/include/clc").is_dir()), reason="clang or libclc is not installed"
-)
-@pytest.mark.parametrize("target", ["nvptx64--nvidiacl", "amdgcn--amdhsa"])
+@with_clang
+@pytest.mark.parametrize("target", GPUS)
 @pytest.mark.parametrize("kind", ["float64", "float32", "boxes"])
 @pytest.mark.parametrize("name", WORKLOADS | PROGRAMS)
 @pytest.mark.exhaustive(every=17)
@@ -174,7 +183,25 @@ def test_gpu_kernels_are_strict_opencl_1_2(name, kind, target, tmp_path):
     x = np.random.default_rng(0).uniform(0.5, 1.5, (99, inputs))
     given = ad.Interval(x, x + 1e-6) if kind == "boxes" else x.astype(kind)
     program = program_of(ad.value_and_grad(f), given)
-    (source := tmp_path / "kernel.cl").write_text(emit(program, Target("gpu", False), False))
+    compile_for(target, emit(program, Target("gpu", False), False), tmp_path)
+
+
+@with_clang
+@pytest.mark.parametrize("target", GPUS)
+@pytest.mark.parametrize("f", [whole_programs.mesh, whole_programs.seidel, whole_programs.softmax])
+@pytest.mark.exhaustive(every=6)
+def test_whole_programs_are_too(f, target, tmp_path, monkeypatch):
+    monkeypatch.setenv("DUALAD_DEVICE", "numpy")
+    graph = prepare_point(
+        ad.jit(ad.grad(ad.adapt(f))).explain(whole_programs.point(40))._trace.graph
+    )
+    real = np.dtype(float)
+    schedule = plan_tasks(graph, Machine(real, 1, False, partial(has_form, real)))
+    compile_for(target, Instructions(schedule, 1).source(), tmp_path)
+
+
+def compile_for(target, text, folder):
+    (source := folder / "kernel.cl").write_text(text)
     options = "-cl-std=CL1.2 -pedantic -Werror -Wno-parentheses -O1 -S".split()
     options += "-cl-no-stdinc -include clc/clc.h".split()
     library = f"-Xclang -mlink-builtin-bitcode -Xclang /usr/lib/clc/{target}.bc".split()

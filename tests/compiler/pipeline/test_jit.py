@@ -171,3 +171,17 @@ def test_a_large_batch_keeps_its_own_kernel():
     fast = ad.jit(ad.grad(lambda p: total(p, data)))
     assert [fast(1.0), fast(2.0)] == pytest.approx([30_000, 90_000])
     assert "large batch" in fast.explain(1.0).reason
+
+
+def test_the_shortcut_for_a_repeated_call_misses_no_change():
+    rate = 1.0
+    fast = ad.jit(lambda x, y: (rate / x, y.sum()))
+    for _ in range(3):
+        assert fast(np.array([2.0]), np.ones(2)) == (0.5, 2)
+    assert fast(np.array([2.0]), np.ones(3))[1] == 3
+    assert fast(np.array([2]), np.ones(2, int))[1].dtype == int
+    assert ad.grad(lambda a: fast(np.array([2.0]), np.ones(2))[1] * a)(1.0) == 2
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        fast(np.array([0.0]), np.ones(2))
+    rate = 4.0
+    assert fast(np.array([2.0]), np.ones(2)) == (2, 2)

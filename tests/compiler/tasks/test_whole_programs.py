@@ -81,7 +81,17 @@ def test_large_arrays_are_shared_among_cores_and_used_in_place(
 def test_types_are_kept(kernel_jit):
     def f(x, y):
         counts = (x * 300).astype(np.uint8) + np.arange(x.size, dtype=np.uint8)
-        return x * x, np.sum(x), x + y, counts, counts.sum(), counts.min(), x > 0.5, np.any(x > 2)
+        return (
+            x * x,
+            np.sum(x),
+            x + y,
+            counts,
+            counts.sum(),
+            counts.min(),
+            np.sort(counts),
+            x > 0.5,
+            np.any(x > 2),
+        )
 
     x = point(200).ravel().astype(np.float32)[:255] / 2
     for y in x, x.astype(float):
