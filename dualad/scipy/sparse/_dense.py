@@ -114,8 +114,8 @@ class TracedMatrix(Handle, ArrayLike):
     def diagonal(self, offset: int = 0) -> Any:
         return TracedMatrix(self.A.diagonal(offset)[None])
 
-    def astype(self, dtype: Any, copy: bool = True) -> Any:
-        return TracedMatrix(self.A.astype(dtype, copy))
+    def astype(self, *args: Any, **options: Any) -> Any:
+        return TracedMatrix(self.A.astype(*args, **options))
 
     def copy(self) -> Any:
         return TracedMatrix(self.A.copy())
