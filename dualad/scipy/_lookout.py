@@ -81,7 +81,7 @@ class _Survey:
         primitive, params, operands = node.primitive, node.params, node.args
         if primitive is CALL:
             if any(params.are_complex) or len(node.results) > 1:
-                self.has_unknown = True
+                self.has_unknown |= not is_smooth(params.primitive, [np.complex128(0)])
                 return
             operands = operands[: len(params.are_complex)]
             primitive, params = params.primitive, params.params

@@ -478,3 +478,17 @@ def test_numbers_made_by_hand_that_appear_late():
             lambda t, y, f=rate, x=x: [f(t, x)], (0, 2), [0.0], max_step=0.1, **TIGHT
         )
         assert_close(found.y[0, -1].tangent, 1.0, 1e-6)
+
+
+def test_a_spectral_method(mode, ways):
+    grid, waves = np.arange(16) * np.pi / 8, np.arange(9)
+
+    def f(p):
+        def rate(t, u):
+            return np.fft.irfft((1j * p[0] - p[1] * waves) * waves * np.fft.rfft(u))
+
+        return integrate.solve_ivp(rate, (0, 0.1), np.sin(2 * grid), **TIGHT).y[1, -1]
+
+    expected = differences(lambda p: np.sin(2 * grid[1] + p[0] / 5) * np.exp(-0.4 * p[1]), POINT)
+    assert_close(ad.grad(f, mode=mode)(POINT), expected, 1e-7)
+    assert ways == {"compiled"}

@@ -121,6 +121,17 @@ def test_a_solve_to_second_order(name):
     assert_derivatives(*SOLVES[name], 2, 3e-4, "reverse")
 
 
+@pytest.mark.exhaustive(every=4)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", [x for x in INTEGRANDS if x not in ("logarithm", "one side")])
+def test_a_solve_meets_the_switches_of_an_integral(name):
+    """The state stands for the variable, so that the trace of the rate must show each switch."""
+    integrand, exact = INTEGRANDS[name]
+    options = {"rtol": 1e-6, "atol": 1e-8, "max_step": 0.2}
+    f = end(lambda t, y, p: [integrand(y[1], p), 1.0], [0.0, 0.0], **options)
+    assert_derivatives(f, exact, 1, 1e-3, "reverse")
+
+
 @settings(max_examples=2)
 @given(st.lists(st.integers(1, 199), min_size=3, max_size=3, unique=True))
 def test_dosing_times_at_the_usual_tolerances(hundredths):

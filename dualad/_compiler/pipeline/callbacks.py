@@ -15,11 +15,10 @@ import numpy as np
 
 from dualad._compiler.capture.state import CaptureState
 from dualad._compiler.ir.analysis import dependents, pruned, read_by
-from dualad._compiler.ir.control import CALL
+from dualad._compiler.ir.control import CALL, real_parts
 from dualad._compiler.ir.costs import VIEWS
+from dualad._compiler.ir.evaluator import rebind
 from dualad._compiler.ir.graph import CONSTANT, Graph, Node, Var
-from dualad._compiler.ir.interpreter import interpret
-from dualad._compiler.passes.rewriting import copy, rewrite
 from dualad._compiler.pipeline.executable import Executable
 from dualad._compiler.pipeline.python import as_function, is_straight
 from dualad._core.values import Number, Primitive
@@ -82,7 +81,7 @@ class Callback:
     """
 
     def __init__(self, graph: Graph, count: int) -> None:
-        self._graph = graph = _without_repeated_reshapes(rewrite(graph, {CALL}, _unless_direct))
+        self._graph = graph = _without_repeated_reshapes(graph)
         self._count, self._names = count, {x: f"v{k}" for k, x in enumerate(graph.inputs)}
         self._varying = dependents(graph, [k < count for k in range(len(graph.inputs))])
         self._quick = self._on_floats() or self._on_numpy(is_exact=False)
@@ -145,7 +144,8 @@ class Callback:
             names[var] += "_"
         for node in graph.nodes:
             args = [names[var] for var in node.args]
-            line = f"{names[node.result]} = {_expression(node, args, constant, speculative)}"
+            targets = ", ".join(names[var] for var in node.results) + "," * (node.primitive is CALL)
+            line = f"{targets} = {_expression(node, args, constant, speculative)}"
             (each if node.result in self._varying else once).append(line)
         each.append(f"result = {names[graph.outputs[0]]}.flatten()")
         parts = {"decorator": "@quiet", "total": "result.dot(result)", "result": "result"}
@@ -192,20 +192,20 @@ def _without_repeated_reshapes(graph: Graph) -> Graph:
     return pruned(Graph(graph.inputs, nodes, [same.get(var, var) for var in graph.outputs]))
 
 
-def _unless_direct(node: Node, operands: list[Number]) -> Sequence[Number] | None:
-    """A call stays if its primitive can be applied as it is, as one routine of NumPy's."""
-    if len(node.results) == 1 and not any(node.params.are_complex):
-        return None
-    return interpret(node.params.body, operands, copy)
+def _called(call: Any, *operands: Any) -> list[Number]:
+    """A call applies its primitive as it is, which is often one routine of NumPy's."""
+    return real_parts([rebind(call, operands)])
 
 
 def _operations(node: Node) -> int:
     """About how many a scalar program has for it."""
-    if node.primitive in VIEWS or isinstance(node.primitive, Concatenate):
+    if node.primitive is CALL:
+        return sum(map(_operations, node.params.body.nodes))
+    if node.primitive in VIEWS or isinstance(node.primitive, Concatenate) or not node.args:
         return 0
     if isinstance(node.primitive, Product):
         return 2 * node.result.size * node.args[0].shape[-1]
-    return max(var.size for var in (*node.args, node.result))
+    return max(var.size for var in (*node.args, *node.results))
 
 
 def _speculative(graph: Graph) -> set[Var]:
@@ -213,7 +213,7 @@ def _speculative(graph: Graph) -> set[Var]:
     hidden: set[Var] = set()
     for node in reversed(graph.nodes):
         primitive = node.primitive
-        if node.result in hidden:
+        if not hidden.isdisjoint(node.results):
             hidden.update(node.args)
         elif primitive is WHERE:
             hidden.add(node.args[0])
@@ -236,8 +236,7 @@ def _expression(
     if primitive is CONSTANT:
         return constant(params)
     if primitive is CALL:
-        operands = ", ".join(args[: len(params.are_complex)])
-        return f"{constant(params.primitive.bind)}([{operands}], {constant(params.params)})"
+        return f"{constant(_called)}({constant(params)}, {', '.join(args)})"
     symbol = _OPERATORS.get(primitive) or (
         node.result in speculative and _SPECULATIVE.get(primitive)
     )
