@@ -9,6 +9,7 @@ SciPy drops many entries that come out as zero. A traced zero may have a derivat
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import math
@@ -86,7 +87,7 @@ def lifted(x: Any) -> TracedSparse:
         numbering, model = Numbering(), object.__new__(kind)
         vars(model).update(vars(x), data=numbering.numbers(data).reshape(data.shape))
         return numbering.resolved(model, has_spares=False)
-    entries = x.tocoo()
+    entries = copy.copy(x).tocoo()  # SciPy notes things on `x`, which a trace takes for effects.
     return TracedSparse(kind, x.shape, flat(entries.coords, x.shape), entries.data.copy())
 
 
