@@ -207,7 +207,8 @@ class Solution:
         inside = (times >= min(self._span)) & (times <= max(self._span))
         if not np.isfinite(cotangents).all() or np.any(read & ~inside):
             return None
-        with contextlib.suppress(Failed, ValueError, RuntimeError), np.errstate(all="ignore"):
+        # Besides `Failed`, a matrix may be singular, or a rule of the user's may need numbers.
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
             if not self._curve.keys:
                 raise Failed
             solves = np.count_nonzero(read.any(1)) + read.sum() / len(self._curve.keys)

@@ -186,7 +186,8 @@ class Lookout:
         inputs, evaluator = self._survey.cut_at((a, b)[own])
         given = {var: values[var][sides if var.dtype.kind == "b" else rows] for var in inputs}
         found = evaluator([*(given | {(a, b)[own]: equal}).values(), *self._parameters])
-        first, second = np.split(evaluator.with_rows(found, len(rows))[0], 2)
+        rates: Any = evaluator.with_rows(found, len(rows))[0]
+        first, second = rates[: len(rows) // 2], rates[len(rows) // 2 :]
         return bool(np.all(abs(first - second) <= 1e-14 * np.minimum(abs(first), abs(second))))
 
     def _may_pass_singularity(self, values: dict[Var, Any], is_start: bool) -> bool:

@@ -443,6 +443,20 @@ def test_rules_of_the_users_count():
     assert_close(_slope(lambda t, y, p: -p * ad.stop_gradient(y)), 1 / np.e - 1, 1e-7)
 
 
+@pytest.mark.parametrize("is_adjoint", [False, True])
+def test_a_rule_that_needs_numbers(is_adjoint, request):
+    if is_adjoint:
+        request.getfixturevalue("many")
+    square = ad.primitive(lambda x: x * x, partials=[lambda x: 2 * math.fabs(x)])
+
+    def f(p):
+        return integrate.solve_ivp(lambda t, y: -p * square(y[0]), (0, 1), [1.0], rtol=1e-6).y[
+            0, -1
+        ]
+
+    assert_close(ad.grad(f, mode="reverse")(1.0), -0.25, 1e-4)
+
+
 def test_new_data_need_no_new_code(monkeypatch):
     def slope(dose):
         return _slope(lambda t, y, p: -p * y * np.array([dose]) + 0 * dose * t)
