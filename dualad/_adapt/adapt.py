@@ -13,10 +13,9 @@ from typing import Any
 
 from dualad._adapt import arrays, libraries, operands  # noqa: F401
 from dualad._adapt.calls import USER
-from dualad._adapt.mirrors import MIRRORS, resolved_in
 from dualad._adapt.packages import module_of
 from dualad._adapt.probing import with_handlers_known
-from dualad._adapt.reach import TOO_MUCH, reached
+from dualad._adapt.reach import TOO_MUCH, exposed, reached
 from dualad._adapt.twins import original
 from dualad._array.boundary import call_traced, require_callable
 from dualad._array.wrappers import Recipe, Wrapper, name_of, transform
@@ -43,7 +42,7 @@ class Adapted(Wrapper):
             result = with_handlers_known(lambda: call_traced(twin, *args, **kwargs))
         finally:
             under_adapt.reset(token)
-        return resolved_in(result) if MIRRORS else result
+        return exposed((result, function, args))[0]
 
     def __reduce__(self) -> Recipe:
         return adapt, (self.function,)

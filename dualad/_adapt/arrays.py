@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from dualad._adapt import masked
-from dualad._adapt.calls import BY_TYPE, SPECIAL, Caller
+from dualad._adapt.calls import BY_TYPE, SPECIAL, Caller, member
+from dualad._adapt.checking import as_tested
 from dualad._adapt.mirrors import MIRRORS, is_plain_handle, resolved, resolved_in, writable
+from dualad._adapt.packages import is_followed
 from dualad._adapt.reach import ATOMS, reached
 from dualad._adapt.twins import TWINS, fresh
 from dualad._array.array import Array, wrap_writable
@@ -45,6 +47,13 @@ def _packed(x: Any) -> Any:
             return wrap_writable(as_number(x))
         except (TypeError, ValueError):  # it is a container, and no array
             return x
+    return x
+
+
+def _converted(caller: Caller, x: Any) -> Any:
+    """An object that makes an array of itself in Python does so adapted, if it is traced."""
+    if is_followed(member(type(x), "__array__")) and next(reached([x]), None) is not None:
+        return caller[x.__array__]()
     return x
 
 
@@ -85,6 +94,8 @@ def by_numpy(function: Any, caller: Caller, /, *args: Any, **kwargs: Any) -> Any
     name = getattr(function, "__name__", "")
     joins = name in _JOINERS
     args, kwargs = caller.arguments(args, kwargs)
+    if name in _ALWAYS_ARRAYS[True] and args:
+        args = _converted(caller, args[0]), *args[1:]
     args = tuple(x if joins else _packed(x) for x in args)
     kwargs = {key: x if key == "out" else _packed(x) for key, x in kwargs.items()}
     leaves = flatten((args, kwargs), lambda items: not joins)[0]
@@ -108,6 +119,8 @@ def by_numpy(function: Any, caller: Caller, /, *args: Any, **kwargs: Any) -> Any
     known = np.asarray if function is np.asanyarray else function
     if known in FUNCTIONS:
         result = ours.__array_function__(known, (), args, kwargs)
+        if name in ("allclose", "array_equal", "isclose") and not caller.is_users:
+            return as_tested(name, result)
         return _with_no_axes(result) if name in _ALWAYS_ARRAYS[caller.is_eager] else result
     code = getattr(function, "_implementation", function)
     if type(code) is types.FunctionType:

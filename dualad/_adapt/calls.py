@@ -20,10 +20,11 @@ from dualad._adapt import masked, mirrors, refusals
 from dualad._adapt.checking import trusted
 from dualad._adapt.draws import DRAWS
 from dualad._adapt.frames import labelled
-from dualad._adapt.mirrors import MIRRORS, is_plain_handle, resolved_in
-from dualad._adapt.packages import Author, author_of, module_of
-from dualad._adapt.reach import ATOMS, number_of, reached
+from dualad._adapt.mirrors import MIRRORS, is_plain_handle
+from dualad._adapt.packages import FOLLOWED, Author, author_of, module_of
+from dualad._adapt.reach import ATOMS, exposed, number_of, reached
 from dualad._adapt.rewriting import Hooks, origin_of, rewritten
+from dualad._adapt.settling import touch
 from dualad._adapt.twins import GUARDED, STAND_INS, TWINS, Twin, fresh, load_twins, original
 from dualad._array.array import Array
 from dualad._array.boundary import converter
@@ -74,13 +75,14 @@ class Caller:
         return self._class(callee) if issubclass(kind, type) else self._object(callee)
 
     def _function(self, function: types.FunctionType) -> Any:
+        author = author_of(function.__globals__.get("__name__") or "")
+        load_twins(str(function.__module__))  # Its code may be a decorator's, from elsewhere.
+        if id(function) in TWINS or id(function) in GUARDED:
+            return self._twin(function)
         if (origin := origin_of(function.__code__)) is not None:
             return function if converter.get() is None else _copy(function, origin.hooks)
-        author = author_of(module_of(function))
         if author is Author.USER:
             return _copy(function, USER.hooks)
-        if (twin := self._twin(function)) is not None:
-            return twin
         if author is Author.LIBRARY:
             return functools.partial(self.follow, function, function)
         return self._as_it_is(function, author)
@@ -96,7 +98,7 @@ class Caller:
             author = author_of(module_of(function))
             if author is Author.PYTHON:
                 return self._as_it_is(method, author)
-            mirrors.touch(owner)
+            touch(owner)
         callee = self[function]
         if type(callee) is functools.partial and callee.func == self.follow:
             return functools.partial(self.follow, method, callee.args[1], owner)
@@ -142,7 +144,7 @@ class Caller:
         if kind.__module__.startswith("numba.") and hasattr(callee, "py_func"):
             return functools.partial(self.follow, callee, callee.py_func)
         method = member(kind, "__call__")
-        if type(method) is types.FunctionType and author in (Author.USER, Author.LIBRARY):
+        if type(method) is types.FunctionType and author in FOLLOWED:
             return self[types.MethodType(method, callee)]
         if issubclass(kind, functools.partial):
             return self._partial(callee)
@@ -170,8 +172,8 @@ class Caller:
 
     def _twin(self, callee: Any) -> Any:
         author_of(module_of(callee))  # This loads the twins.
-        if type(callee) is types.FunctionType or type(callee).__module__ == "uarray":
-            load_twins(str(callee.__module__))  # Its code may be a decorator's, from elsewhere.
+        if type(callee).__module__ == "uarray":
+            load_twins(str(callee.__module__))
         if (twin := TWINS.get(id(callee))) is not None:
             return self._given_functions(functools.partial(_call_twin, twin))
         if (guarded := GUARDED.get(id(callee))) is not None:
@@ -216,8 +218,7 @@ class Caller:
         self, args: tuple[Any, ...], kwargs: dict[str, Any], classes: bool = False
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments for code that is not adapted."""
-        if MIRRORS:
-            args, kwargs = resolved_in((args, kwargs))
+        args, kwargs = exposed((args, kwargs))
         args = tuple([self._argument(x, classes) for x in args])
         return args, {name: self._argument(x, classes) for name, x in kwargs.items()}
 
@@ -248,6 +249,9 @@ class Caller:
 
     def follow(self, routine: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call a library's `function`, which is known as `routine`."""
+        if ATOMS.issuperset(map(type, (*args, *kwargs.values()))) and _is_bare(routine):
+            box = [routine(*args, **kwargs)]
+            return _owned(box) if self.is_eager and type(box[0]) not in ATOMS else box[0]
         given = (x for x in (*args, *kwargs.values()) if not is_plain_handle(x))
         found = next(reached([*given, function]), None)
         if found is None:
@@ -326,7 +330,12 @@ def _with_adapted_function(x: Any) -> Any:
 
 def _is_followed_object(x: Any) -> bool:
     is_python = type(member(type(x), "__call__")) is types.FunctionType
-    return is_python and author_of(module_of(x)) in (Author.USER, Author.LIBRARY)
+    return is_python and author_of(module_of(x)) in FOLLOWED
+
+
+def _is_bare(routine: Any) -> bool:
+    """Whether it is a library's function that was made at import, and so holds nothing traced."""
+    return type(routine) is types.FunctionType and "<" not in routine.__code__.co_qualname
 
 
 def _is_exception(x: Any) -> bool:
@@ -379,6 +388,7 @@ def _call_twin(twin: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _resolving(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    exposed(args)
     args = tuple(mirrors.resolved(x) if type(x) is np.ndarray else x for x in args)
     return callee(*args, **kwargs)
 

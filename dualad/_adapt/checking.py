@@ -9,6 +9,7 @@ derivative in one direction with difference quotients. A result that fails becom
 
 from __future__ import annotations
 
+import functools
 import random
 import re
 import sys
@@ -20,9 +21,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dualad._adapt.mirrors import Placeholder, resolved_in, touch
-from dualad._adapt.packages import Author, author_of, public_name
+from dualad._adapt.mirrors import resolved_in
+from dualad._adapt.packages import FOLLOWED, author_of, public_name
 from dualad._adapt.reach import cloned, number_of, unnoted, with_floats
+from dualad._adapt.settling import Placeholder, touch
 from dualad._array.array import wrap
 from dualad._array.boundary import converter
 from dualad._array.protocol import ArrayLike
@@ -69,7 +71,8 @@ class Signs:
                 if name in _EQUALITIES and not result.shape:  # A row with a tie needs the check.
                     result._require(m.logical_not(result) if name == "equal" else result)
             return
-        a, b = (*map(primal, step.args), 0.0)[:2]
+        operands: list[Any] = [*map(primal, step.args), 0.0]
+        a, b = operands[:2]
         if name in _ROUNDINGS:
             self.is_close |= bool(np.any(np.abs(a) > 1e4))
         elif name in _EQUALITIES:
@@ -113,6 +116,13 @@ def note_text() -> None:
     """A library reads a number from text, which it may have made of a traced one."""
     if (signs := _signs.get()) is not None:
         signs.is_close = True
+
+
+def as_tested(name: str, result: Any) -> Any:
+    """The `result` of `np.array_equal` or its kin, by which a library may look into a cache."""
+    if (signs := _signs.get()) is not None and isinstance(result, bool | np.bool_) and result:
+        signs.has_tie = True
+    return False if name == "array_equal" and breaks_ties.get() else result
 
 
 def is_about_us(error: BaseException) -> bool:
@@ -183,7 +193,7 @@ class _Check:
                 outputs = call and [function(*call[0], **call[1]), call[0][:1]]
         except Exception:  # The step may have left the routine's domain.
             return None
-        return outputs and {path: unwrap(x) for path, x in _numbers(outputs, (), set())}
+        return {path: unwrap(x) for path, x in _numbers(outputs, (), set())} if outputs else None
 
     def wrong_paths(self, values_too: bool) -> list[Path] | None:
         """The places of the results that are wrong, or None if that is unknown."""
@@ -193,8 +203,8 @@ class _Check:
             ours = self._run(self._adapted, lambda x, move: wrap(make_dual(level, x, move)))
         if ours is None:
             return None
-        lines = {
-            path: (x._value, x._tangent) if type(x) is Dual else (x, 0 * x)
+        lines: dict[Path, tuple[Any, Any]] = {
+            path: (x._value, x._tangent) if type(x) is Dual else (x, np.zeros_like(x))
             for path, x in ours.items()
             if type(x) is Dual or not isinstance(x, Value)
         }
@@ -203,13 +213,10 @@ class _Check:
         with np.errstate(all="ignore"):
             for step in _STEPS:
                 for h in (step, -step):
-                    near = self._run(self._function, lambda x, move, h=h: x + h * move) or {}  # type: ignore[misc]
-                    for path in suspects:
-                        if (
-                            np.shape(y := near.get(path)) == np.shape(lines[path][0])
-                            and y is not None
-                        ):
-                            quotients[path].append((y - lines[path][0]) / h)
+                    near = self._run(self._function, functools.partial(_moved, h)) or {}
+                    for path in near.keys() & suspects:
+                        if np.shape(near[path]) == np.shape(value := lines[path][0]):
+                            quotients[path].append((near[path] - value) / h)
                 suspects = [p for p in suspects if not self._agrees(*lines[p], quotients[p])]
                 if not suspects:
                     break
@@ -236,6 +243,10 @@ class _Check:
         return True
 
 
+def _moved(step: float, x: Any, move: Any) -> Any:
+    return x + step * move
+
+
 def _is_same(value: Any, slope: Any, exact: Any) -> bool:
     if np.shape(value) != np.shape(exact) or np.any(np.isnan(slope) & np.isfinite(exact)):
         return False
@@ -258,10 +269,7 @@ def _parts(x: Any) -> dict[Any, Any]:
         parts = {key: item for key, item in dict.items(x) if isinstance(key, str | int)}
     elif isinstance(x, list | tuple):
         parts = dict(enumerate(instances.stored_elements(x)))
-    if not isinstance(x, type) and author_of(str(type(x).__module__)) in (
-        Author.USER,
-        Author.LIBRARY,
-    ):
+    if not isinstance(x, type) and author_of(str(type(x).__module__)) in FOLLOWED:
         parts |= {(name,): item for name, item in instances.stored_attributes(x).items()}
     return parts
 
@@ -331,7 +339,7 @@ class Unreliable(Placeholder, ArrayLike):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.plain.dtype  # type: ignore[no-any-return]
+        return self.plain.dtype
 
     def _apply(self, primitive: Primitive, args: Sequence[Number], params: Any) -> Number:
         if primitive.differentiable:

@@ -24,7 +24,9 @@ from dualad._array.convert import as_inexact, as_number, holds_values
 from dualad._array.labelled import has_labels
 from dualad._array.protocol import ARITHMETIC, ArrayLike
 from dualad._array.registry import UFUNCS
+from dualad._autodiff.modes.adjoint import Adjoint
 from dualad._autodiff.modes.base import Mode
+from dualad._autodiff.modes.dual import Dual
 from dualad._core.values import FLOAT64, Traced, Value, is_complex, primal
 from dualad._numpy.composing import together
 from dualad._rules.elementwise import m
@@ -166,7 +168,17 @@ for _theirs in (*(getattr(math, name) for name in _RENAMED), math.log, math.rema
     _SCALAR_FUNCTIONS[_theirs] = _as_in_math(_theirs, _SCALAR_FUNCTIONS[_theirs])
 
 
+#: The short way, for a single float with a derivative
+_AS_UFUNCS = {
+    getattr(math, name): ufunc
+    for name, ours in {**_RENAMED, "log": "log"}.items()
+    if isinstance(ufunc := getattr(np, ours, None), np.ufunc) and ufunc.nargs == 2
+}
+_MODES = Dual, Adjoint
+
+
 def _enter(theirs: Any, ours: Callable[..., Any]) -> None:
+    ufunc = _AS_UFUNCS.get(theirs)
     special = {float: "__float__", complex: "__complex__", int: "__int__"}.get(theirs, "")
 
     def either(caller: Caller, /, *args: Any, **kwargs: Any) -> Any:
@@ -174,6 +186,9 @@ def _enter(theirs: Any, ours: Callable[..., Any]) -> None:
             if special and args and type(args[0]) is str and not caller.is_users:
                 note_text()
             return theirs(*args, **kwargs)
+        if ufunc and type(x := args[0]) in _MODES and type(x._value) is float and len(args) == 1:
+            theirs(x._value)  # This raises outside the domain.
+            return ufunc(x)
         method = None if isinstance(args[0], ArrayLike) else member(type(args[0]), special)
         if type(method) is types.FunctionType:
             args = caller[method](args[0]), *args[1:]

@@ -1,4 +1,4 @@
-"""Plain arrays that take traced values, and objects that are plain again after a transform.
+"""Plain arrays that take traced values.
 
 An `ndarray` cannot hold a derivative. When adapted code writes one into it, the array gets a
 `Mirror`, which holds the traced contents, and from then on adapted code that meets the array or a
@@ -14,44 +14,37 @@ from typing import Any
 
 import numpy as np
 
-from dualad._array.array import Array, wrap_writable
+from dualad._array.array import Array
 from dualad._array.cell import Cell, Positions
 from dualad._array.convert import as_number
 from dualad._array.views import Layout
 from dualad._autodiff.modes.base import Mode
 from dualad._core import instances
 from dualad._core.levels import Level, innermost, inside_transform
-from dualad._core.values import Handle, Number, Value, is_tracer, primal, unwrap
+from dualad._core.values import Handle, Number, Value, is_tracer, primal
 from dualad.errors import needs_numbers
 
 #: By the id of the array that owns the memory
 MIRRORS: dict[int, Mirror] = {}
 _CONTAINERS = (list, tuple, dict)
 #: How deep containers are searched for arrays and for traced values
-_DEPTH = 4
-
-
-class Placeholder(Value):
-    """A value that only stands in the way of its `plain` numbers until the transform ends."""
-
-    __slots__ = ("plain",)
-    plain: Any
+DEPTH = 4
 
 
 class Mirror(Cell):
     """A cell whose writes show in a plain array."""
 
-    _owner: weakref.ref[np.ndarray[Any, Any]]
+    owner: weakref.ref[np.ndarray[Any, Any]]
     _key: int
     _levels: set[int]
 
     def attach(self, owner: np.ndarray[Any, Any]) -> None:
         self._key, self._levels = (key := id(owner)), set()
-        self._owner = weakref.ref(owner, lambda _: MIRRORS.pop(key, None))
+        self.owner = weakref.ref(owner, lambda _: MIRRORS.pop(key, None))
         MIRRORS[id(owner)] = self
 
-    def _memory(self) -> np.ndarray[Any, Any] | None:
-        owner = self._owner() if MIRRORS.get(self._key) is self else None
+    def memory(self) -> np.ndarray[Any, Any] | None:
+        owner = self.owner() if MIRRORS.get(self._key) is self else None
         return None if owner is None else _in_rows(owner).reshape(-1)
 
     def write_element(self, position: int, value: Number) -> None:
@@ -63,7 +56,7 @@ class Mirror(Cell):
         super().write(positions, values)
 
     def _show(self, positions: Any, values: Number) -> None:
-        if (memory := self._memory()) is not None:
+        if (memory := self.memory()) is not None:
             if is_tracer(values):
                 raise needs_numbers("A write into an array that outlives the call")
             memory[positions] = np.nan if isinstance(values, Value) else values
@@ -78,7 +71,7 @@ class Mirror(Cell):
 
 def _settle_mirror(reference: weakref.ref[Mirror], level: Level) -> None:
     mirror = reference()
-    if mirror is None or (memory := mirror._memory()) is None:
+    if mirror is None or (memory := mirror.memory()) is None:
         return
     value = mirror.read()
     if isinstance(value, Mode) and value._level is level:
@@ -135,7 +128,7 @@ def _part_of_complex(array: Any, owner: Any, whole: Array) -> Any:
     return view.imag if _offset(array, owner) % owner.itemsize else view.real
 
 
-def resolved_in(x: Any, depth: int = _DEPTH) -> Any:
+def resolved_in(x: Any, depth: int = DEPTH) -> Any:
     """As `resolved`, and a container is copied if that changes one of its items."""
     kind = type(x)
     if kind is np.ndarray:
@@ -157,8 +150,9 @@ def writable(array: np.ndarray[Any, Any], item: Any) -> Any:
         return array
     if is_tracer(value):
         raise needs_numbers("A write into an array that outlives the call")
-    has_floats = isinstance(value, Mode) and not isinstance(primal(value), Value)
-    if not has_floats or any(level.is_by_hand for level in value._levels()):  # type: ignore[attr-defined]
+    if not isinstance(value, Mode) or isinstance(primal(value), Value):
+        return array
+    if any(level.is_by_hand for level in value._levels()):  # No transform's end would settle it.
         return array
     if not array.size:
         return Array(array.copy())
@@ -166,7 +160,7 @@ def writable(array: np.ndarray[Any, Any], item: Any) -> Any:
     if id(owner) not in MIRRORS and rows.flags.c_contiguous and owner.dtype == array.dtype:
         mirror = Mirror(rows.copy())
         mirror.attach(owner)
-        mirror.settle_after(value._level)  # type: ignore[attr-defined]
+        mirror.settle_after(value._level)
     return resolved(array)
 
 
@@ -180,98 +174,6 @@ def share(handle: Array, copy: np.ndarray[Any, Any]) -> None:
         mirror.settle_after(innermost())
     else:
         cell.lend(copy)
-
-
-class _Touched(dict[int, Any]):
-    """References to the objects that adapted code has changed while a transform ran."""
-
-    def add(self, x: Any) -> None:
-        key, is_weak = id(x), type(x).__weakrefoffset__
-        self[key] = weakref.ref(x, lambda _: self.pop(key, None)) if is_weak else lambda: x
-
-    def __call__(self, level: Level) -> None:
-        objects = [x for reference in list(self.values()) if (x := reference()) is not None]
-        self.clear()
-        if level.is_run_again:
-            return
-        plain = _Settling(level)
-        for x in objects:
-            for name, old in instances.stored_attributes(x).items():
-                if (new := plain(old)) is not old:
-                    instances.store_attribute(x, name, new)
-            if plain.has_more and level.outer is not None and level.outer.outer is not None:
-                touch(x, level.outer)
-
-
-def touch(x: Any, level: Level | None = None) -> None:
-    """Note that the attributes of `x` may hold traced values when the transform ends."""
-    if isinstance(x, type) or (level is None and (level := innermost()).outer is None):
-        return
-    if not level.epilogue or type(level.epilogue[0]) is not _Touched:
-        level.epilogue.insert(0, _Touched())
-    touched: Any = level.epilogue[0]
-    if id(x) not in touched:
-        touched.add(x)
-
-
-class _Settling:
-    """Takes the derivatives of one level off values. Lists and dicts are changed in place."""
-
-    def __init__(self, level: Level) -> None:
-        self._level = level
-        self._arrays: dict[int, tuple[Any, Any]] = {}
-        #: Whether values of outer transforms are left
-        self.has_more = False
-
-    def __call__(self, x: Any, depth: int = _DEPTH) -> Any:
-        kind = type(x)
-        if kind is Array:
-            return self._array(x)
-        if issubclass(kind, Value):
-            return self._number(x)
-        if hasattr(kind, "_settled"):  # It is a sparse matrix, or its factors.
-            return x._settled(self)
-        if depth and kind is tuple:
-            new = [self(item, depth - 1) for item in x]
-            return x if all(a is b for a, b in zip(x, new, strict=True)) else tuple(new)
-        if depth and issubclass(kind, list | dict):
-            storage: Any = list if issubclass(kind, list) else dict
-            for key, item in list(dict.items(x) if storage is dict else enumerate(list.copy(x))):
-                if type(item) is not float and (new := self(item, depth - 1)) is not item:
-                    storage.__setitem__(x, key, new)
-        return x
-
-    def _number(self, x: Any) -> Any:
-        if isinstance(x, Placeholder) and self._level.outer and not self._level.outer.outer:
-            return x.plain
-        if isinstance(x, Mode) and x._level is self._level and not is_tracer(x):
-            x = np.float64(x._value) if type(x._value) is float else x._value
-        self.has_more |= isinstance(x, Mode | Placeholder)
-        return x
-
-    def _array(self, x: Array) -> Any:
-        """Views of one array are views of one array afterwards."""
-        cell = x._cell
-        if type(cell) is Mirror and (memory := cell._memory()) is not None:
-            return _viewed(x, memory, cell._owner())
-        if id(cell) not in self._arrays:
-            try:
-                value = self._number(cell.read())
-            except TypeError:  # It holds the values of a transform that has ended.
-                return x
-            plain = not isinstance(value, Value)
-            self._arrays[id(cell)] = cell, np.array(value, order="C") if plain else value
-        _, value = self._arrays[id(cell)]
-        if isinstance(value, Value):
-            return x if value is cell.value else wrap_writable(self._number(unwrap(x)))
-        return _viewed(x, value.reshape(-1), value)
-
-
-def _viewed(x: Array, memory: np.ndarray[Any, Any], owner: Any) -> Any:
-    _, layout = x._located()
-    if x._origin is None and owner.flags.c_contiguous:
-        return owner
-    return layout.viewing()(memory)
 
 
 def is_plain_handle(x: Any) -> bool:

@@ -13,7 +13,7 @@ import math
 import operator
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,17 +22,21 @@ from dualad._adapt.calls import EAGER_LIBRARY, LIBRARY, SPECIAL, USER, Caller, m
 from dualad._adapt.checking import breaks_ties, note_caught
 from dualad._adapt.libraries import type_of
 from dualad._adapt.masked import Masked, as_masked, is_masked
-from dualad._adapt.mirrors import MIRRORS, resolved, resolved_in, touch, writable
-from dualad._adapt.packages import Author, author_of, module_of
+from dualad._adapt.mirrors import MIRRORS, resolved, resolved_in, writable
+from dualad._adapt.packages import Author, author_of, is_followed
 from dualad._adapt.reach import ATOMS, reached
 from dualad._adapt.rewriting import OF_NUMPY, Hooks
+from dualad._adapt.settling import touch
 from dualad._adapt.twins import STAND_INS, TWINS, Constant
 from dualad._array.array import Array, Scalar
 from dualad._array.convert import holds_values
 from dualad._array.lookups import is_traced_part
 from dualad._array.protocol import ARITHMETIC, COMPARISONS
+from dualad._autodiff.modes.adjoint import Adjoint
+from dualad._autodiff.modes.dual import Dual
 from dualad._core.values import Handle, Value, primal
 
+_SCALARS = frozenset({float, int, bool, complex, np.float64, np.int64, Dual, Adjoint})
 _NUMBERS = frozenset({float, int, bool, complex, np.float64, np.int64, np.ndarray})
 _OPERATORS = frozenset(
     f"__{prefix}{name}__"
@@ -43,11 +47,11 @@ _SWAPPED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "n
 _MISSING, _ABSENT = object(), object()
 
 
-def _is_followed(x: Any) -> bool:
-    return type(x) is types.FunctionType and author_of(module_of(x)) in (
-        Author.USER,
-        Author.LIBRARY,
-    )
+_Answer = TypeVar("_Answer")
+
+
+def _for_each_class(question: Callable[[type], _Answer]) -> Callable[[type], _Answer]:
+    return functools.lru_cache(maxsize=4096)(question)
 
 
 def _members(kind: type) -> list[tuple[str, Any]]:
@@ -60,10 +64,10 @@ def _has_stand_in(kind: type) -> bool:
     return is_twinned or str(kind.__module__).startswith("scipy.")
 
 
-@functools.lru_cache(maxsize=4096)
+@_for_each_class
 def _has_operators(kind: type) -> bool:
-    is_followed = any(name in _OPERATORS and _is_followed(x) for name, x in _members(kind))
-    return is_followed or any(base in STAND_INS for base in kind.__mro__)
+    has_code = any(name in _OPERATORS and is_followed(x) for name, x in _members(kind))
+    return has_code or any(base in STAND_INS for base in kind.__mro__)
 
 
 def _getter(descriptor: Any) -> Any:
@@ -75,25 +79,25 @@ def _getter(descriptor: Any) -> Any:
         return descriptor.fget if descriptor.fget and not _is_ours(descriptor.fget) else None
     else:
         found = member(kind, "__get__")
-    return found if _is_followed(found) else None
+    return found if is_followed(found) else None
 
 
 def _is_ours(function: Any) -> bool:
-    return type(function) is types.FunctionType and not _is_followed(function)
+    return type(function) is types.FunctionType and not is_followed(function)
 
 
-@functools.lru_cache(maxsize=4096)
+@_for_each_class
 def _computed(kind: type) -> frozenset[str]:
     """The names of the attributes that code computes or stores, with the hooks that do so."""
     hooks = "__getattr__", "__getattribute__", "__setattr__"
     return frozenset(
         name
         for name, x in _members(kind)
-        if (_is_followed(x) if name in hooks else _getter(x) is not None)
+        if (is_followed(x) if name in hooks else _getter(x) is not None)
     )
 
 
-@functools.lru_cache(maxsize=4096)
+@_for_each_class
 def _is_simple_owner(kind: type) -> bool:
     is_special = kind is np.ndarray or kind is super or issubclass(kind, type)
     return not (is_special or _computed(kind) or _has_stand_in(kind))
@@ -125,7 +129,7 @@ def _described(caller: Caller, x: Any, name: str, descriptor: Any) -> Any:
         return member(type(x), "__getattribute__")(x, name)
     if kind is functools.cached_property:
         return vars(x).setdefault(name, caller[types.MethodType(getter, x)]())
-    if getter is getattr(descriptor, "fget", None):
+    if issubclass(kind, property) and getter is descriptor.fget:
         return caller[types.MethodType(getter, x)]()
     touch(x)
     return caller[types.MethodType(getter, descriptor)](x, type(x))
@@ -155,8 +159,8 @@ def assign(caller: Caller, x: Any, name: str, value: Any) -> None:
 
 
 def _store(caller: Caller, x: Any, name: str, value: Any, plain: Any, may_run: bool = True) -> None:
-    descriptor = member(type(x), name) if may_run else None
-    if _is_followed(setter := member(type(descriptor), "__set__")):
+    descriptor: Any = member(type(x), name) if may_run else None
+    if is_followed(setter := member(type(descriptor), "__set__")):
         caller[types.MethodType(setter, descriptor)](x, value)
     elif setter is property.__set__ and descriptor.fset:
         caller[types.MethodType(descriptor.fset, x)](value)
@@ -192,7 +196,7 @@ class _Operand:
 
 def _special(caller: Caller, x: Any, name: str, *args: Any) -> Any:
     method = member(type(x), name)
-    if _is_followed(method):
+    if is_followed(method):
         return caller[types.MethodType(method, x)](*args)
     if method is None or isinstance(x, list | tuple | str):  # A sequence is asked last.
         return NotImplemented
@@ -233,7 +237,7 @@ def _binary(name: str, in_place: bool = False) -> Callable[[_Operand, Any], Any]
 def _unary(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: _Operand, *args: Any) -> Any:
         x = stand_in_for(self._x)
-        if _is_followed(member(type(x), name)):
+        if is_followed(member(type(x), name)):
             return _special(self._caller, x, name, *(resolved_in(args) if MIRRORS else args))
         return plain(x, *args)
 
@@ -250,10 +254,11 @@ _Operand.__iter__ = _unary("__iter__", iter)  # type: ignore[attr-defined]
 
 
 class _Hook:
-    __slots__ = ("caller",)
+    #: Testing for these in the code is quicker than the hook, but makes it slower to rewrite.
+    _PASSES: tuple[frozenset[type], ...] = ()
 
     def __init__(self, caller: Caller) -> None:
-        self.caller = caller
+        self.caller, self.passes = caller, self._PASSES if caller.is_users else ()
 
     def __reduce__(self) -> Any:
         return type(self), (self.caller,)
@@ -272,6 +277,8 @@ class _Hook:
 
 
 class _Comparison(_Hook):
+    _PASSES = _SCALARS, _SCALARS
+
     def __getitem__(self, operands: tuple[Any, Any]) -> tuple[Any, Any]:
         a, b = operands
         if type(a) in ATOMS and type(b) in ATOMS:
@@ -288,13 +295,14 @@ def _off_tie(x: Any, other: Any) -> Any:
 
 
 class _Operator(_Hook):
+    _PASSES = _SCALARS, _SCALARS
+
     def __getitem__(self, operands: tuple[Any, Any]) -> tuple[Any, Any]:
         a, b = operands
-        if type(a) in ATOMS:
-            if type(b) in ATOMS:
-                return b, a
-            if type(a) is str:
-                return refusals.shown(b), a
+        if type(a) in _SCALARS and type(b) in _SCALARS:
+            return b, a
+        if type(a) is str and not _has_operators(type(b)):
+            return refusals.shown(b), a
         b, a = self.pair(a, b)
         if self.caller.is_eager and type(a) in _NUMBERS and type(b) in _NUMBERS:
             if type(a) is np.ndarray:
@@ -305,10 +313,12 @@ class _Operator(_Hook):
 
 
 class _InPlace(_Hook):
+    _PASSES = _SCALARS, _SCALARS
+
     def __getitem__(self, operands: tuple[Any, Any]) -> tuple[Any, Any]:
         a, b = operands
-        if type(a) in ATOMS:
-            return self.caller.hooks.operator[operands]  # type: ignore[no-any-return]
+        if type(a) in _SCALARS or type(a) is str:
+            return self.caller.hooks.operator[operands]
         b, a = self.pair(a, b)
         return b, writable(a, b) if type(a) is np.ndarray and holds_values(b) else a
 
@@ -327,6 +337,8 @@ class _Iterable(_Hook):
 
 
 class _Index(_Hook):
+    _PASSES = (frozenset({Array, list, tuple, dict, str}),)
+
     def __getitem__(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         x, key = operands[0], operands[1]
         kind = type(x)
@@ -395,6 +407,12 @@ class _AsNumpy:
         return getattr(Scalar(x) if isinstance(x, Value) else x, name)
 
 
+class _Parent(_Hook):
+    def __getitem__(self, find: Any) -> Any:
+        """`find` is the built-in `super`."""
+        return lambda kind, x: _Owner(self.caller, find(kind, x))
+
+
 class _StoreAttribute(_Hook):
     def __getitem__(self, operands: tuple[Any, Any]) -> tuple[Any, Any]:
         value, x = operands
@@ -426,14 +444,14 @@ def _sum(caller: Caller, items: Any, /, start: Any = 0) -> Any:
 
 
 def _copy(caller: Caller, x: Any) -> Any:
-    if _is_followed(method := member(type(x), "__copy__")):
+    if is_followed(method := member(type(x), "__copy__")):
         return caller[method](x)
     return copy.copy(caller.hooks.iterable[x] if type(x) is np.ndarray else x)
 
 
 def _deep_copy(caller: Caller, x: Any, memo: dict[int, Any] | None = None) -> Any:
     memo = {} if memo is None else memo
-    if _is_followed(method := member(type(x), "__deepcopy__")) and id(x) not in memo:
+    if is_followed(method := member(type(x), "__deepcopy__")) and id(x) not in memo:
         return memo.setdefault(id(x), caller[method](x, memo))
     for array in reached([x], 20_000) if MIRRORS else ():
         if type(array) is np.ndarray:
@@ -467,6 +485,7 @@ for _caller in (USER, LIBRARY, EAGER_LIBRARY):
         store_item=_StoreItem(_caller),
         owner=_LoadAttribute(_caller),
         numpy_owner=_LoadNumpyAttribute(_caller),
+        parent=_Parent(_caller),
         store_attribute=_StoreAttribute(_caller),
         iterable=_Iterable(_caller),
         result=_Result(_caller),

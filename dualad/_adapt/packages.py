@@ -18,7 +18,13 @@ from dualad._adapt.twins import load_twins
 _STANDARD = os.path.realpath(sysconfig.get_path("stdlib"))
 _INSTALLED = tuple(os.path.realpath(sysconfig.get_path(x)) for x in ("purelib", "platlib"))
 #: The standard modules that decorate functions, or that compute
-_FOLLOWED = frozenset("_py_warnings colorsys contextlib dataclasses functools statistics".split())
+_STANDARD_LIBRARIES = frozenset(
+    "_py_warnings colorsys contextlib dataclasses functools statistics".split()
+)
+#: Those that need plain numbers
+_CONVERTING = frozenset(
+    {"_ctypes", "_decimal", "_struct", "array", "ctypes", "decimal", "fractions"}
+)
 #: These meet traced values through protocols, which dualad answers.
 _AWARE = frozenset({"dualad", "mpmath", "pandas"})
 #: Their Python code only prepares for compiled code, or subclasses `ndarray`.
@@ -30,6 +36,9 @@ class Author(enum.Enum):
     LIBRARY = "its code is adapted when traced values are in reach"
     OPAQUE = "it gets plain arrays, and is refused if it fails on traced values"
     PYTHON = "it is called as it is"
+
+
+FOLLOWED = Author.USER, Author.LIBRARY
 
 
 def _path_of(module: str) -> str:
@@ -57,7 +66,9 @@ def author_of(module: str) -> Author:
     is_installed = path.startswith(_INSTALLED) or "-packages" in path or _is_recorded(package, path)
     is_standard = not path.endswith(".py") or (path.startswith(_STANDARD) and not is_installed)
     if package in sys.stdlib_module_names and is_standard:
-        return Author.LIBRARY if package in _FOLLOWED else Author.PYTHON
+        if package in _CONVERTING:
+            return Author.OPAQUE
+        return Author.LIBRARY if package in _STANDARD_LIBRARIES else Author.PYTHON
     if package in _AWARE:
         return Author.PYTHON
     load_twins(module)
@@ -75,9 +86,16 @@ def module_of(x: Any) -> str:
     if kind is types.MethodType:
         return module_of(x.__func__)
     if kind is types.BuiltinFunctionType and x.__module__ is None:
-        return str(type(x.__self__).__module__)
+        return "" if x.__self__ is None else str(type(x.__self__).__module__)
+    if kind.__name__ == "fortran":  # f2py gives its routines no module.
+        return ""
     is_named = kind is types.BuiltinFunctionType or "cython_function" in kind.__name__
     return str((x if is_named or isinstance(x, type) else kind).__module__)
+
+
+def is_followed(x: Any) -> bool:
+    """Whether `x` is a function whose code `adapt` rewrites."""
+    return type(x) is types.FunctionType and author_of(module_of(x)) in FOLLOWED
 
 
 def public_name(callee: Any) -> str:
@@ -95,6 +113,6 @@ def public_name(callee: Any) -> str:
         )
     parts = str(getattr(callee, "__module__", None) or module_of(callee)).split(".")
     public = [
-        part for i, part in enumerate(parts) if not any(p[0] == "_" for p in parts[1 : i + 1])
+        part for i, part in enumerate(parts) if not any(p[:1] == "_" for p in parts[1 : i + 1])
     ]
-    return ".".join([*public, name])
+    return ".".join([*filter(None, public), name.removeprefix("function ")])

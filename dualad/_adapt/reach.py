@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from dualad._adapt.mirrors import MIRRORS, resolved_in
-from dualad._adapt.packages import Author, author_of, module_of
+from dualad._adapt.packages import FOLLOWED, Author, author_of, module_of
+from dualad._adapt.settling import touch
 from dualad._adapt.twins import Twin
 from dualad._core import instances
 from dualad._core.values import Handle, Value, primal, unwrap
@@ -106,6 +107,24 @@ def _names(code: types.CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
+def exposed(root: Any) -> Any:
+    """`root` for code that is not adapted: with handles in place of the arrays that have mirrors.
+
+    Containers are copied for that. Objects are changed, until the transform ends.
+    """
+    if not MIRRORS:
+        return root
+    met: dict[int, Any] = {}
+    if np.ndarray in set(map(type, reached([root], seen=met))):
+        for x in met.values():
+            if not isinstance(x, type) and author_of(str(type(x).__module__)) in FOLLOWED:
+                for name, old in instances.stored_attributes(x).items():
+                    if type(old) is np.ndarray and (new := resolved_in(old)) is not old:
+                        touch(x)
+                        instances.store_attribute(x, name, new)
+    return resolved_in(root)
+
+
 def number_of(x: Any) -> Any:
     """The number behind one of the things that `reached` gives."""
     return unwrap(resolved_in(x, 0))
@@ -137,21 +156,30 @@ def cloned(root: Any, found: list[Any], replace: Callable[[Any], Any]) -> Any:
     It is None if there is no such copy, because a global variable holds one of them, say.
     """
     memo = {id(x): replace(x) for x in found}
-    gone, met, cells = set(memo), dict[int, Any](), []
+    gone, met, cells = set(memo), dict[int, Any](), list[Any]()
     list(reached([root], 20_000, met))
     try:
         for x in met.values():
             if type(x) is types.FunctionType and x.__closure__:
                 memo[id(x)] = _with_new_cells(x, cells)
         for cell, contents in cells:
-            cell.cell_contents = (
-                contents if inspect.ismodule(contents) else copy.deepcopy(contents, memo)
-            )
-        clone = copy.deepcopy(root, memo)
+            cell.cell_contents = _copied(contents, memo)
+        clone = _copied(root, memo)
     except Exception:  # Any object may refuse to be copied, in any way.
         return None
     left = (x for x in reached([clone], 20_000) if x is TOO_MUCH or id(x) in gone)
     return clone if next(left, None) is None else None
+
+
+def _copied(x: Any, memo: dict[int, Any]) -> Any:
+    """As `deepcopy`, which from Python 3.14 on does not look for a function in its memo."""
+    if type(x) is tuple:
+        return tuple(_copied(item, memo) for item in x)
+    if id(x) in memo or inspect.ismodule(x):
+        return memo.get(id(x), x)
+    if type(x) is dict and any(type(item) is types.FunctionType for item in x.values()):
+        return {key: _copied(item, memo) for key, item in x.items()}
+    return copy.deepcopy(x, memo)
 
 
 def _with_new_cells(function: types.FunctionType, cells: list[Any]) -> types.FunctionType:

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from dualad._adapt.checking import checked, is_about_us
-from dualad._adapt.mirrors import MIRRORS, resolved_in
 from dualad._adapt.packages import Author, author_of, public_name
-from dualad._adapt.reach import cloned, number_of, reached, unnoted, with_floats
+from dualad._adapt.reach import cloned, exposed, number_of, reached, unnoted, with_floats
 from dualad._array.convert import as_number
 from dualad._array.handlers import call_watched
 from dualad._core.values import Handle, Value, is_tracer, primal, unwrap
@@ -57,7 +56,7 @@ def call_library(routine: Any, function: Any, adapted: Any, args: Any, kwargs: A
         ):
             raise _refusal(routine, error) from error
         raise
-    return resolved_in(result) if MIRRORS else result
+    return exposed((result, args[:1]))[0]
 
 
 def _is_our_doing(error: Exception, function: Callable[..., Any], args: Any, kwargs: Any) -> bool:

@@ -16,11 +16,12 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 import bytecode
-from bytecode import Bytecode, Instr
+from bytecode import Bytecode, Instr, Label
 from bytecode.instr import InstrLocation
 
 #: From this version on, the empty slot of a call lies above the callee and not below it.
 _NULL_IS_ABOVE = sys.version_info >= (3, 13)
+_JUMP_UNLESS = "POP_JUMP_FORWARD_IF_FALSE" if sys.version_info < (3, 12) else "POP_JUMP_IF_FALSE"
 _CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX"})
 _BEFORE_CALL = frozenset({"KW_NAMES", "PRECALL"})
 #: The attributes in which a traced number differs from one of NumPy's. They have their own hook.
@@ -51,10 +52,11 @@ class Hooks(NamedTuple):
     in_place: Any
     comparison: Any
     operand: Any
-    index: Any  # type: ignore[assignment]
+    index: Any
     store_item: Any
     owner: Any
     numpy_owner: Any
+    parent: Any
     store_attribute: Any
     iterable: Any
     result: Any
@@ -115,7 +117,9 @@ def _with_hooks(steps: list[Any], hooks: Hooks) -> list[Any]:
         start, parts = len(result), list(_before(step, hooks))
         while step.name in _CALLS and getattr(result[start - 1], "name", "") in _BEFORE_CALL:
             start -= 1
-        result[start:start] = [Instr(*part, location=step.location) for part in parts]
+        result[start:start] = [
+            x if type(x) is Label else Instr(*x, location=step.location) for x in parts
+        ]
         result += _without_method_shortcut(step)
     return result
 
@@ -131,7 +135,7 @@ def _applied(hook: Any, depth: int = 1) -> Iterator[tuple[Any, ...]]:
     yield from swap
 
 
-def _before(step: Instr, hooks: Hooks) -> Iterator[tuple[Any, ...]]:
+def _before(step: Instr, hooks: Hooks) -> Iterator[Any]:
     argument: Any = step.arg
     if step.name == "CALL_FUNCTION_EX":
         count = 2 if sys.version_info >= (3, 14) or argument & 1 else 1
@@ -139,6 +143,8 @@ def _before(step: Instr, hooks: Hooks) -> Iterator[tuple[Any, ...]]:
         yield from _applied(hooks.callee, count + 1 + _NULL_IS_ABOVE)
     elif step.name in _CALLS:
         yield from _applied(hooks.callee, argument + 1 + _NULL_IS_ABOVE + (step.name == "CALL_KW"))
+    elif step.name == "LOAD_SUPER_ATTR":
+        yield from _applied(hooks.parent, 3)
     elif step.name in _OPERANDS:
         name, count = _OPERANDS[step.name]
         if step.name == "BINARY_OP":
@@ -146,21 +152,36 @@ def _before(step: Instr, hooks: Hooks) -> Iterator[tuple[Any, ...]]:
             name = "index" if symbol == "SUBSCR" else "in_place" if "INPLACE" in symbol else name
         if name == "owner" and (argument if type(argument) is str else argument[1]) in OF_NUMPY:
             name = "numpy_owner"
-        if count == 1:
-            yield from _applied(getattr(hooks, name))
-        else:
-            yield "BUILD_TUPLE", count
-            yield from _applied(getattr(hooks, name))
-            yield "UNPACK_SEQUENCE", count
+        yield from _on_operands(getattr(hooks, name), count)
+
+
+def _on_operands(hook: Any, count: int) -> Iterator[Any]:
+    """A hook's `passes` has, for its first operands, the classes that it would leave alone."""
+    hooked, done = Label(), Label()
+    for i, classes in enumerate(hook.passes):
+        yield "COPY", count - i
+        yield "LOAD_ATTR", "__class__" if sys.version_info < (3, 12) else (False, "__class__")
+        yield from (("LOAD_CONST", classes), ("CONTAINS_OP", 0), (_JUMP_UNLESS, hooked))
+    if hook.passes:
+        yield from (("JUMP_FORWARD", done), hooked)
+    yield from [("BUILD_TUPLE", count)] * (count > 1)
+    yield from _applied(hook)
+    yield from [("UNPACK_SEQUENCE", count)] * (count > 1)
+    yield from [done] * bool(hook.passes)
 
 
 def _without_method_shortcut(step: Instr) -> list[Instr]:
     """`x.name(...)` makes a bound method, so that each callee has one place in the stack."""
     argument: Any = step.arg
+    load: Any
     if step.name == "LOAD_METHOD":
         load = "LOAD_ATTR", argument
-    elif step.name in ("LOAD_ATTR", "LOAD_SUPER_ATTR") and argument[0] is True:
-        load = step.name, (False, *argument[1:])
+    elif step.name == "LOAD_SUPER_ATTR":  # What replaces `super` gets the class and the object.
+        load = step.name, (False, True, argument[2])
+        if not argument[0]:
+            return [Instr(*load, location=step.location)]
+    elif step.name == "LOAD_ATTR" and argument[0] is True:
+        load = step.name, (False, argument[1])
     else:
         return [step]
     parts: Any = [load, ("PUSH_NULL",), *([] if _NULL_IS_ABOVE else [("SWAP", 2)])]

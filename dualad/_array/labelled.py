@@ -258,7 +258,7 @@ class Labelled(Handle, ArrayLike):
     def dot(self, other: Any) -> Any:
         return UFUNCS["matmul"](self, other)
 
-    def astype(self, dtype: Any, copy: bool = True) -> Any:
+    def astype(self, dtype: Any, *_: Any, **options: Any) -> Any:
         return labelled_like(self, self._array.astype(dtype))
 
     def items(self) -> Iterator[tuple[Any, Any]]:

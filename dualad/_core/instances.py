@@ -88,7 +88,8 @@ def rebuilt(kind: type, keys: Iterable[Any], items: list[Any], attributes: dict[
 
 
 def store_attribute(x: Any, name: str, value: Any) -> None:
-    if name in _slots(type(x)):
-        _slots(type(x))[name].__set__(x, value)
+    kind: Any = type(x)
+    if name in _slots(kind):
+        _slots(kind)[name].__set__(x, value)
     else:
         vars(x)[name] = value

@@ -23,7 +23,8 @@ def unique(
 ) -> Any:
     """Of equal elements, the first gives its derivative."""
     numbers = numbers_of(ar)
-    _, first, *rest = np.unique(numbers, True, return_inverse, return_counts, axis, **options)
+    options |= {"return_inverse": return_inverse, "return_counts": return_counts, "axis": axis}
+    _, first, *rest = np.unique(numbers, return_index=True, **options)
     parts = [np.take(wrap_writable(as_array(ar)), first, axis), *[first] * return_index, *rest]
     return tuple(parts) if len(parts) > 1 else parts[0]
 

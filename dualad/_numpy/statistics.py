@@ -29,7 +29,9 @@ def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None)
     np.sort([], kind=kind, stable=stable)  # NumPy checks the arguments.
     x = as_array(a)
     if is_complex(x):
-        raise no_rule("numpy.sort of complex numbers")
+        if not has_numbers(x):
+            raise no_rule("numpy.sort of complex numbers in a kernel or over intervals")
+        return as_array(np.take_along_axis(wrap_writable(x), np.argsort(numbers_of(x), axis), axis))
     return SORT(flat(x)) if axis is None else along(axis, x, SORT)
 
 

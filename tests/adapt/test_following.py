@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 import pathlib
+import struct
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -171,6 +172,17 @@ def test_other_code_never_takes_a_traced_element_for_a_constant():
     np.testing.assert_array_equal([seen[0], a], [[np.nan, 1], [3, 1]])
 
 
+def test_an_object_shows_its_traced_arrays_to_code_that_is_not_adapted():
+    def f(x):
+        ad.adapt(rod.run)(x)
+        return rod.total()
+
+    rod = installed.Rod()
+    u = rod.u
+    assert ad.grad(f)(0.1) == slope(lambda x: (rod.run(x), rod.total())[1], 0.1) != 0
+    assert rod.u is u
+
+
 def test_threads_share_a_library():
     barrier, code = threading.Barrier(4), installed.Rod.run.__code__
 
@@ -189,8 +201,25 @@ def test_a_remembered_result_and_a_shortcut_keep_their_slopes():
     remembering = installed.Remembering()
     remembering(0.5)
     assert [slope(remembering, 0.5), slope(remembering, 0.5)] == [math.exp(0.5)] * 2
+    remembering = installed.RememberingArrays()
+    assert_close([slope(remembering, X), slope(remembering, X)], [2 * X] * 2)
     assert slope(installed.shortcut, 0.0) == 1
     assert 0 <= slope(installed.clipped, 0.0) <= 1
+
+
+def test_a_cache_of_the_users_is_not_taken_for_a_constant():
+    class Cache:
+        x = None
+
+        def __call__(self, x):
+            if self.x is None or x != self.x:
+                self.x, self.y = x, x * x
+            return self.y
+
+    cache = Cache()
+    assert slope(cache, 3.0) == 6
+    with pytest.raises(ad.LostDerivativeError, match="used after"):
+        slope(cache, 3.0)
 
 
 def test_log_lines(caplog):
@@ -214,6 +243,8 @@ REFUSED = {
     "scipy.spatial.ConvexHull": lambda x: scipy.spatial.ConvexHull(np.eye(3, 2) * x).volume,
     "scipy.spatial.KDTree.query": lambda x: scipy.spatial.KDTree(np.eye(2)).query(x)[0],
     "scipy.cluster.hierarchy.linkage": lambda x: scipy.cluster.hierarchy.linkage(x[:, None]).sum(),
+    "dgesv": lambda x: scipy.linalg.lapack.dgesv(np.eye(2), x)[2],
+    "_struct.pack": lambda x: len(struct.pack("d", x[0])),
     "numpy.random.Generator.beta": lambda x: np.random.default_rng(0).beta(*x),
 }
 

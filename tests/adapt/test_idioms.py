@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 import dualad as ad
 from oracles import assert_close, differences
 
+pytestmark = pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")
+
 X = np.array([0.7, 1.3, -0.4, 2.1])
 HOLES = np.array([[1, np.nan, 2, 3], [np.nan] * 4, [4, 5, 6, 7], [np.nan, np.nan, 1, np.nan]])
 DATA = np.ma.array(
@@ -40,7 +42,7 @@ np.nanmedian(HOLES * x, keepdims=True)
 np.nanpercentile(HOLES * x, [0, 30, 100], axis=0)
 np.nanquantile(HOLES, x[0]) if type(x) is np.ndarray else np.nanquantile(HOLES + 0 * x, x[0])
 np.median(x, overwrite_input=False) + np.sum(x, 0, None, None) + x.astype(float, "K", "safe")
-np.copy(x.reshape(2, 2), "F").ravel()
+np.copy(x.reshape(2, 2), "F").ravel() + np.sort(x * (1 + 2j))
 """
 ADAPTED = """
 x[0][..., None] + (x[0] * x[1])[()] + x[1][x[1] > 0].sum() + x[2][x[2] > 0].sum()
@@ -175,3 +177,9 @@ def test_parameters_as_people_hold_them():
 
     slopes = ad.grad(ad.adapt(f))(OrderedDict(spring=Spring(3.0), at=1.0, unit="m"))
     assert slopes == OrderedDict(spring=Spring(2 * math.cosh(1)), at=6 * math.sinh(1), unit="m")
+
+
+def test_a_generator_that_the_function_seeds_is_a_constant():
+    g = ad.batch(ad.grad(ad.adapt(lambda x: np.random.RandomState(7).normal(0, x))), device="numpy")
+    assert_close(g(X[:2]), [np.random.RandomState(7).normal()] * 2)
+    assert g.explain(X[:2]).engine == "numpy"

@@ -16,6 +16,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, TypeVar
 
+import numpy as np
+
+from dualad._adapt.calls import Caller
+
 Result = TypeVar("Result")
 
 
@@ -51,6 +55,10 @@ def _asked_by(caller: FrameType) -> Entropy:
     """NumPy takes entropy even for a copy of a generator and for `RandomState(7)`, and drops it."""
     if caller.f_globals.get("__name__") == "numpy.random._pickle":
         return Entropy.NONE
+    if caller.f_code is Caller.plainly.__code__:  # It makes the call for adapted code.
+        given = [*caller.f_locals["args"], *caller.f_locals["kwargs"].values(), None]
+        is_seeded = caller.f_locals["callee"] is np.random.RandomState and type(given[0]) is int
+        return Entropy.NONE if is_seeded else Entropy.FRESH
     if "RandomState" not in caller.f_code.co_names:
         return Entropy.FRESH
     steps = [x for x in dis.get_instructions(caller.f_code) if x.offset <= caller.f_lasti]
