@@ -7,25 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from dualad._array.array import wrap_writable
+from dualad._array.array import wrap, wrap_writable
 from dualad._array.convert import as_array, as_inexact, holds_values
 from dualad._core.pytrees import flatten_all
-from dualad._core.values import Traced, Value, floats_under, is_complex, primal
+from dualad._core.values import Traced, Value, defensive_copy, floats_under, is_complex, primal, unwrap
 from dualad._numpy.composing import together
 from dualad._special.declaring import stands_for_floats
 
 
-def arrays(*operands: Any) -> list[Any]:
-    """As `together`, but each is a copy, and a plain one can be read at a traced index.
+def tables(*operands: Any) -> list[Any]:
+    """As `together`, for arrays that are only read, perhaps at an index that is traced.
 
     Beside the tracers of floats, what is plain stays so, and is worked on before the kernel.
     """
-    given = [x for x in operands if x is not None]
-    if all(stands_for_floats(as_array(x)) for x in given):
-        ready = [None if x is None else as_inexact(x) for x in operands]
-    else:
-        ready = together(*operands)
-    return [wrap_writable(x.copy() if type(x) is np.ndarray else x) for x in ready]
+    numbers = [None if x is None else as_inexact(x) for x in operands]
+    under = [primal(x) for x in numbers if x is not None]
+    if not any(isinstance(x, Value) for x in under):
+        return list(map(wrap, numbers))  # type: ignore[arg-type]
+    is_enclosed = not all(map(stands_for_floats, under))
+    return together(*operands) if is_enclosed else list(map(wrap_writable, numbers))
+
+
+def arrays(*operands: Any) -> list[Any]:
+    """As `tables`, but each is a copy that can be kept, and that can take traced values."""
+    return [wrap_writable(defensive_copy(unwrap(x))) for x in tables(*operands)]
 
 
 def sample(x: Any, rising: bool = False) -> Any:

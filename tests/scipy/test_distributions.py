@@ -102,6 +102,7 @@ def test_other_short_cuts_are_refused(f):
         (lambda loc: stats.expon.moment(2, loc), 0.0, 2),
         (lambda b: stats.truncexpon.ppf(1.0, b), 2.0, 1),
         (lambda a: stats.truncnorm.logpdf(41.0, a, np.inf), 40.0, 40.02496884720726),
+        (lambda k: stats.mielke.entropy(k, 4.6), 1.0, 0.32873645275501245),  # by mpmath
         (lambda c: stats.weibull_min.logpdf(1.0, c), -1.0, np.nan),
         (lambda c: stats.weibull_min.cdf(-1.0, c), 2.0, 0),
         (lambda mu: mu * stats.poisson.ppf(0.5, mu), 3.2, 3),

@@ -30,7 +30,7 @@ from dualad._special.incomplete import (
     student_log_density,
 )
 from dualad.errors import no_rule
-from dualad.scipy._distributions.quadrature import flattened, integrals
+from dualad.scipy._distributions.quadrature import flattened, integrals, mass
 
 
 def _handle(x: Any) -> Any:
@@ -157,7 +157,7 @@ def _noncentral_t(kernel: Callable[[Any, Any], Any]) -> Callable[..., Any]:
         shape, flat = flattened(args)
         one, width = np.ones(len(flat[0])), 1 / np.sqrt(numbers_of(flat[1]))
         halves = [
-            integrals(term, *ends, width, flat) for ends in [(0 * one, one), (one, np.inf * one)]
+            integrals(term, mass, *ends, width, flat) for ends in [(0 * one, one), (one, np.inf * one)]
         ]
         if any(half is None for half in halves):
             raise no_rule("scipy.stats.nct", "Its integral does not converge at these parameters.")

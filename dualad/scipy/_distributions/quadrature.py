@@ -41,36 +41,47 @@ def _nodes(low: Any, high: Any, width: Any, count: int) -> tuple[Any, Any]:
     return nodes, np.where(has_low & has_high, 2 * span * expit(2 * u) * expit(-2 * u), far) * du
 
 
-def integrals(
-    function: Callable[..., Any], low: Any, high: Any, width: Any, shapes: Sequence[Any]
-) -> Any:
-    """Of `function(x, *shapes)`, or None if the rule does not converge. All arrays are flat.
+def mass(x: Any, density: Any) -> Any:
+    return density
 
-    At most one end is infinite, and `width` is a length over which the function changes.
+
+def integrals(
+    density: Callable[..., Any],
+    term: Callable[[Any, Any], Any],
+    low: Any,
+    high: Any,
+    width: Any,
+    shapes: Sequence[Any],
+) -> Any:
+    """Of `term(x, density(x, *shapes))`, or None if the rule does not converge.
+
+    All arrays are flat. At most one end is infinite, and the density changes over `width`.
     """
     ends = numbers_of(low), numbers_of(high)
     for count in _STEPS:
         nodes, weights = _nodes(*ends, width, count)
         rows, columns = np.nonzero((nodes > ends[0][:, None]) & (nodes < ends[1][:, None]))
-        terms = np.zeros(nodes.shape)
-        found = function(nodes[rows, columns], *(numbers_of(shape)[rows] for shape in shapes))
-        terms[rows, columns] = numbers_of(found) * weights[rows, columns]
-        terms[~np.isfinite(terms)] = 0  # Far out, formulas overflow.
-        size = np.sum(abs(terms), 1, keepdims=True)
-        # The last term that counts on either side must be negligible, or a tail is cut off.
-        counts = terms != 0
+        x = nodes[rows, columns]
+        p = numbers_of(density(x, *(numbers_of(shape)[rows] for shape in shapes)))
+        terms, sizes = np.zeros((2, *nodes.shape))
+        terms[rows, columns] = term(x, p) * weights[rows, columns]
+        # A term that vanishes may still have a derivative, so a node counts by its density too.
+        sizes[rows, columns] = abs(terms[rows, columns]) + p * weights[rows, columns]
+        terms, sizes = np.where(np.isfinite(sizes), [terms, sizes], 0)  # Far out, formulas overflow.
+        whole, counts = np.sum(sizes, 1, keepdims=True), sizes != 0
+        # The last node that counts on either side must be negligible, or a tail is cut off.
         edges = np.stack([counts.argmax(1), -1 - counts[:, ::-1].argmax(1)], 1)
-        cut = count * abs(np.take_along_axis(terms, edges, 1))
+        cut = count * np.take_along_axis(sizes, edges, 1)
         error = abs(np.sum(terms, 1) - 2 * np.sum(terms[:, ::2], 1))[:, None]
-        if np.all(error <= _TOLERANCE * size) and np.all(cut <= 1e3 * _TOLERANCE * size):
-            rows, columns = np.nonzero(abs(terms) > 1e-20 * size)
-            nodes, weights = _nodes(low, high, width, count)
-            found = function(nodes[rows, columns], *(shape[rows] for shape in shapes))
-            return np.bincount(rows, found * weights[rows, columns], len(terms))
+        if np.all(error <= _TOLERANCE * whole) and np.all(cut <= 1e3 * _TOLERANCE * whole):
+            rows, columns = np.nonzero(sizes > 1e-20 * whole)
+            x, weights = (v[rows, columns] for v in _nodes(low, high, width, count))
+            found = term(x, density(x, *(shape[rows] for shape in shapes)))
+            return np.bincount(rows, found * weights, len(terms))
     return None
 
 
-def sums(function: Any, low: Any, high: Any, width: Any, shapes: Sequence[Any]) -> Any:
+def sums(density: Any, term: Any, low: Any, high: Any, width: Any, shapes: Sequence[Any]) -> Any:
     """As `integrals`, over whole numbers. An endless sum goes on until its terms are negligible."""
     low, high = numbers_of(low), numbers_of(high)
     start, step = np.where(np.isfinite(low), low, high), np.where(np.isfinite(low), 1, -1)
@@ -79,7 +90,8 @@ def sums(function: Any, low: Any, high: Any, width: Any, shapes: Sequence[Any]) 
         rows, columns = np.nonzero(np.arange(count) <= (high - low)[:, None])
         if not rows.size:
             return np.zeros(len(low))
-        terms = function(start[rows] + step[rows] * columns, *(shape[rows] for shape in shapes))
+        k = start[rows] + step[rows] * columns
+        terms = term(k, density(k, *(shape[rows] for shape in shapes)))
         sizes = abs(numbers_of(terms))
         late, whole = (
             np.bincount(rows, v, len(low)) for v in (sizes * (columns > count / 2), sizes)

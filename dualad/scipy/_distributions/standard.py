@@ -28,7 +28,7 @@ from dualad._special.declaring import stands_for_floats
 from dualad.errors import LostDerivativeError, needs_numbers, no_rule
 from dualad.scipy._arguments import plain
 from dualad.scipy._distributions.formulas import FORMULAS, SHORT_CUTS
-from dualad.scipy._distributions.quadrature import flattened, integrals, sums
+from dualad.scipy._distributions.quadrature import flattened, integrals, mass, sums
 from dualad.scipy._twins import followed
 
 _NAMES = {type(getattr(theirs, name)): name for name in {*FORMULAS, *SHORT_CUTS}}
@@ -185,8 +185,11 @@ class Standard:
         if self.is_discrete:
             is_low = is_low | np.isfinite(numbers_of(low)) & (value > 1e-6)
         low, high = np.where(is_low, low, z + self.is_discrete), np.where(is_low, z, high)
-        mass = self._total(name, lambda z, p: p, low, high, shapes)
-        return np.reshape(_like(np.where(is_low, sign, -sign) * mass, value), shape)
+        tail = self._total(name, mass, low, high, shapes)
+        expected = np.where(is_low == (name == "cdf"), value, 1 - value)
+        if not np.allclose(numbers_of(tail), expected, 1e-5, 1e-7):
+            raise self._refusal(name, "The integral of the density misses a part of the mass.")
+        return np.reshape(_like(np.where(is_low, sign, -sign) * tail, value), shape)
 
     def _antiderivative(self, name: str, sign: int) -> ExtraElementwise:
         def slope(_: Any, *args: Any) -> Any:
@@ -210,14 +213,10 @@ class Standard:
 
     def _total(self, name: str, term: Any, low: Any, high: Any, shapes: Sequence[Any]) -> Any:
         """The sum or the integral, from `low` to `high`, of a function of the point and density."""
-
-        def function(z: Any, *shapes: Any) -> Any:
-            return term(z, self("pdf", z, *shapes))
-
         quartiles = self.by_scipy("ppf", [[0.25], [0.75]], *shapes)
         width = np.broadcast_to(quartiles[1] - quartiles[0], np.shape(low))
         add = sums if self.is_discrete else integrals
-        if (found := add(function, low, high, width, shapes)) is None:
+        if (found := add(functools.partial(self, "pdf"), term, low, high, width, shapes)) is None:
             raise self._refusal(name, "The numerical integral in its shapes does not converge.")
         return found
 

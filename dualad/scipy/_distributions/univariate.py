@@ -223,7 +223,8 @@ class _Moments:
 
 def _shifted(n: int, moment: Callable[[int], Any], shift: Any) -> Any:
     """The n-th moment of a variable plus `shift`."""
-    return sum((math.comb(n, k) * moment(k) * shift ** (n - k) for k in range(n)), moment(n))
+    total = sum((math.comb(n, k) * moment(k) * shift ** (n - k) for k in range(n)), moment(n))
+    return np.where(np.isinf(constant(moment(n))), moment(n), total)
 
 
 @_method("stats")

@@ -10,7 +10,7 @@ import scipy.interpolate as theirs
 
 from dualad._numpy.composing import constant, has_numbers
 from dualad.errors import no_rule
-from dualad.scipy._arguments import arrays, require, sample
+from dualad.scipy._arguments import arrays, require, sample, tables
 from dualad.scipy._classes import own, replaced, stored, twin_class
 from dualad.scipy._interpolation import bsplines, piecewise
 from dualad.scipy._interpolation.knots import integral, require_periodic, require_rising, to_axis
@@ -52,7 +52,7 @@ class PPoly(theirs.PPoly):  # type: ignore[misc]
         _with_coefficients(self, theirs.PPoly, c, x, extrapolate, axis)
 
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
-        c, knots, x = arrays(self.c, self.x, x)
+        c, knots, x = tables(self.c, self.x, x)
         return _value(self, c, knots, x, nu, extrapolate)
 
     def derivative(self, nu: int = 1) -> Any:
@@ -66,7 +66,7 @@ class PPoly(theirs.PPoly):  # type: ignore[misc]
         return PPoly.derivative(self, -nu)
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
-        c, knots, a, b = arrays(self.c, self.x, a, b)
+        c, knots, a, b = tables(self.c, self.x, a, b)
         return _integral(self, c, knots, a, b, extrapolate)
 
     def solve(self, y: Any = 0.0, discontinuity: bool = True, extrapolate: Any = None) -> Any:
@@ -104,11 +104,11 @@ class BPoly(theirs.BPoly):  # type: ignore[misc]
         _with_coefficients(self, theirs.BPoly, c, x, extrapolate, axis)
 
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
-        c, knots, x = arrays(self.c, self.x, x)
+        c, knots, x = tables(self.c, self.x, x)
         return _value(self, piecewise.from_bernstein(c, knots), knots, x, nu, extrapolate)
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
-        c, knots, a, b = arrays(self.c, self.x, a, b)
+        c, knots, a, b = tables(self.c, self.x, a, b)
         return _integral(self, piecewise.from_bernstein(c, knots), knots, a, b, extrapolate)
 
 

@@ -11,7 +11,7 @@ import scipy.interpolate as theirs
 from dualad._adapt.twins import original
 from dualad._numpy.composing import has_numbers
 from dualad.errors import needs_numbers, no_rule
-from dualad.scipy._arguments import arrays, require, sample
+from dualad.scipy._arguments import arrays, require, sample, tables
 from dualad.scipy._classes import own, replaced, stored, twin_class, twin_maker
 from dualad.scipy._interpolation import bsplines
 from dualad.scipy._interpolation.knots import (
@@ -26,7 +26,7 @@ from dualad.scipy._twins import any_values, twin
 
 
 def _integral(t: Any, c: Any, k: int, a: Any, b: Any, extrapolate: Any) -> Any:
-    t, c, a, b = arrays(t, c, a, b)
+    t, c, a, b = tables(t, c, a, b)
     ends = bsplines.ends(t, k)
     if not extrapolate:  # The spline counts as zero outside.
         a, b = clamped(a, *ends), clamped(b, *ends)
@@ -48,7 +48,7 @@ class BSpline(theirs.BSpline):  # type: ignore[misc]
         stored(self, t=t, c=np.moveaxis(c, self.axis, 0))
 
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
-        t, c, x = arrays(self.t, self.c, x)
+        t, c, x = tables(self.t, self.c, x)
         extrapolate = self.extrapolate if extrapolate is None else extrapolate
         return to_axis(bsplines.evaluate(t, c, self.k, x, nu, extrapolate), np.ndim(x), self.axis)
 
@@ -240,7 +240,7 @@ def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
         return [splev(x, (t, coordinate, k), der, ext) for coordinate in c]
     if not 0 <= der <= k or ext not in _EXTENSIONS.values():
         raise ValueError(f"splev needs 0 <= der <= {k} and 0 <= ext <= 3, not {der} and {ext}")
-    t, c, x = arrays(t, c, x)
+    t, c, x = tables(t, c, x)
     low, high = bsplines.ends(t, k)
     if ext == 2:
         require(is_between(x, low, high), ValueError("Found x value not in the domain"))

@@ -11,7 +11,7 @@ from scipy.interpolate._fitpack2 import _DerivedBivariateSpline
 
 from dualad._numpy.composing import constant, has_numbers, numbers_of
 from dualad.errors import no_rule
-from dualad.scipy._arguments import arrays, nan_unless, plain, require, sample, with_axes
+from dualad.scipy._arguments import arrays, nan_unless, plain, require, sample, tables, with_axes
 from dualad.scipy._classes import CLASSES, stored, twin_class
 from dualad.scipy._interpolation import bsplines, piecewise
 from dualad.scipy._interpolation.knots import (
@@ -76,10 +76,10 @@ class interp1d(theirs.interp1d):  # type: ignore[misc]
             self._spline = make_interp_spline(self.x, data, self._spline.k, check_finite=False)
 
     def __call__(self, x: Any) -> Any:
-        knots, y, x = arrays(self.x, self.y, x)
+        knots, y, x = tables(self.x, self.y, x)
         y, fill = np.moveaxis(y, self.axis, 0), self.fill_value
         if self._kind == "spline":
-            t, c, x = arrays(self._spline.t, self._spline.c, x)
+            t, c, x = tables(self._spline.t, self._spline.c, x)
             found = bsplines.evaluate(t, np.reshape(c, (len(c), *y.shape[1:])), self._spline.k, x)
         elif (
             self._kind == "linear" and y.ndim == 1 and y.dtype.kind == "f" and not self._extrapolate
@@ -127,7 +127,7 @@ def _tensor_value(knots: Any, c: Any, degrees: Any, points: Any, orders: Any = N
     orders = [0] * len(points) if orders is None else list(map(int, orders))
     if len(orders) != len(points) or min(orders) < 0:
         raise ValueError(f"the orders {orders} are not one whole number for each dimension")
-    c, *rest = arrays(c, *knots, *points)
+    c, *rest = tables(c, *knots, *points)
     each = zip(rest, degrees, rest[len(knots) :], orders, strict=False)
     return bsplines.combine(c, [bsplines.basis(t, int(k), x, order) for t, k, x, order in each])
 
@@ -175,7 +175,7 @@ class RegularGridInterpolator(theirs.RegularGridInterpolator):  # type: ignore[m
 
     def __call__(self, xi: Any, method: Any = None, *, nu: Any = None) -> Any:
         method, count = self.method if method is None else method, len(self.grid)
-        values, *rest = arrays(self.values, *self.grid, *coordinates(xi, count))
+        values, *rest = tables(self.values, *self.grid, *coordinates(xi, count))
         grid, points = rest[:count], rest[count:]
         if nu is not None and method not in _DEGREES:
             raise ValueError(f"Can only compute derivatives for {list(_DEGREES)}, not {method!r}.")
@@ -246,7 +246,7 @@ class NdBSpline(theirs.NdBSpline):  # type: ignore[misc]
 
 
 def _surface(tck: Any, degrees: Any) -> tuple[list[Any], Any]:
-    *knots, c = arrays(*tck[:3])
+    *knots, c = tables(*tck[:3])
     rows, columns = (len(t) - k - 1 for t, k in zip(knots, degrees, strict=True))
     return knots, np.reshape(c[: rows * columns], (rows, columns))
 
