@@ -7,6 +7,7 @@ cancellation at m = 0.
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from dualad._core.values import Number, primal, unwrap
 from dualad._rules.chain import ExtraElementwise, Maths, Trait
@@ -17,7 +18,8 @@ from dualad._special.declaring import composed, differentiated, s, special
 def _carlson(a: Number, b: Number, c: Number) -> Number:
     """R_D of the squares, by duplication (DLMF 19.26.20). Each step gains four bits."""
     bits = getattr(getattr(primal(unwrap(c)), "_context", None), "prec", 53)
-    total, weight = 0.0, 3.0
+    total: Any = 0.0
+    weight = 3.0
     for _ in range(bits // 4 + 8):
         total = total + weight / (c * (c + a) * (c + b))
         ab, bc, ca = a + b, b + c, c + a
@@ -47,7 +49,7 @@ special(
 special(
     "ellipeinc",
     lambda m, angle, k, y: _delta(m, angle, k),
-    lambda m, angle, k, y: -_half_moment(1, m, angle, k),
+    lambda m, angle, k, y: m.negative(_half_moment(1, m, angle, k)),
     mp="ellipe",
 )
 special(
@@ -78,7 +80,7 @@ special(
 _AMPLITUDE = ExtraElementwise(
     "scipy.special.ellipj",
     lambda m, u, k, y: _delta(m, y, k),
-    lambda m, u, k, y: -_delta(m, y, k) * _half_moment(3, m, y, k),
+    lambda m, u, k, y: m.negative(_delta(m, y, k)) * _half_moment(3, m, y, k),
     evaluate=lambda u, k: by_scipy("ellipj")(u, k)[3],  # type: ignore[index]
     traits=Trait.SMOOTH,
     analytic=False,

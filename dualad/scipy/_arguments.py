@@ -10,7 +10,15 @@ import numpy as np
 from dualad._array.array import wrap, wrap_writable
 from dualad._array.convert import as_array, as_inexact, holds_values
 from dualad._core.pytrees import flatten_all
-from dualad._core.values import Traced, Value, defensive_copy, floats_under, is_complex, primal, unwrap
+from dualad._core.values import (
+    Traced,
+    Value,
+    defensive_copy,
+    floats_under,
+    is_complex,
+    primal,
+    unwrap,
+)
 from dualad._numpy.composing import together
 from dualad._special.declaring import stands_for_floats
 

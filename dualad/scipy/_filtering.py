@@ -40,7 +40,7 @@ def correlation(x: Any, weights: Any) -> Any:
                 np.sum(_window(x, at, weights.shape) * weights, axes) for at in np.ndindex(*counts)
             ]
             return np.reshape(np.stack(sums, -1), (*x.shape[: -weights.ndim], *counts))
-        windows = np.lib.stride_tricks.sliding_window_view(x, weights.shape, axes)  # type: ignore[call-overload]
+        windows = np.lib.stride_tricks.sliding_window_view(x, weights.shape, axes)
         return np.tensordot(windows, weights, weights.ndim)
     terms = (_window(x, at, counts) * weights[at] for at in np.ndindex(weights.shape))
     return functools.reduce(np.add, terms)
@@ -179,7 +179,7 @@ _SLIDING = _Sliding()
 
 def correlation_1d(x: Any, weights: Any) -> Any:
     """As `correlation`, for one axis."""
-    plain = as_array(weights)
+    plain: Any = as_array(weights)
     if isinstance(plain, Value) or plain.dtype.kind == "c" or not has_numbers(x):
         return correlation(x, weights)
     if len(plain) % 2 == 0 or not np.all(plain) or not np.all(np.isfinite(plain)):

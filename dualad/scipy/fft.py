@@ -79,8 +79,8 @@ for _name, _function in _OVER_AXES.items():
     globals()[_name] = _one_axis(_name)
     globals()[f"{_name}2"] = _many_axes(f"{_name}2", _function, (-2, -1))
     globals()[f"{_name}n"] = _many_axes(f"{_name}n", _function, None)
-fftshift = twin(theirs.fftshift)(lambda x, axes=None: np.fft.fftshift(*arrays(x), axes))
-ifftshift = twin(theirs.ifftshift)(lambda x, axes=None: np.fft.ifftshift(*arrays(x), axes))
+fftshift = twin(theirs.fftshift)(lambda x, axes=None: np.fft.fftshift(arrays(x)[0], axes))
+ifftshift = twin(theirs.ifftshift)(lambda x, axes=None: np.fft.ifftshift(arrays(x)[0], axes))
 
 #: Each transform sums x[j] times the cosine or sine of pi (j + a) (k + b) / (n + c). The table
 #: has a, b and c, and the ends of the input and of the output that lie on an axis of symmetry.

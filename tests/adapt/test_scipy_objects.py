@@ -77,8 +77,8 @@ def test_against_differences(name):
         lambda v: np.sum(ndimage.gaussian_filter(v, 1.0) ** 2),
     ],
 )
-def test_in_kernels(f, kernel_batch):
-    assert_same_in_kernels(kernel_batch, ad.adapt(f), Y.reshape(4, 3))
+def test_in_kernels(f):
+    assert_same_in_kernels(ad.adapt(f), Y.reshape(4, 3))
 
 
 def test_a_spline_that_is_kept_is_plain_afterwards():

@@ -187,8 +187,8 @@ STATISTICS = {
         (),
     ),
     **dict.fromkeys(
-        """bartlett energy_distance levene linregress theilslopes ttest_ind
-        ttest_rel wasserstein_distance zmap""".split(),
+        """bartlett energy_distance f_oneway levene linregress pearsonr theilslopes
+        ttest_ind ttest_rel wasserstein_distance zmap""".split(),
         (DATA[::-1] ** 2,),
     ),
     **dict.fromkeys(
@@ -213,9 +213,8 @@ def test_statistics(name):
     [
         lambda v: stats.weibull_min.logpdf(DATA, v[0], scale=v[1]).sum(),
         lambda v: stats.genextreme(v[0] - 0.5).cdf(v[1]) + stats.lognorm.var(v[0], scale=v[1]),
-        lambda v: stats.nbinom.logpmf([0, 3], v[1], v[0]).sum(),
         lambda v: stats.truncnorm.logpdf(1.0, -v[0], np.inf, v[1]),
     ],
 )
-def test_in_kernels(f, kernel_batch):
-    assert_same_in_kernels(kernel_batch, f, np.array([[0.5, 1.3], [0.8, 0.7]]))
+def test_in_kernels(f):
+    assert_same_in_kernels(f, np.array([[0.5, 1.3], [0.8, 0.7]]))

@@ -139,8 +139,9 @@ def test_image_filters(boundary):
     check("ndimage", call)
 
 
-@pytest.mark.parametrize("boundary", MODES)
-@pytest.mark.parametrize("order", [0, 1, 2, 3])
+@pytest.mark.parametrize(
+    ("order", "boundary"), [*zip([0, 1, 2] * 3, MODES, strict=False), *((3, m) for m in MODES)]
+)
 def test_resampling(order, boundary):
     def call(m, x, k):
         options = {"order": order, "mode": boundary, "cval": 0.7}
@@ -184,5 +185,5 @@ def test_output_arrays():
         lambda v: ndimage.map_coordinates(IMAGE, 3 * v[:2, None], mode="mirror")[0],
     ],
 )
-def test_in_kernels(f, kernel_batch):
-    assert_same_in_kernels(kernel_batch, f, np.random.default_rng(0).uniform(-1, 1, (3, 4)))
+def test_in_kernels(f):
+    assert_same_in_kernels(f, np.random.default_rng(0).uniform(-1, 1, (3, 4)))

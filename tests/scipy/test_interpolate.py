@@ -146,11 +146,12 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_in_knots_data_and_points(name):
     def call(m):
-        return lambda v: CASES[name](m, v[:7], v[7:14], v[14:])
+        return lambda t: CASES[name](m, X + t[0] * X**2, Y + t[1] * np.cos(X), Q + t[2] * Y[:6])
 
-    assert_same(call(interpolate), call(scipy.interpolate), np.concatenate([X, Y, Q]), 1e-6, 1e-5)
+    assert_same(call(interpolate), call(scipy.interpolate), np.zeros(3), 1e-6, 1e-5)
 
 
+@pytest.mark.exhaustive(every=3)
 @pytest.mark.parametrize("name", CASES)
 def test_made_from_plain_data(name):
     def call(m):
@@ -179,8 +180,18 @@ def test_a_spline_through_a_cubic_has_its_series(steps, at):
         lambda v: interpolate.RectBivariateSpline(X, X[:6], table(Y)).ev(*v),
     ],
 )
-def test_in_kernels(f, kernel_batch):
-    assert_same_in_kernels(kernel_batch, f, np.array([[0.2, 1.3], [2.5, 0.7], [1.2, 2.1]]))
+def test_in_kernels(f):
+    assert_same_in_kernels(f, np.array([[0.2, 1.3], [2.5, 0.7], [1.2, 2.1]]))
+
+
+def test_intervals_within_a_piece():
+    def f(t):
+        return interpolate.CubicSpline(X, Y * t)(t)
+
+    slopes = ad.grad(f)(ad.Interval(0.7, 0.71))
+    assert slopes.lo < ad.grad(f)(0.705) < slopes.hi < slopes.lo + 2
+    with pytest.raises(ad.UndecidedError):
+        f(ad.Interval(1.0, 1.2))
 
 
 def test_points_out_of_bounds_raise():

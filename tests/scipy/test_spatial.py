@@ -72,7 +72,7 @@ ROTATIONS = {
     ],
     "matrix": lambda R, x: forms(R.from_matrix(x[:3] - np.diag([2, 2, -1]))),
     "orthogonal matrix": lambda R, x: forms(R.from_matrix(FIXED.as_matrix() + x[:3] - POINTS[:3])),
-    "algebra": lambda R, x: forms(FIXED * R.from_rotvec(x).inv() * R.from_mrp(x[0]) ** x[1, 0]),
+    "algebra": lambda R, x: forms(FIXED * R.from_rotvec(x).inv() * R.from_mrp(x[0]) ** 1.5),
     "stacks": lambda R, x: [
         R.concatenate([R.from_rotvec(x)[1:3], FIXED, *R.from_mrp(x[:2])]).magnitude(),
         R.from_rotvec(x).mean(x[:, 0]).as_matrix(),
@@ -110,6 +110,11 @@ def test_slerp():
     check(call)
 
 
+def test_a_power_scales_the_rotation_vector():
+    turn = Rotation.from_rotvec(POINTS[0])
+    assert_close(ad.jacobian(lambda n: (turn**n).as_rotvec())(0.7), POINTS[0])
+
+
 def test_series_at_the_identity():
     """A turn about z takes the x axis to (cos t, sin t)."""
     series = ad.taylor(lambda t: Rotation.from_rotvec([0, 0, t]).apply([1, 0, 0])[1], 0.0, 5)
@@ -124,5 +129,5 @@ def test_series_at_the_identity():
         lambda v: np.sum(distance.cdist(v[None], POINTS + 1)),
     ],
 )
-def test_in_kernels(f, kernel_batch):
-    assert_same_in_kernels(kernel_batch, f, POINTS * [[0], [1], [1], [2], [1]])
+def test_in_kernels(f):
+    assert_same_in_kernels(f, POINTS * [[0], [1], [1], [2], [1]])

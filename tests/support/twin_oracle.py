@@ -44,14 +44,14 @@ def assert_same(ours, theirs, x, tolerance=1e-7, h=1e-4, value_tolerance=1e-10):
     v, w = rng.uniform(-1, 1, x.shape), rng.uniform(-1, 1, finite.sum())
     gradient = ad.grad(lambda x: f(x)[finite] @ w)
     curvature = ad.jvp(gradient, (x,), (v,))[1]
-    wanted = differences(lambda t: gradient(x + t * v), 0.0, h)
+    wanted = (gradient(x + 1e-6 * v) - gradient(x - 1e-6 * v)) / 2e-6
     np.testing.assert_allclose(curvature, wanted, 0, 100 * tolerance * max(np.max(abs(wanted)), 1))
 
 
-def assert_same_in_kernels(batch, f, points):
+def assert_same_in_kernels(f, points):
     """Values and gradients of a batch are those of eager calls. A fallback would warn."""
     both = ad.value_and_grad(f)
-    values, slopes = batch(both)(points)
+    values, slopes = ad.batch(both)(points)
     expected = [both(x) for x in points]
     assert_close(values, [value for value, _ in expected], 1e-10)
     assert_close(slopes, [slope for _, slope in expected], 1e-10)

@@ -96,6 +96,11 @@ def _kappa(parts: Callable[..., tuple[Any, Any]]) -> dict[str, Any]:
     }
 
 
+def _kappa_support(h: Any, k: Any) -> tuple[Any, Any]:
+    low = np.where(constant(h) > 0, -sp.boxcox(1 / h, k), np.where(constant(k) < 0, 1 / k, -np.inf))
+    return low, np.where(constant(k) > 0, 1 / k, np.inf)
+
+
 def _pareto_tail(z: Any, c: Any) -> Any:
     return -z * _handle(log1p_over(c * z))
 
@@ -157,7 +162,8 @@ def _noncentral_t(kernel: Callable[[Any, Any], Any]) -> Callable[..., Any]:
         shape, flat = flattened(args)
         one, width = np.ones(len(flat[0])), 1 / np.sqrt(numbers_of(flat[1]))
         halves = [
-            integrals(term, mass, *ends, width, flat) for ends in [(0 * one, one), (one, np.inf * one)]
+            integrals(term, mass, *ends, width, flat)
+            for ends in [(0 * one, one), (one, np.inf * one)]
         ]
         if any(half is None for half in halves):
             raise no_rule("scipy.stats.nct", "Its integral does not converge at these parameters.")
@@ -313,7 +319,7 @@ FORMULAS: dict[str, dict[str, Any]] = {
     },
     "cauchy": {"ppf": _cauchy_quantile, "isf": lambda q: -_cauchy_quantile(q)},
     "genextreme": _kappa(lambda c: (None, c)),
-    "kappa4": _kappa(lambda h, k: (h, k)),
+    "kappa4": {**_kappa(lambda h, k: (h, k)), "support": _kappa_support},
     "genpareto": {
         "logpdf": lambda z, c: (1 + c) * _pareto_tail(z, c),
         "logsf": _pareto_tail,

@@ -67,7 +67,9 @@ def integrals(
         terms[rows, columns] = term(x, p) * weights[rows, columns]
         # A term that vanishes may still have a derivative, so a node counts by its density too.
         sizes[rows, columns] = abs(terms[rows, columns]) + p * weights[rows, columns]
-        terms, sizes = np.where(np.isfinite(sizes), [terms, sizes], 0)  # Far out, formulas overflow.
+        terms, sizes = np.where(
+            np.isfinite(sizes), [terms, sizes], 0
+        )  # Far out, formulas overflow.
         whole, counts = np.sum(sizes, 1, keepdims=True), sizes != 0
         # The last node that counts on either side must be negligible, or a tail is cut off.
         edges = np.stack([counts.argmax(1), -1 - counts[:, ::-1].argmax(1)], 1)

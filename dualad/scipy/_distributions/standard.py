@@ -78,6 +78,8 @@ class Standard:
         return np.not_equal(followed(self.theirs._argcheck)(*shapes), 0)
 
     def support(self, *shapes: Any) -> tuple[Any, Any]:
+        if "support" in self.formulas:
+            return self.formulas["support"](*shapes)
         if not self.has_hook("get_support"):
             return self.theirs.a, self.theirs.b
         if (given := plain(shapes)) is not None:
@@ -225,7 +227,7 @@ class Standard:
         middle = self.by_scipy("ppf", [0.5], *flat)
         low, high = (np.broadcast_to(end, middle.shape) for end in self.support(*flat))
         halves = (low, middle), (middle + self.is_discrete, high)
-        return np.reshape(sum(self._total(name, term, *ends, flat) for ends in halves), shape)
+        return np.reshape(sum(self._total(name, term, a, b, flat) for a, b in halves), shape)
 
     def _munp(self, n: int, *shapes: Any) -> Any:
         return self.expectation("moment", lambda z, p: z**n * p, *shapes)

@@ -9,7 +9,8 @@ import numpy as np
 
 from dualad._array.array import wrap_writable
 from dualad._array.convert import as_array
-from dualad._numpy.composing import SEARCH_KNOTS, constant, has_numbers
+from dualad._core.values import is_tracer
+from dualad._numpy.composing import SEARCH_KNOTS, constant, has_numbers, numbers_of
 from dualad._rules.structure import SCATTER, Positions
 from dualad._special.declaring import stands_for_floats
 from dualad.scipy._arguments import require, with_axes
@@ -23,6 +24,9 @@ def piece(inner: Any, x: Any, smoothness: int, side: Any = "right") -> Any:
     """
     if not len(inner):
         return np.zeros(np.shape(x), int)[()]
+    if not has_numbers(inner, x) and not any(is_tracer(as_array(v)) for v in (inner, x)):
+        passed = np.greater_equal if side == "right" else np.greater
+        return np.sum(numbers_of(passed(with_axes(x, 1), inner)), -1)  # An interval must decide.
     if smoothness < 0 or not has_numbers(inner, x):
         return np.searchsorted(inner, x, side)
     i: Any = SEARCH_KNOTS.bind((as_array(inner), as_array(x)), side)

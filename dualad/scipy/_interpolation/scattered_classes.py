@@ -41,6 +41,8 @@ class BarycentricInterpolator(theirs.BarycentricInterpolator):  # type: ignore[m
 
 @twin_class("values", "fill_value")
 class LinearNDInterpolator(theirs.LinearNDInterpolator):  # type: ignore[misc]
+    values: Any
+
     def __init__(
         self, points: Any, values: Any, fill_value: Any = np.nan, rescale: bool = False
     ) -> None:
@@ -99,7 +101,7 @@ _SMOOTH_RADIAL: dict[str, Any] = {
 
 def _features(rbf: Any, x: Any) -> Any:
     """For each point, the radial functions and then the monomials."""
-    if rbf.neighbors is not None or rbf.d_dtype != np.float64:
+    if rbf.neighbors is not None or np.dtype(rbf.d_dtype).kind == "c":
         raise no_rule("RBFInterpolator with neighbors, or with complex data")
     squares = np.sum(np.square(x[:, None] - rbf.y), -1) * rbf.epsilon**2
     if rbf.kernel in _RADIAL:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -216,7 +217,7 @@ def _parts(tck: Any) -> Any:
     return (tck.t, tck.c, tck.k) if isinstance(tck, theirs.BSpline) else tck
 
 
-def _reading(routine: Any) -> Any:
+def _reading(routine: Any) -> Callable[[Any], Callable[..., Any]]:
     """As `twin`, for a routine whose argument may be a `BSpline` that hides traced values."""
 
     def register(ours: Any) -> Any:

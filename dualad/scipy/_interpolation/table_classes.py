@@ -46,6 +46,8 @@ def _look_up(kind: str, knots: Any, y: Any, x: Any) -> Any:
 
 @twin_class("x", "y", "fill_value")
 class interp1d(theirs.interp1d):  # type: ignore[misc]
+    _spline: Any
+
     def __init__(
         self,
         x: Any,
@@ -115,7 +117,7 @@ def coordinates(xi: Any, count: int) -> list[Any]:
 
 def _tensor_fit(grid: Sequence[Any], values: Any, degrees: Sequence[int], box: Any = None) -> Any:
     """The knots along each axis, and the coefficients of the spline through `values`."""
-    knots = []
+    knots: list[Any] = []
     for axis, (x, k) in enumerate(zip(grid, degrees, strict=True)):
         ends = () if box is None else box[2 * axis : 2 * axis + 2]
         t, c = through(x, np.moveaxis(values, axis, 0), k, *ends)
@@ -188,7 +190,8 @@ class RegularGridInterpolator(theirs.RegularGridInterpolator):  # type: ignore[m
             found = _monotone(grid, values, points)
         else:
             fit = getattr(self, "_fit", None) if method == self.method else None
-            found = _tensor_value(*(fit or _fit_of(self, method)), points, nu)
+            knots, c, degrees = fit or _fit_of(self, method)
+            found = _tensor_value(knots, c, degrees, points, nu)
         for x, knots in zip(points, grid, strict=True):
             if self.bounds_error:
                 error = ValueError("One of the requested xi is out of bounds")

@@ -52,12 +52,12 @@ def canonical(q: Any) -> Any:
     return np.where(np.expand_dims(leading, -1) < 0, -q, q)
 
 
-def _even(square: Any, reach: float, series: Sequence[float], function: Callable[..., Any]) -> Any:
+def _even(square: Any, reach: float, series: Sequence[Any], function: Callable[..., Any]) -> Any:
     """An even function of the root of `square`. Within `reach` of 0, floats take its series."""
     if not stands_for_floats(as_array(square)):
         return function(np.sqrt(square))
     is_near = constant(square) < reach**2
-    near = np.where(is_near, square, 0.0)
+    near: Any = np.where(is_near, square, 0.0)
     total = functools.reduce(lambda total, term: total * near + term, reversed(series))
     return np.where(is_near, total, function(np.sqrt(np.where(is_near, 1.0, square))))
 

@@ -57,6 +57,14 @@ def _correlation(u: Any, v: Any, w: Any = None, centered: bool = True) -> Any:
     return _cosine(u, v, w)
 
 
+def _cityblock(u: Any, v: Any, w: Any = None) -> Any:
+    return _total(abs(u - v), w)
+
+
+def _braycurtis(u: Any, v: Any, w: Any = None) -> Any:
+    return _cityblock(u, v, w) / _cityblock(u, -v, w)
+
+
 def _canberra(u: Any, v: Any, w: Any = None) -> Any:
     sizes = abs(u) + abs(v)
     return _total(abs(u - v) / np.where(constant(sizes) == 0, 1.0, sizes), w)
@@ -72,10 +80,10 @@ def _jensenshannon(u: Any, v: Any) -> Any:
 
 
 _METRICS: dict[str, Callable[..., Any]] = {
-    "braycurtis": lambda u, v, w=None: _total(abs(u - v), w) / _total(abs(u + v), w),
+    "braycurtis": _braycurtis,
     "canberra": _canberra,
     "chebyshev": _chebyshev,
-    "cityblock": lambda u, v, w=None: _total(abs(u - v), w),
+    "cityblock": _cityblock,
     "correlation": _correlation,
     "cosine": _cosine,
     "euclidean": _euclidean,
@@ -138,7 +146,7 @@ def _between(
     if callable(metric):
         u, v = np.broadcast_arrays(u, v)
         each = [metric(u[i], v[i], **options) for i in np.ndindex(u.shape[:-1])]
-        found = np.reshape(*arrays(each), u.shape[:-1])
+        found = np.reshape(arrays(each)[0], u.shape[:-1])
     else:
         name = _ALIASES.get(metric.lower(), metric.lower())
         if name not in _METRICS:
