@@ -141,6 +141,13 @@ class Traced(Value):
         """Whether its graph is a whole program, which `jit` runs, and not the row of a batch."""
         raise NotImplementedError
 
+    def _by_host(self, name: str, function: Callable[..., Any], args: Sequence[Number]) -> Number:
+        """In a whole program: a call of `function` on the plain numbers of `args`, as they come.
+
+        The result has no derivative. Its type and its shape must be the same for all of them.
+        """
+        raise NotImplementedError
+
     def _note_checkpoint(self) -> None:
         """The user wants memory to be saved, at the price of time."""
         raise NotImplementedError
@@ -319,6 +326,14 @@ def primal(x: Operand) -> Number:
 def is_tracer(x: Operand) -> bool:
     """Whether `x`, under all its modes, is being traced for a kernel."""
     return isinstance(primal(x), Traced)
+
+
+def whole_tracer(args: Sequence[Number]) -> Traced | None:
+    """One of `args`, if they are the real tracers and constants of a whole program, and no more."""
+    values = [x for x in args if isinstance(x, Value)]
+    tracers = [x for x in values if isinstance(x, Traced) and x._is_at_one_point]
+    is_plain = len(tracers) == len(values) and not any(map(is_complex, args))
+    return max(tracers, key=lambda x: x._level.rank, default=None) if is_plain else None
 
 
 def floats_under(x: Number) -> Any:

@@ -13,7 +13,7 @@ from dualad._array.convert import as_array, as_inexact, holds_values
 from dualad._array.indices import constant_index
 from dualad._array.registering import implements
 from dualad._array.registry import FUNCTIONS
-from dualad._core.values import Number, dtype_of, is_complex, lift
+from dualad._core.values import Number, dtype_of, is_complex, lift, primal, whole_tracer
 from dualad._core.watching import WATCHING_BRANCHES
 from dualad._numpy.composing import along, constant, has_numbers, numbers_of, together
 from dualad._numpy.reductions import axes_of, finish, kept_shape, length, lined_up, to_average
@@ -51,6 +51,10 @@ def _ordering(function: Any) -> Callable[..., Any]:
         if WATCHING_BRANCHES and function is np.argsort:
             # Sorting shows a tie to `strict()`.
             sort(a, *args[:1], **{k: v for k, v in kwargs.items() if k == "axis"})
+        if (tracer := whole_tracer([x := primal(as_array(a))])) is not None:
+            return wrap_writable(
+                tracer._by_host(function.__name__, lambda x: function(x, *args, **kwargs), [x])
+            )
         return function(numbers_of(a), *args, **kwargs)
 
     return ordering

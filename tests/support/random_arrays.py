@@ -93,7 +93,13 @@ class _Writer:
                 body = self.statements(r.randint(1, 3))
                 lines += [f"for i{depth} in range({stop}):", *(f"    {line}" for line in body)]
                 self.rounds.pop()
-            elif draw < 0.3:
+            elif draw < 0.27:
+                test = r.choice(
+                    ["a.flat[-1] > 0.4", *(f"i{k} % 3 == 1" for k in range(len(self.rounds)))]
+                )
+                for head in f"if {test}:", "else:":
+                    lines += [head, *(f"    {line}" for line in self.statements(1))]
+            elif draw < 0.35:
                 lines.append(r.choice(["a, b = b, a", "a, b, c = b, c, a", "c = a.copy()"]))
             elif draw < 0.45:
                 lines.append(f"{name} = np.sin({self.value(self.shape, 2)})")

@@ -197,6 +197,21 @@ def layers(x):
     return weighted(states[-1] * states[20])
 
 
+def now_and_then(x):
+    """Costly work in branches that are seldom taken, or never."""
+    u, n = x.copy(), len(x)
+    for k in range(40):
+        if k % 16 == 3:
+            u = np.tanh(u @ x / n)
+        elif np.real(u[0, 0]) > 9:
+            u = np.sqrt(-u @ u)
+        else:
+            for _ in range(33):
+                u[1] = np.sin(u[1] + u[0]) / 2
+        u = u + 0.01 * x
+    return weighted(u)
+
+
 def spectral(x):
     u, k = x, np.fft.fftfreq(len(x))
     for _ in range(9):
@@ -220,7 +235,12 @@ def limited(x):
 
 
 def special(x):
-    return weighted(scipy.special.jv(1.5, 3 * x) * scipy.special.erf(x)) + np.count_nonzero(x > 0.3)
+    order = np.argsort(np.sin(9 * x[0]))
+    return (
+        weighted(x[order])
+        + weighted(scipy.special.jv(1.5, 3 * x) * scipy.special.erf(x))
+        + np.count_nonzero(x > 0.3)
+    )
 
 
 KINKED = [spectral, factorised, limited, special]
@@ -239,6 +259,7 @@ PROGRAMS = [
         relaxed,
         layers,
     ),
+    now_and_then,
     *KINKED,
 ]
 

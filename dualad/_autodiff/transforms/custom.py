@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import MethodType
@@ -31,6 +33,7 @@ from dualad._core.values import (
     is_tracer,
     lift,
     shape_of,
+    whole_tracer,
 )
 from dualad._rules.chain import ExtraElementwise, Maths
 from dualad._rules.contractions import STRONG_MATMUL
@@ -56,6 +59,16 @@ def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, A
         if any(is_tracer(as_inexact(x)) for x in leaves):
             raise needs_numbers(f"The black box {_name_of(function)}") from error
         raise
+
+
+def _or_by_host(name: str, function: Callable[..., Number], *args: Number) -> Number:
+    """Under `jit`, a function that tracers are too little for is called between the kernels."""
+    try:
+        return function(*args)
+    except TypeError:
+        if (tracer := whole_tracer(args)) is None:
+            raise
+    return tracer._by_host(name, function, args)
 
 
 def _name_of(function: Any) -> str:
@@ -136,7 +149,7 @@ class _Opaque(Primitive):
         self.leaves = [
             None if i in self.places else defensive_copy(x) for i, x in enumerate(leaves)
         ]
-        self.composite = lambda *args: self._of(*args[:-1])
+        self.composite = lambda *args: _or_by_host(self.name, self._of, *args[:-1])
         #: The labels of the traced leaves that are pandas objects, and those of the result
         self.labels = {i: x._map for i, x in enumerate(leaves) if isinstance(x, Labelled)}
         self.result_labels: Any = None
@@ -201,9 +214,21 @@ class _ByRule:
     def contents(self) -> list[Any]:
         return [self.call, self.args, self.call.leaves, flatten(self.call.kwargs)[0]]
 
+    def _applied(self, rule: Callable[..., Number], *given: Number) -> Number:
+        def apply(*numbers: Number) -> Number:
+            count = len(self.args)
+            is_same = all(map(operator.is_, numbers, self.args))
+            own = self if is_same else dataclasses.replace(self, args=list(numbers[:count]))
+            return rule(own, *numbers[count:])
+
+        return _or_by_host(f"the rule of {self.call.name}", apply, *self.args, *given)
+
     def _jvp(self, *tangents: Any) -> Number:
         pairs = zip(tangents, self.args, strict=True)
         filled = [full(0, shape_of(x), x) if t is None else as_inexact(t) for t, x in pairs]
+        return self._applied(_ByRule._pushed, *filled)
+
+    def _pushed(self, *filled: Number) -> Number:
         args = self.call.arguments(self.args), self.call.arguments(filled, _no_change)
         answer = _pair(_call(self.call.rules.jvp, args, self.call.kwargs), "jvp", "dy")
         return _number(answer, "the jvp rule", shape_of(self.result))
@@ -215,7 +240,10 @@ class _ByRule:
 
     def _vjp(self, cotangent: Any) -> Number:
         """The active operands' cotangents, flat and joined."""
-        answer = _call(self._pullback, [_given(as_inexact(cotangent))], {})
+        return self._applied(_ByRule._pulled, as_inexact(cotangent))
+
+    def _pulled(self, cotangent: Number) -> Number:
+        answer = _call(self._pullback, [_given(cotangent)], {})
         leaves = self.call.tree.leaves_of(answer, "what the pullback returns")
         triples = zip(self.call.places, self.args, self.active, strict=True)
         parts = [_number(leaves[i], "the pullback", shape_of(x)) for i, x, on in triples if on]

@@ -292,11 +292,7 @@ class _Application:
                 return [*values, *pulled], LEAF
 
             region = trace_region(step, [*body.inputs[:count], *totals, *incoming])
-            state = _state()
-            keeps_costly = state.is_at_one_point and not state.has_checkpoints
-            storing, back = split_backward(
-                region.graph, loop, len(totals), len(incoming), keeps_costly
-            )
+            storing, back = split_backward(region.graph, loop, len(totals), len(incoming), _state())
             size = sum(var.size for var in storing.outputs[len(body.outputs) :])
             self._splits[lead] = _Split(storing, size, back, region.captured)
         return self._splits[lead]

@@ -215,6 +215,12 @@ class Paths(Control):
         if self.state.flow is not None:
             self.state.flow.before_text()
 
+    def example(self, var: Var) -> Any:
+        if self._sample is None:
+            return super().example(var)
+        value: Any = self._sample.of(var)
+        return np.broadcast_to(value, (self._sample.rows, *var.shape))[0]
+
     def note_checkpoint(self) -> None:
         self.state.has_checkpoints = True
 

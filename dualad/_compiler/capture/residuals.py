@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dualad._compiler.capture.state import CaptureState
 from dualad._compiler.ir.analysis import ancestors, dependents, pruned
 from dualad._compiler.ir.control import ASSERT, CALL, Loop
 from dualad._compiler.ir.costs import node_work
 from dualad._compiler.ir.graph import Graph, Node, Var
 from dualad._compiler.ir.routines import ROUTINE
+from dualad._compiler.passes.sides import guarded_work
 from dualad._rules.contractions import Product
 from dualad._rules.elementwise import m
 from dualad._rules.indexing import GATHER
@@ -17,10 +19,11 @@ FEW_RESIDUALS = 16
 #: A result is costly from so many operations for each element on. Such results are stored if they
 #: are at most so many times the carries, and so many numbers in all.
 _COSTLY, _MORE, _MOST_KEPT = 32, 8, 1 << 21
+_FEW_OPERATIONS = 2000
 
 
 def split_backward(
-    graph: Graph, loop: Loop, totals: int, incoming: int, keeps_costly: bool
+    graph: Graph, loop: Loop, totals: int, incoming: int, state: CaptureState
 ) -> tuple[Graph, Graph]:
     """The bodies of the scan that stores the *residuals*, and of the one that runs back.
 
@@ -29,7 +32,8 @@ def split_backward(
     body, the next totals, and the cotangents of the slices.
 
     If the residuals are larger than the carries, those are stored instead, and the rest is computed
-    again. With `keeps_costly`, products of matrices and the results of routines are stored too.
+    again. A whole program then stores its products of matrices and the results of routines too,
+    unless the user has asked to save memory, or a branch may skip them.
     """
     carries, slices, rest = loop.split(graph.inputs)
     cotangents, invariants = rest[: totals + incoming], rest[totals + incoming :]
@@ -44,7 +48,13 @@ def split_backward(
     read = [*(var for node in later for var in node.args), *outputs]
     sources = dict.fromkeys(_source(graph, var, changing) for var in read if var in changing)
     residuals = [var for var in sources if var not in slices]
-    if _size(residuals) > max(FEW_RESIDUALS, _size(carries)):  # it is better to compute them again
+    is_branched = (
+        state.is_at_one_point and guarded_work(loop.body) > _MORE * _size(carries) + _FEW_OPERATIONS
+    )
+    keeps_costly = state.is_at_one_point and not (state.has_checkpoints or is_branched)
+    if is_branched or _size(residuals) > max(
+        FEW_RESIDUALS, _size(carries)
+    ):  # it is better to compute them again
         costly = [
             x.result for x in early if keeps_costly and _is_costly(x) and x.result in changing
         ]

@@ -54,6 +54,10 @@ class Control:
     def note_text(self) -> None:
         """Told when a tracer is turned into text."""
 
+    def example(self, var: Var) -> Any:
+        """Plain numbers that `var` may have."""
+        return np.random.default_rng(0).uniform(1, 2, var.shape).astype(var.dtype)
+
     def note_checkpoint(self) -> None:
         """Told when a tracer passes through a checkpoint."""
 

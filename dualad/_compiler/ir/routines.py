@@ -7,7 +7,7 @@ program keeps it as one node, whose operands and result are real like those of a
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -16,6 +16,11 @@ from dualad._compiler.ir.graph import Node
 from dualad._core.values import Number, Primitive, Shape
 from dualad._rules.chain import has_nan
 from dualad._rules.contractions import STRONG_MATMUL, Product
+from dualad.errors import needs_numbers
+
+
+class RoutineError(ArithmeticError):
+    """A routine has raised, perhaps on a path that the point does not take."""
 
 
 class Routine(NamedTuple):
@@ -29,6 +34,9 @@ class Routine(NamedTuple):
 
 
 class _Routines(Primitive):
+    def linearize(self, args: Any, result: Any, active: Any, params: Routine) -> NoReturn:
+        raise needs_numbers(f"The derivative of {params.primitive.name}")
+
     def bind_batched(
         self, args: Sequence[Number], batched: Sequence[bool], params: Routine
     ) -> Number:
@@ -42,7 +50,10 @@ class _Routines(Primitive):
 
 def _evaluate(*args: Any) -> Number:
     *parts, (primitive, params, are_complex, gives_complex) = args
-    result = primitive.bind(from_real_parts(parts, are_complex), params)
+    try:
+        result = primitive.bind(from_real_parts(parts, are_complex), params)
+    except Exception as error:
+        raise RoutineError(primitive.name) from error
     return np.stack([result.real, result.imag]) if gives_complex else result
 
 

@@ -160,6 +160,23 @@ class Tracer(Traced, ArrayLike):
     def _is_at_one_point(self) -> bool:
         return self._builder.control.is_at_one_point and not self._builder.intervals
 
+    def _by_host(self, name: str, function: Callable[..., Any], args: Sequence[Number]) -> Number:
+        builder = self._builder
+        operands = [variable(builder, x) for x in args]
+        with np.errstate(all="ignore"):
+            like = np.asarray(function(*(builder.control.example(x)[()] for x in operands)))
+        if like.dtype.kind not in "biuf":
+            raise needs_numbers(name)
+
+        def evaluate(*numbers: Any) -> Any:
+            result = np.asarray(function(*numbers))
+            if (result.shape, result.dtype) != (like.shape, like.dtype):
+                raise ValueError(f"{name} has given a result of another form")
+            return result[()]
+
+        routine = Routine(Primitive(name, evaluate), None, (False,) * len(args), False)
+        return record(builder, ROUTINE, operands, routine, Var(like.shape, like.dtype))
+
     def _note_checkpoint(self) -> None:
         self._builder.control.note_checkpoint()
 

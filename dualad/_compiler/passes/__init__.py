@@ -13,6 +13,7 @@ from dualad._compiler.passes.assertions import discharge
 from dualad._compiler.passes.branches import guard_loops
 from dualad._compiler.passes.expansion import expand_maps, inline_calls, select_short
 from dualad._compiler.passes.masks import mask_loops
+from dualad._compiler.passes.sides import guard_sides
 
 
 @np.errstate(all="ignore")
@@ -28,4 +29,4 @@ def prepare(graph: Graph, keep_rules: bool = False) -> Graph:
 @np.errstate(all="ignore")
 def prepare_point(graph: Graph) -> Graph:
     """As `prepare`, for a whole program. It has one row, which a `while` need not mask."""
-    return guard_loops(thread_sums(discharge(expand_maps(inline_calls(graph)))))
+    return guard_sides(thread_sums(discharge(expand_maps(inline_calls(graph)))))

@@ -186,8 +186,7 @@ class Replay:
         """The status of the point, and the outputs if that is zero."""
         try:
             outputs = self._run(points)
-        except (np.linalg.LinAlgError, ArithmeticError, ValueError):
-            # A routine has failed, perhaps on a path that this point does not take.
+        except (ArithmeticError, ValueError):  # as from a routine, so the function must decide
             return Failure.CHECK, []
         return int(outputs[-1]) if self._executable.has_status else 0, outputs
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dualad._compiler.ir.control import COND, WHILE, Loop
-from dualad._compiler.ir.graph import Graph, Node, Regions, Var
+from dualad._compiler.ir.graph import CONSTANT, Graph, Node, Regions, Var
 from dualad._compiler.ir.promotion import FLOAT32, INT64
 from dualad._compiler.tasks.buffers import carried
 from dualad._compiler.tasks.columns import turn_columns
@@ -156,7 +156,11 @@ class _RegionPlanner(Planner):
             list(map(self._invariant, operands)),
         )
         results = [self._new(var.shape, var.dtype) for var in node.results]
-        first, second = (self._inner().block(side, inputs, results)[0] for side in node.regions)
+        # A side that gives only constants stands for one that is skipped, whose results go unused.
+        first, second = (
+            [] if side.primitives <= {CONSTANT} else self._inner().block(side, inputs, results)[0]
+            for side in node.regions
+        )
         self._block.append(Branch((first, second), [condition, *results]))
         return results
 

@@ -1,5 +1,6 @@
 """Whole programs under `jit` give the right values, in every form that their tasks can take."""
 
+import math
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +14,7 @@ import whole_programs
 from dualad._compiler.opencl import instructions, task_runner
 from dualad._compiler.pipeline import replay
 from dualad._compiler.tasks import regions
+from dualad._compiler.tasks.schedule import Branch, Repeat
 from oracles import assert_close
 from whole_programs import KINKED, PROGRAMS, point, weighted
 
@@ -299,3 +301,40 @@ def test_a_large_array_is_watched_unless_it_cannot_change(real_costs, device):
         if data.flags.writeable:
             data[4999] = 3
         assert_close(fast(x), np.full(900, data[4999]))
+
+
+def test_a_side_that_is_not_taken_costs_nothing(kernel_jit):
+    def f(x):
+        for _ in range(50):
+            x = np.tanh(x @ x) if x[0, 0] > 5 else 0.99 * x
+        return np.sum(x)
+
+    def unbranched(block):
+        loops = (
+            task for item in block if isinstance(item, Repeat) for task in unbranched(item.body)
+        )
+        return [*(item for item in block if not isinstance(item, Branch)), *loops]
+
+    fast, x = kernel_jit(ad.grad(f)), point(60)
+    close(fast(x), np.full(x.shape, 0.99**50))
+    close(fast(y := x / 500 + 6 * np.eye(60)), ad.grad(f)(y))
+    assert (
+        max(getattr(task, "work", 0) for task in unbranched(fast.explain(x)._schedule.body))
+        < 20 * x.size
+    )
+
+
+@pytest.mark.parametrize("rule", ["jvp", "vjp"])
+def test_a_black_box_is_called_between_the_kernels(kernel_jit, rule, mode):
+    def moments(a):
+        return np.array([math.fsum(a), math.fsum(a * a)])
+
+    rules = {
+        "jvp": lambda a, t: (moments(*a), np.array([math.fsum(*t), 2 * math.fsum(a[0] * t[0])])),
+        "vjp": lambda a: (moments(a), lambda c: (float(c[0]) + 2 * float(c[1]) * np.array(a),)),
+    }
+    box, x = ad.primitive(moments, **{rule: rules[rule]}), np.linspace(0, 1, 20)
+    fast = kernel_jit(ad.grad(lambda x: box(np.sin(x)) @ [3, 1], mode=mode))
+    for y in x, 2 * x:
+        close(fast(y), 3 * np.cos(y) + np.sin(2 * y))
+    assert "the rule of the primitive moments" in fast.explain(x).reason
