@@ -207,7 +207,7 @@ def now_and_then(x):
             u = np.sqrt(-u @ u)
         else:
             for _ in range(33):
-                u[1] = np.sin(u[1] + u[0]) / 2
+                u = np.sin(u + x[0]) / 2
         u = u + 0.01 * x
     return weighted(u)
 

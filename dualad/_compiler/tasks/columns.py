@@ -35,7 +35,7 @@ class _Column(NamedTuple):
     #: That of the array
     shape: Shape
     #: Its number, if that is traced
-    index: Var | None = None
+    number: Var | None = None
 
 
 def _column_of(graph: Graph, node: Node) -> _Column | None:
@@ -139,8 +139,8 @@ class _Turner:
             self._replace(node, list(map(self._turn, args)), None)
         elif (column := _column_of(self._graph, node)) is None or column.shape not in self._shapes:
             self._nodes.append(node)
-        elif column.index is not None:
-            self._traced(node, column.shape, column.index)
+        elif column.number is not None:
+            self._traced(node, column.shape, column.number)
         else:
             whole, where = column.shape, node.params.where
             ranges = _turned((*map(range, whole[: len(whole) - len(where)]), *where))
