@@ -1,7 +1,9 @@
-"""The examples in docs and docstrings run, links hold, and generated files are current."""
+"""The manual's examples print what it shows, its links hold, and generated files are current."""
 
+import ast
 import configparser
 import doctest
+import html
 import inspect
 import re
 import runpy
@@ -13,7 +15,7 @@ import pytest
 import dualad as ad
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 SOURCES = sorted(ROOT.glob("dualad/**/*.py"))
 PUBLIC = {name: getattr(m, name) for m in (ad, ad.verified) for name in m.__all__}
 
@@ -26,11 +28,26 @@ def holding(text, paths):
     )
 
 
-@holding("```python", PAGES)
-def test_page(path, tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL)
-    (script := tmp_path / "examples.py").write_text("\n".join(examples), "utf-8")
-    runpy.run_path(str(script))
+def script(name):
+    return runpy.run_path(str(ROOT / "scripts" / f"{name}.py"))
+
+
+EXAMPLES = script("run_examples")
+
+
+@holding("```python", EXAMPLES["PAGES"])
+def test_each_example_prints_what_the_page_shows(path):
+    page = path.read_text("utf-8")
+    if "ad.devices()[0]" in page and not ad.devices():
+        pytest.skip("no OpenCL device works")
+    assert EXAMPLES["with_outputs"](page) == page
+    assert "```text\n```" not in page
+
+
+def test_a_wrong_or_missing_output_is_replaced():
+    first, second = "```python\nx = 1\nprint(x)\n```\n", "\nSo\n\n```python\nprint(x + 1)\n```\n"
+    right = f"{first}\n```text\n1\n```\n{second}\n```text\n2\n```\n"
+    assert EXAMPLES["with_outputs"](f"{first}\n```text\n7\n```\n{second}") == right
 
 
 @holding(">>> ", SOURCES)
@@ -44,11 +61,44 @@ def test_docstrings(path):
     assert runner.failures == 0
 
 
-def test_the_architecture_shows_what_is_printed(device, capsys, tmp_path):
+def test_the_architecture_shows_what_is_printed(device, tmp_path):
     text = (ROOT / "docs/architecture.md").read_text("utf-8")
-    test_page(ROOT / "docs/architecture.md", tmp_path)
-    _, shown = capsys.readouterr().out.split("\n\n", 1)
+    (example,) = EXAMPLES["EXAMPLE"].findall(text)
+    _, shown = EXAMPLES["printed"](example, {"__name__": "__main__"}, tmp_path).split("\n\n", 1)
     assert shown == "\n".join(re.findall(r"```text\n(.*?)```", text, re.DOTALL))
+
+
+def texts_in(path):
+    """The strings of a module, but for docstrings. An ellipsis stands for each field."""
+    nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    for node in nodes:
+        if isinstance(node, ast.JoinedStr):
+            yield "".join(x.value if isinstance(x, ast.Constant) else "…" for x in node.values)
+        elif isinstance(node, ast.Constant) and node not in docstrings:
+            yield str(node.value)
+
+
+def test_troubleshooting_quotes_real_messages():
+    page = (ROOT / "docs/troubleshooting.md").read_text("utf-8")
+    quoted = re.findall(r'^### "(.+)"$', page, re.MULTILINE)
+    assert len(quoted) == page.count("\n### ") > 0
+    messages = "\n".join(text for path in SOURCES for text in texts_in(path))
+    assert [words for words in quoted if words not in messages] == []
+
+
+def test_the_pictures_and_the_readme_are_current():
+    """If this fails, run scripts/draw_pictures.py."""
+    drawing, readme = script("draw_pictures"), PAGES[0].read_text("utf-8")
+    speed, graph = (
+        html.unescape((drawing["PICTURES"] / name).read_text("utf-8"))
+        for name in ("speed.svg", "graph.svg")
+    )
+    assert drawing["with_speed"](readme) == readme
+    assert f">{drawing['description'](drawing['measured']())}<" in speed
+    labels = re.compile(r">([^<>]+)</text>")
+    fresh = html.unescape(drawing["example"]()._repr_svg_())
+    assert sorted(labels.findall(graph)) == sorted(labels.findall(fresh)) != []
 
 
 def anchors(page):
@@ -71,15 +121,15 @@ def test_the_readme_lists_every_page_and_notebook():
 
 
 @pytest.mark.parametrize(
-    ("script", "output"),
+    ("name", "output"),
     [
         ("list_api", "docs/api.md"),
         ("list_functions", "docs/functions.md"),
         ("fit_polynomials", "opencl_kernels/coefficients.cl"),
     ],
 )
-def test_generated_file(script, output):
-    lines = runpy.run_path(str(ROOT / "scripts" / f"{script}.py"))["lines"]()
+def test_generated_file(name, output):
+    lines = script(name)["lines"]()
     assert (ROOT / output).read_text("utf-8") == "\n".join(lines) + "\n"
 
 
@@ -91,7 +141,7 @@ def test_the_reference_has_exactly_the_public_names():
 
 @pytest.mark.parametrize("name", sorted(PUBLIC.keys() - {"verified"}))
 def test_the_reference_describes_each_parameter(name):
-    item, described = PUBLIC[name], runpy.run_path(str(ROOT / "scripts/list_api.py"))["described"]
+    item, described = PUBLIC[name], script("list_api")["described"]
     is_error = isinstance(item, type) and issubclass(item, Exception)
     entries = described(inspect.getdoc(item).partition("Args:")[2].partition(">>>")[0])
     found = [name for names, _ in entries for name in names]
