@@ -29,8 +29,8 @@ Series = dict[str, float]
 
 @dataclass(frozen=True)
 class Comparison:
-    """`theirs` and `ours` name two rows or two columns of times. They are taken from the first table
-    that also has `beside` as its title, a row or a column.
+    """`theirs` and `ours` name two rows or two columns of times. They are taken from the first
+    table that also has `beside` as its title, a row or a column.
     """
 
     task: str
