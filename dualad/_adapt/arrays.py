@@ -38,6 +38,7 @@ _ALWAYS_ARRAYS = (
     frozenset("array asanyarray asarray".split()),
 )
 _PLAIN = ATOMS - {np.ufunc, types.BuiltinFunctionType}
+_USUAL = ATOMS | {Array, np.ndarray, list}
 
 
 def _packed(x: Any) -> Any:
@@ -87,6 +88,21 @@ def _target(array: Any, sources: list[Any]) -> Any:
     return array
 
 
+def _by_protocol(caller: Caller, function: Any, leaves: list[Any], args: Any, kwargs: Any) -> Any:
+    """Another library's array, such as one with units, does the work in its own code, adapted."""
+    is_ufunc = type(function) is np.ufunc and "out" not in kwargs and len(args) == function.nin
+    if not (is_ufunc or type(function) is type(np.sum)):
+        return NotImplemented
+    name = "__array_ufunc__" if is_ufunc else "__array_function__"
+    others = [x for x in leaves if type(x) not in _USUAL and is_followed(member(type(x), name))]
+    if len(set(map(type, others))) != 1 or isinstance(others[0], np.ndarray):
+        return NotImplemented
+    method = caller[getattr(others[0], name)]
+    if is_ufunc:
+        return method(function, "__call__", *args, **kwargs)
+    return method(function, (type(others[0]),), args, kwargs)
+
+
 def by_numpy(function: Any, caller: Caller, /, *args: Any, **kwargs: Any) -> Any:
     if not kwargs and _PLAIN.issuperset(map(type, args)):
         result = function(*args)
@@ -102,6 +118,8 @@ def by_numpy(function: Any, caller: Caller, /, *args: Any, **kwargs: Any) -> Any
     ours = next((x for x in leaves if isinstance(x, ArrayLike)), None)
     if ours is not None and any(map(masked.is_masked, leaves)):
         return masked.by_numpy(function, *args, **kwargs)
+    if (result := _by_protocol(caller, function, leaves, args, kwargs)) is not NotImplemented:
+        return result
     if ours is None:
         result = function(*args, **kwargs)
         return _kept(result, leaves) if caller.is_eager else result
@@ -119,6 +137,8 @@ def by_numpy(function: Any, caller: Caller, /, *args: Any, **kwargs: Any) -> Any
     known = np.asarray if function is np.asanyarray else function
     if known in FUNCTIONS:
         result = ours.__array_function__(known, (), args, kwargs)
+        if result is NotImplemented:  # It is another library's turn.
+            return function(*args, **kwargs)
         if name in ("allclose", "array_equal", "isclose") and not caller.is_users:
             return as_tested(name, result)
         return _with_no_axes(result) if name in _ALWAYS_ARRAYS[caller.is_eager] else result

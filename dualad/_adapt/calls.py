@@ -154,6 +154,8 @@ class Caller:
         owner = callee.__self__
         if isinstance(owner, type) and callee.__name__ == "__call__":
             return functools.partial(self.construct, owner)
+        if callee.__name__ == "__setattr__" and getattr(callee, "__objclass__", None) is object:
+            return functools.partial(self[object.__setattr__], owner)
         if type(owner) in (list, dict, str):
             return callee
         author_of(module_of(callee))  # This loads the twins.

@@ -21,6 +21,7 @@ from dualad._core.values import (
 )
 from dualad._rules.chain import WHERE
 from dualad._rules.structure import reshape, stack
+from dualad.errors import no_rule
 
 _PYTHON_SCALARS = frozenset({float, int, bool, complex})
 _RATIONALS = (Fraction, Decimal)
@@ -47,6 +48,8 @@ def as_number(x: Any) -> Number:
             f"a {type(x).__name__} has arithmetic of its own, which dualad does not follow; "
             "pass a plain array"
         )
+    if isinstance(x, np.ndarray) and type(x).__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        raise no_rule(f"arithmetic with a {type(x).__name__}, which may have units of its own")
     array = np.asarray(x)
     if array.dtype.kind in "biufc":
         return array if array.ndim else array[()]

@@ -359,3 +359,6 @@ for _name in [*ELEMENTWISE, "fabs", "degrees", "radians"]:
         setattr(ArrayLike, _name, _ufunc_method(_name))
 for _name in METHODS:
     setattr(ArrayLike, _name, _function_method(getattr(np, _name)))
+for _name, _method in vars(ArrayLike).items():
+    if getattr(_method, "__name__", "") == "<lambda>":  # Libraries tell methods by their names.
+        _method.__name__ = _name

@@ -45,7 +45,8 @@ def stored_elements(sequence: tuple[Any, ...] | list[Any]) -> list[Any]:
 
 @functools.lru_cache(maxsize=256)
 def _slots(kind: type) -> dict[str, types.MemberDescriptorType]:
-    owners = (base for base in kind.__mro__ if base is defaultdict or "__slots__" in vars(base))
+    bases = reversed(kind.__mro__)  # A slot hides one of the same name in a base.
+    owners = (base for base in bases if base is defaultdict or "__slots__" in vars(base))
     members = (pair for base in owners for pair in vars(base).items())
     return {name: slot for name, slot in members if type(slot) is types.MemberDescriptorType}
 

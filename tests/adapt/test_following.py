@@ -78,6 +78,10 @@ def kept_by_the_library(x):
     return first * u[2]
 
 
+def with_units(x):
+    return np.sqrt(installed.Lengths(x, 100.0)).sum()
+
+
 def in_threads(x):
     with ThreadPoolExecutor(2) as pool:
         return sum(pool.map(math.sin, x)) + functools.reduce(math.hypot, x)
@@ -92,7 +96,7 @@ def formulas(x):
 
 
 CASES = [
-    *(in_containers, behind_decorators, slots_and_metaclass, computed_attributes),
+    *(in_containers, behind_decorators, slots_and_metaclass, computed_attributes, with_units),
     *(arrays_of_the_library, kept_by_the_library, in_threads, searches_that_are_right, formulas),
 ]
 
@@ -258,6 +262,15 @@ def test_a_refusal_names_the_routine_and_the_users_line(name, mode):
     assert (__file__ in place, f'"{name}"' in line) == (True, True)
     assert "dualad.primitive" in way_out
     assert "adapt(" not in way_out
+
+
+def test_an_array_with_arithmetic_of_its_own_is_refused():
+    class Kilometres(np.ndarray):
+        def __array_ufunc__(self, *args, **kwargs):
+            return NotImplemented
+
+    with pytest.raises(ad.LostDerivativeError, match="Kilometres"):
+        slope(lambda x: np.sum(x * np.ones(2).view(Kilometres)), 1.0)
 
 
 def test_an_unreliable_result_is_still_a_constant():
