@@ -40,9 +40,11 @@ _EQUALITIES = frozenset({"equal", "not_equal"})
 _ORDERINGS = frozenset({"less", "less_equal", "greater", "greater_equal", "sign", "signbit"})
 _ROUNDINGS = frozenset({"rint", "floor", "ceil", "trunc"})
 #: So many comparisons may be a search, whatever their operands are.
-_MANY = 16
+_MANY = 12
 #: The relative steps of the differences
 _STEPS = 1e-5, 1e-4
+#: A step that spans the stairs of a coarse search
+_LONG_STEP = 1e-2
 _OUR_NAMES = re.compile(r"Adjoint|Dual|traced (array|number)")
 _NUMBERS = float, complex, np.inexact, np.ndarray, Value, Handle
 
@@ -59,7 +61,9 @@ class Signs:
         self.is_close = self.has_tie = False
         #: Whether one of our solvers has run, whose derivative is only as good as its tolerance
         self.has_solver = False
-        self.has_strayed = self.is_paused = False
+        self.is_paused = False
+        #: Whether it has kept several digits of a number, or caught an error that we caused
+        self.has_rounded = self.has_strayed = False
 
     def __call__(self, step: Step) -> None:
         name = step.primitive.name
@@ -74,7 +78,7 @@ class Signs:
         operands: list[Any] = [*map(primal, step.args), 0.0]
         a, b = operands[:2]
         if name in _ROUNDINGS:
-            self.is_close |= bool(np.any(np.abs(a) > 1e4))
+            self.has_rounded |= bool(np.any(np.abs(a) > (100 if name == "rint" else 1e4)))
         elif name in _EQUALITIES:
             self.has_tie |= bool(np.any(a == b))
         else:
@@ -145,16 +149,21 @@ def checked(routine: Any, function: Any, adapted: Any, args: Any, kwargs: dict[s
     finally:
         _signs.reset(token)
         del signs._caller
-    if not (signs.is_close or signs.has_tie or signs.has_strayed or signs.comparisons >= _MANY):
+    has_stairs = signs.has_rounded or signs.comparisons >= _MANY
+    if not (signs.is_close or signs.has_tie or signs.has_strayed or has_stairs):
         return result
     check = _Check(function, adapted, args, kwargs, 0.05 if signs.has_solver else 1e-5)
-    wrong = unwatched(check.wrong_paths, signs.has_strayed)
+    wrong = unwatched(check.wrong_paths, signs.has_strayed, has_stairs)
     if wrong is None and signs.is_close and signs.comparisons >= _MANY:
         warn(
             f"{public_name(routine)} iterates, and dualad cannot check that the derivative of its "
             "steps is that of its result. Compare them with dualad.check_grad."
         )
-    if wrong and signs.has_tie and unwatched(_without_ties, check.wrong_paths, True) == []:
+    if (
+        wrong
+        and signs.has_tie
+        and unwatched(_without_ties, check.wrong_paths, True, has_stairs) == []
+    ):
         return _without_ties(adapted, *args, **kwargs)
     outputs = [result, args[:1]]
     for path in wrong or ():
@@ -189,13 +198,14 @@ class _Check:
 
         call = cloned(self._call, self._found or [], moved)
         try:
-            with np.errstate(all="ignore"), unnoted():
+            with unnoted():
                 outputs = call and [function(*call[0], **call[1]), call[0][:1]]
         except Exception:  # The step may have left the routine's domain.
             return None
         return {path: unwrap(x) for path, x in _numbers(outputs, (), set())} if outputs else None
 
-    def wrong_paths(self, values_too: bool) -> list[Path] | None:
+    @np.errstate(all="ignore")
+    def wrong_paths(self, values_too: bool, has_stairs: bool) -> list[Path] | None:
         """The places of the results that are wrong, or None if that is unknown."""
         if not self._found:
             return None
@@ -208,22 +218,29 @@ class _Check:
             for path, x in ours.items()
             if type(x) is Dual or not isinstance(x, Value)
         }
-        quotients: dict[Path, list[Any]] = {path: [] for path in lines}
+        found: dict[Path, list[Any]] = {path: [] for path in lines}
         suspects = list(lines)
-        with np.errstate(all="ignore"):
-            for step in _STEPS:
-                for h in (step, -step):
-                    near = self._run(self._function, functools.partial(_moved, h)) or {}
-                    for path in near.keys() & suspects:
-                        if np.shape(near[path]) == np.shape(value := lines[path][0]):
-                            quotients[path].append((near[path] - value) / h)
-                suspects = [p for p in suspects if not self._agrees(*lines[p], quotients[p])]
-                if not suspects:
-                    break
+        for step in _STEPS:
+            for path, quotients in self._quotients(lines, step).items() if suspects else ():
+                found[path] += quotients
+            suspects = [p for p in suspects if not self._agrees(*lines[p], found[p])]
+        for path, quotients in self._quotients(lines, _LONG_STEP).items() if has_stairs else ():
+            if len(quotients) == 2 and _is_on_a_stair(*lines[path], *quotients):
+                suspects.append(path)
         if values_too:
             exact = self._run(self._function, lambda x, _: x) or {}
             suspects += [p for p in lines if p in exact and not _is_same(*lines[p], exact[p])]
         return list(dict.fromkeys(suspects))
+
+    def _quotients(self, lines: dict[Path, tuple[Any, Any]], step: float) -> dict[Path, list[Any]]:
+        """For each result, its one-sided difference quotients, as far as they exist."""
+        found: dict[Path, list[Any]] = {path: [] for path in lines}
+        for h in (step, -step):
+            near = self._run(self._function, functools.partial(_moved, h)) or {}
+            for path in near.keys() & lines.keys():
+                if np.shape(near[path]) == np.shape(value := lines[path][0]):
+                    found[path].append((near[path] - value) / h)
+        return found
 
     def _agrees(self, value: Any, slope: Any, quotients: list[Any]) -> bool:
         """The slope must lie among the one-sided quotients, which a kink or noise spreads out."""
@@ -245,6 +262,17 @@ class _Check:
 
 def _moved(step: float, x: Any, move: Any) -> Any:
     return x + step * move
+
+
+def _is_on_a_stair(value: Any, slope: Any, right: Any, left: Any) -> bool:
+    """Whether the function is nearly straight over a long step, but not with this slope."""
+    trend = (right + left) / 2
+    allowed = (
+        4 * np.abs(right - left) + 0.1 * np.abs(trend) + 1e-4 * np.max(np.abs(value), initial=0)
+    )
+    is_straight = np.abs(right - left) < 0.2 * np.abs(trend)
+    is_ramp = np.abs(slope) > 2 * np.abs(trend)  # A smooth rise can be narrower than the step.
+    return bool(np.any(is_straight & ~is_ramp & (np.abs(slope - trend) > allowed)))
 
 
 def _is_same(value: Any, slope: Any, exact: Any) -> bool:

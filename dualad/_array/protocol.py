@@ -26,7 +26,7 @@ from dualad._array.registry import (
     untraced,
 )
 from dualad._core.tracebacks import entry_point, hide_our_frames
-from dualad._core.values import Handle, Number, Shape, Traced, Value, unwrap
+from dualad._core.values import Handle, Number, Shape, Traced, Value, dtype_of, unwrap
 from dualad._rules.elementwise import ELEMENTWISE
 from dualad.errors import LostDerivativeError, no_rule
 
@@ -302,8 +302,12 @@ def _with_keywords(
         return _written(targets[0], call_method(ufunc, method, inputs, kwargs))
     where, dtype = kwargs.pop("where", True), kwargs.pop("dtype", None)
     kwargs.pop("subok", None)
-    if kwargs.get("casting") in ("same_kind", "unsafe"):
-        del kwargs["casting"]
+    if (casting := kwargs.pop("casting", None)) is not None:  # NumPy checks the types.
+        given = (
+            x if type(x) in (int, float) else np.empty(0, dtype_of(as_number(x))) for x in inputs
+        )
+        empty = tuple(x if x is None else np.empty(0, x.dtype) for x in targets)
+        ufunc(*given, out=empty, dtype=dtype, casting=casting)
     if kwargs:
         raise no_rule(f"{ufunc_name(ufunc)} with the keyword {next(iter(kwargs))!r}")
     if dtype is not None:

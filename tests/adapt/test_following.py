@@ -240,6 +240,7 @@ def test_the_librarys_own_error_stays():
 REFUSED = {
     "installed.bisect": lambda x: installed.bisect(lambda z: z**3 - x[0], 0.0, 2.0),
     "installed.peak": lambda x: 2 * installed.peak(x[0])["place"],
+    "installed.coarse_root": lambda x: installed.coarse_root(x[0]),
     "installed.rounded": lambda x: installed.rounded(x[0]),
     "installed.by_text": lambda x: installed.by_text(x[0]),
     "installed.forgiving": lambda x: installed.forgiving(x[0]),

@@ -41,7 +41,8 @@ np.nanmedian(HOLES[[0, 2, 3]] * x, axis=1)
 np.nanmedian(HOLES * x, keepdims=True)
 np.nanpercentile(HOLES * x, [0, 30, 100], axis=0)
 np.nanquantile(HOLES, x[0]) if type(x) is np.ndarray else np.nanquantile(HOLES + 0 * x, x[0])
-np.median(x, overwrite_input=False) + np.sum(x, 0, None, None) + x.astype(float, "K", "safe")
+np.add(x, x, casting="no") + np.median(x.copy(), overwrite_input=True)
+np.sum(x, 0, None, None) + x.astype(float, "K", "safe")
 np.copy(x.reshape(2, 2), "F").ravel() + np.sort(x * (1 + 2j))
 """
 ADAPTED = """
@@ -138,7 +139,8 @@ def test_in_batch():
         ("setattr(x.reshape(2, 2).T, 'shape', 4)", AttributeError),
         ("rng().normal(0, x[2])", ValueError),
         ("rng().normal(x, 1, 3)", ValueError),
-        ("float(x)", TypeError),
+        ("float(x[:2])", TypeError),
+        ("np.add(x, np.arange(4), casting='no')", TypeError),
     ],
 )
 def test_what_numpy_refuses(text, error):

@@ -48,7 +48,7 @@ LOSSES = [
     lambda x: np.sort_complex(x),
     lambda x: scipy.special.struve(1, x),
     lambda x: np.frompyfunc(math.sin, 1, 1)(x),
-    lambda x: np.sin(x, casting="no"),
+    lambda x: np.sin(x, signature="d->d"),
     lambda x: np.subtract.reduce(x, where=True),
     lambda x: np.quantile(x, 0.5, method="inverted_cdf", weights=X),
     lambda x: np.add.at(np.zeros(2), [0, 0], x),
