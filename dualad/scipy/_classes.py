@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from dualad._adapt.calls import USER
+from dualad._adapt.mirrors import MIRRORS, resolved_in
 from dualad._adapt.twins import original
 from dualad._array.array import wrap_writable
 from dualad._array.convert import holds_values
@@ -21,7 +23,7 @@ from dualad._array.registry import require_form
 from dualad._core.levels import inside_transform
 from dualad.errors import no_rule
 from dualad.scipy._arguments import plain
-from dualad.scipy._twins import TWINS, followed, stand_in, twin
+from dualad.scipy._twins import TWINS, any_values, followed, stand_in, twin
 
 #: Our subclass of each of SciPy's classes
 CLASSES: dict[type, type] = {}
@@ -54,6 +56,7 @@ def twin_class(*fields: str) -> Callable[[type], Any]:
                 setattr(ours, name, _either(theirs, inherited, given))
                 _enter(theirs, inherited, getattr(ours, name))
         ours.__doc__ = ours.__doc__ or f"SciPy's `{theirs.__name__}`, differentiable."
+        ours.__module__ = "dualad." + ".".join(theirs.__module__.split(".")[:2])
         CLASSES[theirs], _FIELDS[theirs] = ours, fields
         if not inspect.isfunction(theirs.__init__):  # type: ignore[misc]
             TWINS[id(theirs)] = ours  # `adapt` cannot look into a compiled class.
@@ -68,10 +71,10 @@ def _enter(kind: type, theirs: Any, ours: Callable[..., Any]) -> None:
     by_class[kind] = ours
 
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self, *rest = map(original, (self, *args))
+        self = original(self)
         bases = (self if isinstance(self, type) else type(self)).__mro__
         found = next((by_class[base] for base in bases if base in by_class), followed(theirs))
-        return found(self, *rest, **kwargs)
+        return found(self, *args, **kwargs)
 
     TWINS[id(theirs)] = method
 
@@ -82,6 +85,7 @@ def _either(kind: type, theirs: Any, ours: Any) -> Callable[..., Any]:
 
     @functools.wraps(theirs)
     def either(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self, args = self if is_new else _current(self), tuple(map(_current, args))
         objects = *([] if is_new else [self]), *args, *kwargs.values()
         is_plain = not any(map(_has_traced_fields, objects))
         if is_plain and (given := plain((args, kwargs))) is not None:
@@ -96,9 +100,29 @@ def _either(kind: type, theirs: Any, ours: Any) -> Callable[..., Any]:
     return either
 
 
+def _fields(x: Any) -> dict[str, Any]:
+    """The data of an object that has a twin, read behind SciPy's properties."""
+    names = next((_FIELDS[base] for base in type(x).__mro__ if base in _FIELDS), ())
+    return {name: getattr(x, f"_{name}" if _is_hidden(x, name) else name, None) for name in names}
+
+
+def _is_hidden(x: Any, name: str) -> bool:
+    """Since 1.17, SciPy keeps some fields behind properties that convert them to plain arrays."""
+    return isinstance(getattr(type(x), name, None), property) and hasattr(x, f"_{name}")
+
+
 def _has_traced_fields(x: Any) -> bool:
-    fields = next((_FIELDS[base] for base in type(x).__mro__ if base in _FIELDS), ())
-    return any(holds_values(getattr(x, field, None)) for field in fields)
+    return any(map(holds_values, _fields(x).values()))
+
+
+def _current(x: Any) -> Any:
+    """An argument, or a copy that shows the traced values which adapted code has put into it."""
+    x = original(x)
+    if not MIRRORS and getattr(x, "_asarray", _as_it_is) is _as_it_is:
+        return x
+    fields = {name: resolved_in(old) for name, old in _fields(x).items()}
+    traced = {name: new for name, new in fields.items() if holds_values(new)}
+    return replaced(x, **traced) if traced else x
 
 
 def own(made: Any) -> Any:
@@ -113,10 +137,8 @@ def _as_it_is(x: Any, **_: Any) -> Any:
 
 
 def stored(target: Any, **fields: Any) -> Any:
-    """`target` with these fields. Since 1.17, SciPy keeps some behind properties that convert."""
     for name, value in fields.items():
-        is_hidden = isinstance(getattr(type(target), name, None), property)
-        setattr(target, f"_{name}" if is_hidden else name, value)
+        setattr(target, f"_{name}" if _is_hidden(target, name) else name, value)
     if hasattr(target, "_asarray"):
         target._asarray = _as_it_is
     return target
@@ -126,15 +148,26 @@ def replaced(target: Any, **fields: Any) -> Any:
     return stored(own(copy.copy(target)), **fields)
 
 
-def twin_maker(theirs: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """As `twin`, for a routine that makes an object: that takes traced values in either case."""
+def twin_routine(theirs: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """As `twin`, but arrays that only could hold traced values leave the call to SciPy.
+
+    The routine may take objects with traced fields, and those that it makes are ours.
+    """
 
     def register(ours: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(ours)
-        def either(*args: Any, **kwargs: Any) -> Any:
-            given = plain((args, kwargs))
-            return ours(*args, **kwargs) if given is None else own(theirs(*given[0], **given[1]))
+        traced = twin(theirs, always=True)(ours)
 
-        return twin(theirs, always=True)(either)
+        @functools.wraps(traced)
+        def either(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = tuple(map(_current, args)), {k: _current(x) for k, x in kwargs.items()}
+            is_plain = not any(map(_has_traced_fields, (*args, *kwargs.values())))
+            if is_plain and not any_values(args, kwargs):
+                return own(theirs(*args, **kwargs))
+            if is_plain and plain((args, kwargs)) is not None:
+                return own(USER.plainly(theirs, args, kwargs))
+            return traced(*args, **kwargs)
+
+        TWINS[id(theirs)] = either
+        return either
 
     return register

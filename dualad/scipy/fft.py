@@ -13,7 +13,8 @@ from dualad._array.convert import as_array
 from dualad._core.values import lift
 from dualad._rules.chain import Maths
 from dualad.scipy._arguments import arrays
-from dualad.scipy._twins import otherwise_from, twin
+from dualad.scipy._classes import twin_routine
+from dualad.scipy._twins import otherwise_from
 
 __all__ = """dct dctn dst dstn fft fft2 fftn fftshift hfft hfft2 hfftn idct idctn idst idstn ifft
     ifft2 ifftn ifftshift ihfft ihfft2 ihfftn irfft irfft2 irfftn rfft rfft2 rfftn""".split()
@@ -50,7 +51,7 @@ def _one_axis(name: str) -> Any:
     ) -> Any:
         return getattr(np.fft, name)(*arrays(x), n, axis, norm)
 
-    return twin(getattr(theirs, name))(transform)
+    return twin_routine(getattr(theirs, name))(transform)
 
 
 def _many_axes(name: str, function: Callable[..., Any], usual: Any) -> Any:
@@ -67,7 +68,7 @@ def _many_axes(name: str, function: Callable[..., Any], usual: Any) -> Any:
         (x,) = arrays(x)
         return function(x, *_lengths_and_axes(x, s, axes), norm)
 
-    return twin(getattr(theirs, name))(transform)
+    return twin_routine(getattr(theirs, name))(transform)
 
 
 _OVER_AXES: dict[str, Callable[..., Any]] = {
@@ -79,8 +80,10 @@ for _name, _function in _OVER_AXES.items():
     globals()[_name] = _one_axis(_name)
     globals()[f"{_name}2"] = _many_axes(f"{_name}2", _function, (-2, -1))
     globals()[f"{_name}n"] = _many_axes(f"{_name}n", _function, None)
-fftshift = twin(theirs.fftshift)(lambda x, axes=None: np.fft.fftshift(arrays(x)[0], axes))
-ifftshift = twin(theirs.ifftshift)(lambda x, axes=None: np.fft.ifftshift(arrays(x)[0], axes))
+fftshift = twin_routine(theirs.fftshift)(lambda x, axes=None: np.fft.fftshift(arrays(x)[0], axes))
+ifftshift = twin_routine(theirs.ifftshift)(
+    lambda x, axes=None: np.fft.ifftshift(arrays(x)[0], axes)
+)
 
 #: Each transform sums x[j] times the cosine or sine of pi (j + a) (k + b) / (n + c). The table
 #: has a, b and c, and the ends of the input and of the output that lie on an axis of symmetry.
@@ -162,8 +165,8 @@ def _real_transforms(name: str, is_inverse: bool) -> None:
         return x
 
     public = "i" * is_inverse + name
-    globals()[public] = twin(getattr(theirs, public))(one_axis)
-    globals()[f"{public}n"] = twin(getattr(theirs, f"{public}n"))(many_axes)
+    globals()[public] = twin_routine(getattr(theirs, public))(one_axis)
+    globals()[f"{public}n"] = twin_routine(getattr(theirs, f"{public}n"))(many_axes)
 
 
 for _name in ("dct", "dst"):

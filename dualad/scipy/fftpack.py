@@ -7,7 +7,8 @@ from typing import Any
 import scipy.fftpack as theirs
 
 from dualad.scipy import fft as _new
-from dualad.scipy._twins import otherwise_from, twin
+from dualad.scipy._classes import twin_routine
+from dualad.scipy._twins import otherwise_from
 
 __all__ = "dct dst fft fft2 fftn idct idst ifft ifft2 ifftn".split()
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
@@ -47,4 +48,4 @@ def _real(name: str) -> Any:
 
 for _name in __all__:
     _make = _real if "fft" not in _name else _one_axis if _name.endswith("t") else _many_axes
-    globals()[_name] = twin(getattr(theirs, _name))(_make(_name))
+    globals()[_name] = twin_routine(getattr(theirs, _name))(_make(_name))

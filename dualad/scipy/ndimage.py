@@ -20,11 +20,12 @@ from dualad._array.registry import plain_write_error
 from dualad._numpy.composing import constant
 from dualad.errors import no_rule
 from dualad.scipy._arguments import arrays, plain, with_axes
+from dualad.scipy._classes import twin_routine
 from dualad.scipy._filtering import correlation, correlation_1d
 from dualad.scipy._following import followed_routines
 from dualad.scipy._interpolation.bsplines import Basis, basis, combine
 from dualad.scipy._interpolation.knots import wrapped
-from dualad.scipy._twins import TWINS, followed, otherwise_from, twin
+from dualad.scipy._twins import TWINS, followed, otherwise_from
 
 _FOLLOWED = """center_of_mass convolve1d gaussian_filter gaussian_filter1d
     gaussian_gradient_magnitude gaussian_laplace laplace prewitt rotate sobel spline_filter
@@ -96,7 +97,7 @@ def _reach(length: int, origin: int) -> tuple[int, int]:
     return before, length - 1 - before
 
 
-@twin(theirs.correlate1d)
+@twin_routine(theirs.correlate1d)
 def correlate1d(
     input: Any,
     weights: Any,
@@ -114,7 +115,7 @@ def correlate1d(
     return _delivered(np.moveaxis(result, -1, axis), input, output)
 
 
-@twin(theirs.uniform_filter1d)
+@twin_routine(theirs.uniform_filter1d)
 def uniform_filter1d(
     input: Any,
     size: int,
@@ -154,7 +155,7 @@ def _sliding(routine: Any, is_flipped: bool) -> Any:
         result = correlation(x, np.flip(weights) if is_flipped else np.conj(weights))
         return _delivered(np.moveaxis(result, last, axes), input, output)
 
-    return twin(routine)(slide)
+    return twin_routine(routine)(slide)
 
 
 correlate = _sliding(theirs.correlate, is_flipped=False)
@@ -177,7 +178,7 @@ def _in_frequency(routine: Any, response: Callable[[Any], Any]) -> Any:
             x = x * with_axes(response(width * frequencies), x.ndim - 1 - i)
         return x if output is None else _delivered(x, input, output)
 
-    return twin(routine)(multiply)
+    return twin_routine(routine)(multiply)
 
 
 fourier_gaussian = _in_frequency(theirs.fourier_gaussian, lambda f: np.exp(-2 * (np.pi * f) ** 2))
@@ -199,7 +200,7 @@ def _coefficients(x: Any, order: int, axis: int, mode: str) -> Any:
     return np.moveaxis(np.moveaxis(x, axis, -1) @ responses, -1, axis)
 
 
-@twin(theirs.spline_filter1d)
+@twin_routine(theirs.spline_filter1d)
 def spline_filter1d(
     input: Any, order: int = 3, axis: int = -1, output: Any = np.float64, mode: str = "mirror"
 ) -> Any:
@@ -250,7 +251,7 @@ def _resampled(
     return np.where(is_outside, cval, found) if mode == "constant" else found
 
 
-@twin(theirs.map_coordinates)
+@twin_routine(theirs.map_coordinates)
 def map_coordinates(
     input: Any,
     coordinates: Any,
@@ -266,7 +267,7 @@ def map_coordinates(
     return _delivered(_resampled(x, points, order, mode, cval, prefilter), input, output)
 
 
-@twin(theirs.affine_transform)
+@twin_routine(theirs.affine_transform)
 def affine_transform(
     input: Any,
     matrix: Any,
@@ -289,7 +290,7 @@ def affine_transform(
     return _delivered(_resampled(x, points, order, mode, cval, prefilter), input, output)
 
 
-@twin(theirs.shift)
+@twin_routine(theirs.shift)
 def shift(
     input: Any,
     shift: Any,
@@ -305,7 +306,7 @@ def shift(
     return _delivered(_resampled(x, points, order, mode, cval, prefilter), input, output)
 
 
-@twin(theirs.zoom)
+@twin_routine(theirs.zoom)
 def zoom(
     input: Any,
     zoom: Any,

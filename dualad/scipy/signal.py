@@ -14,9 +14,10 @@ from dualad._array.array import wrap_writable
 from dualad._numpy.composing import constant, has_numbers
 from dualad.errors import no_rule
 from dualad.scipy._arguments import arrays, require, sample
+from dualad.scipy._classes import twin_routine
 from dualad.scipy._filtering import RECURSION, convolution, correlation, zero_padded
 from dualad.scipy._following import followed_routines
-from dualad.scipy._twins import any_values, otherwise_from, twin
+from dualad.scipy._twins import any_values, otherwise_from
 
 __all__ = """convolve convolve2d correlate correlate2d fftconvolve lfilter lfilter_zi oaconvolve
     sosfilt upfirdn""".split()
@@ -54,7 +55,7 @@ def _operands(in1: Any, in2: Any) -> list[Any]:
     return [a, b]
 
 
-@twin(theirs.fftconvolve)
+@twin_routine(theirs.fftconvolve)
 def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
     a, b = _operands(in1, in2)
     axes = range(a.ndim) if axes is None else normalize_axis_tuple(axes, a.ndim)
@@ -70,12 +71,12 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any
     return _cut(full, a.shape, b.shape, mode, axes)
 
 
-oaconvolve = twin(theirs.oaconvolve)(
+oaconvolve = twin_routine(theirs.oaconvolve)(
     lambda in1, in2, mode="full", axes=None: fftconvolve(in1, in2, mode, axes)
 )
 
 
-@twin(theirs.convolve)
+@twin_routine(theirs.convolve)
 def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     a, b = _operands(in1, in2)
     if method not in ("auto", "direct", "fft"):
@@ -88,7 +89,7 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> An
     return _cut(full, a.shape, b.shape, mode, range(a.ndim))
 
 
-@twin(theirs.correlate)
+@twin_routine(theirs.correlate)
 def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     return convolve(in1, np.conj(np.flip(*arrays(in2))), mode, method)
 
@@ -109,7 +110,7 @@ def _in_plane(a: Any, b: Any, mode: str, boundary: str, fill: Any, is_flipped: b
     return correlation(padded, np.flip(b) if is_flipped else b)
 
 
-@twin(theirs.convolve2d)
+@twin_routine(theirs.convolve2d)
 def convolve2d(
     in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
 ) -> Any:
@@ -117,7 +118,7 @@ def convolve2d(
     return _in_plane(a, b, mode, boundary, fillvalue, is_flipped=True)
 
 
-@twin(theirs.correlate2d)
+@twin_routine(theirs.correlate2d)
 def correlate2d(
     in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
 ) -> Any:
@@ -125,7 +126,7 @@ def correlate2d(
     return _in_plane(a, np.conj(b), mode, boundary, fillvalue, is_flipped=False)
 
 
-@twin(theirs.upfirdn)
+@twin_routine(theirs.upfirdn)
 def upfirdn(
     h: Any,
     x: Any,
@@ -179,7 +180,7 @@ def _filtered(b: Any, a: Any, x: Any, state: Any) -> tuple[Any, Any]:
     return y, driven[..., n:] - fed_back
 
 
-@twin(theirs.lfilter)
+@twin_routine(theirs.lfilter)
 def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     b, a, x, zi = arrays(b, a, x, zi)
     y, state = _filtered(b, a, *(v if v is None else np.moveaxis(v, axis, -1) for v in (x, zi)))
@@ -187,7 +188,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return y if zi is None else (y, np.moveaxis(state, -1, axis))
 
 
-@twin(theirs.lfilter_zi)
+@twin_routine(theirs.lfilter_zi)
 def lfilter_zi(b: Any, a: Any) -> Any:
     """The state that a constant input of 1 leaves as it is."""
     b, a = _normalised(*arrays(b, a))
@@ -196,7 +197,7 @@ def lfilter_zi(b: Any, a: Any) -> Any:
     return np.cumsum(terms[:0:-1])[::-1]
 
 
-@twin(theirs.sosfilt)
+@twin_routine(theirs.sosfilt)
 def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     sos, x, zi = arrays(sos, x, zi)
     sos, x, states = np.atleast_2d(sos), np.moveaxis(x, axis, -1), []

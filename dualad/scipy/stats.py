@@ -12,6 +12,7 @@ from dualad.scipy._distributions.estimates import boxcox_llf, yeojohnson, yeojoh
 from dualad.scipy._distributions.multivariate import (
     dirichlet,
     matrix_normal,
+    multinomial,
     multivariate_normal,
     multivariate_t,
 )
@@ -26,13 +27,14 @@ _STATISTICS = """bartlett binned_statistic boxcox chisquare circmean circstd cir
     normaltest pearsonr pmean quantile scoreatpercentile sem sigmaclip skew theilslopes tmax tmean
     tmin trim_mean trimboth tsem tstd ttest_1samp ttest_ind ttest_rel tvar variation
     wasserstein_distance zmap zscore""".split()
-_OTHERS = {name: getattr(theirs, name) for name in "multinomial vonmises_fisher wishart".split()}
+_OTHERS = {name: getattr(theirs, name) for name in "vonmises_fisher wishart".split()}
 
 __all__ = [
     "boxcox_llf",
     "dirichlet",
     "gaussian_kde",
     "matrix_normal",
+    "multinomial",
     "multivariate_normal",
     "multivariate_t",
     "yeojohnson",
@@ -64,6 +66,15 @@ class _Adapted:
 
     def __reduce__(self) -> Any:
         return self._name or (_Adapted, (self._wrapped,))
+
+
+class _Frozen:
+    """The pickles of the first release name this class for a frozen distribution."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        made = state["_distribution"](*state["_args"], **state["_kwargs"])
+        vars(self).update(vars(made))
+        self.__class__ = type(made)
 
 
 def _adapted(member: Any) -> Any:

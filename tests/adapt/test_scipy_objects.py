@@ -26,7 +26,19 @@ class Logarithmic(interpolate.PchipInterpolator):
         return np.exp(super().__call__(x))
 
 
+def with_new_coefficients(x):
+    written, assigned = (interpolate.make_interp_spline(X, Y) for _ in range(2))
+    written.c[:] = x
+    assigned.c = x**2
+    return written(Y), assigned.derivative()(Y), interpolate.splev(Y, written)
+
+
 CASES = {
+    "new coefficients": with_new_coefficients,
+    "no rule is needed for plain arrays": lambda x: (
+        x * interpolate.splev(X, interpolate.splrep(X * 1, Y * 1, s=0.1)),
+        x * ndimage.correlate1d(np.arange(12), np.ones(3)),
+    ),
     "made outside": lambda x: (SPLINE.derivative()(x), SPLINE.integrate(0, x[0]), TABLE(x)),
     "compiled class": lambda x: MESH(x[:3] + 0.5, 1.0),
     "subclass": lambda x: Logarithmic(X, x)(x),

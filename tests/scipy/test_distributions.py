@@ -154,6 +154,7 @@ UNDER_ADAPT = {
         ),
         scipy.stats.multivariate_normal(x[:2], np.diag(x[2:4])).cov,
         scipy.stats.dirichlet(x[:3]).entropy(),
+        scipy.stats.multinomial(3, x[:3] / np.sum(x[:3])).pmf([[1, 0, 2], [1, 1, 2]]),
     ),
     "powers of 0 and 2": lambda x: (
         scipy.stats.boxcox_llf(x[0] - DATA[0], x),

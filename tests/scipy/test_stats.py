@@ -88,6 +88,15 @@ def test_the_normal_distribution_in_kernels(batch):
     assert_close(got[:, 0], scipy.stats.norm.pdf(points[:, 0], scale=points[:, 1]))
 
 
+def test_a_frozen_distribution_from_the_first_release_opens():
+    text = (
+        b"ccopy_reg\n_reconstructor\n(cdualad.scipy.stats\n_Frozen\nc__builtin__\nobject\nNtR"
+        b"(dV_distribution\ncdualad.scipy.stats\ngamma\nsV_args\n(I2\ntsV_kwargs\n(dVscale\nI3\ns"
+        b"sV_theirs\nNsb."
+    )
+    assert_close(ad.grad(pickle.loads(text).logpdf)(1.0), 1 - 1 / 3)
+
+
 def test_the_rest_is_scipys():
     assert stats.norm(1, 2).mean() == 1
     assert stats.gamma.rvs(2, random_state=0) == scipy.stats.gamma.rvs(2, random_state=0)

@@ -8,18 +8,20 @@ import numpy as np
 import scipy.special as sp
 import scipy.stats as theirs
 
+from dualad._adapt.mirrors import resolved_in
 from dualad._adapt.twins import original
 from dualad._linalg.systems import SOLVE_LOWER
 from dualad._numpy.composing import constant
 from dualad.errors import no_rule
 from dualad.scipy._arguments import arrays
+from dualad.scipy._classes import twin_routine
 from dualad.scipy._distributions.formulas import log_normal
-from dualad.scipy._twins import TWINS, any_values, twin
+from dualad.scipy._twins import TWINS, any_values
 from dualad.scipy.special import logsumexp
 
 
 # SciPy's own formulas for these three are cut short where the power is 0 or 2.
-@twin(theirs.yeojohnson)
+@twin_routine(theirs.yeojohnson)
 def yeojohnson(x: Any, lmbda: Any = None) -> Any:
     if lmbda is None:
         raise no_rule("scipy.stats.yeojohnson without a given lmbda")
@@ -34,14 +36,14 @@ def _profile(y: Any, log_slopes: Any, axis: Any, keepdims: bool) -> Any:
     return np.sum(log_slopes, axis, keepdims=keepdims) - y.size / spread.size / 2 * np.log(spread)
 
 
-@twin(theirs.yeojohnson_llf)
+@twin_routine(theirs.yeojohnson_llf)
 def yeojohnson_llf(lmb: Any, data: Any, *, axis: Any = 0, keepdims: bool = False) -> Any:
     power, x = arrays(lmb, data)
     sign = np.where(constant(x) < 0, -1.0, 1.0)
     return _profile(yeojohnson(x, power), (power - 1) * sign * np.log1p(sign * x), axis, keepdims)
 
 
-@twin(theirs.boxcox_llf)
+@twin_routine(theirs.boxcox_llf)
 def boxcox_llf(lmb: Any, data: Any, *, axis: Any = 0, keepdims: bool = False) -> Any:
     power, x = arrays(lmb, data)
     # Relative to their geometric mean the data neither overflow nor cancel.
@@ -50,7 +52,9 @@ def boxcox_llf(lmb: Any, data: Any, *, axis: Any = 0, keepdims: bool = False) ->
 
 
 def _log_density(kde: Any, points: Any) -> Any:
-    data, weights, covariance, x = arrays(kde.dataset, kde.weights, kde.covariance, points)
+    data, weights, covariance, x = arrays(
+        resolved_in(kde.dataset), kde.weights, kde.covariance, points
+    )
     x = np.atleast_2d(x)
     x = x.T if x.shape == (1, kde.d) else x
     if len(x) != kde.d:
@@ -64,7 +68,7 @@ def _log_density(kde: Any, points: Any) -> Any:
 def _of_kde(method: Any, convert: Any) -> None:
     def either(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         kde = original(self)
-        if not any_values(args, kwargs, kde.dataset, kde.weights, kde.covariance):
+        if not any_values(args, kwargs, resolved_in(kde.dataset), kde.weights, kde.covariance):
             return method(kde, *args, **kwargs)
         return convert(_log_density(kde, *args, *kwargs.values()))
 

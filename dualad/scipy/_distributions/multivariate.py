@@ -18,6 +18,7 @@ from dualad._core.values import Value, unwrap
 from dualad._linalg.elimination import diagonal
 from dualad._linalg.systems import SOLVE_LOWER
 from dualad._numpy.composing import constant, has_numbers, together
+from dualad.scipy._arguments import nan_unless
 from dualad.scipy._distributions.formulas import log_normal, log_of_root_two_pi
 from dualad.scipy._twins import TWINS, any_values, followed, stand_in
 
@@ -36,6 +37,7 @@ class _Distribution:
 
     def __init__(self, name: str) -> None:
         self._name, self._theirs = name, getattr(theirs, name)
+        self.__module__ = "dualad.scipy.stats"  # Pickles find it there.
         TWINS[id(self._theirs)] = self
 
     def _ours(self, method: str) -> Any:
@@ -81,6 +83,9 @@ class _Frozen:
             self._theirs = followed(distribution._theirs.__call__)(*args, **kwargs)
         found = getattr(self._theirs, name)
         return followed(found) if isinstance(found, types.MethodType) else found
+
+    def __reduce__(self) -> Any:
+        return functools.partial(self._distribution, *self._args, **self._kwargs), ()
 
 
 class _MultivariateNormal(_Distribution):
@@ -159,10 +164,30 @@ class _MatrixNormal(_Distribution):
         return np.exp(self._of_logpdf(*args, **kwargs))
 
 
-def _with_frozen(ours: _Distribution, *fields: str) -> _Distribution:
+class _Multinomial(_Distribution):
+    """As in SciPy, the last probability is what the others leave."""
+
+    def _of_logpmf(self, x: Any, n: Any, p: Any) -> Any:
+        x, n, p = together(x, n, p)
+        last = 1 - np.sum(p[..., :-1], -1, keepdims=True)
+        if has_numbers(p):  # Within rounding, the given one has more digits.
+            gap = constant(p[..., -1:]) - constant(last)
+            last = np.where(abs(gap) < 1e-14, constant(p[..., -1:]) + (last - constant(last)), last)
+        p = np.concatenate([p[..., :-1], last], -1)
+        x, n = constant(x), constant(n)
+        logs = sp.gammaln(n + 1) + np.sum(sp.xlogy(x, p) - sp.gammaln(x + 1), -1)
+        is_possible = np.all((x >= 0) & (x == np.floor(x)), -1) & (np.sum(x, -1) == n)
+        is_valid = np.all(constant(p) > -1e-15, -1) & (n >= 0)
+        return nan_unless(is_valid, np.where(is_possible, logs, -np.inf))
+
+    def _of_pmf(self, x: Any, n: Any, p: Any) -> Any:
+        return np.exp(self._of_logpmf(x, n, p))
+
+
+def _with_frozen(ours: _Distribution, *fields: str, example: tuple[Any, ...] = ()) -> _Distribution:
     """`ours`, which also stands in for SciPy's frozen objects. Their parameters are `fields`."""
 
-    @stand_in(type(ours._theirs([1.0, 1.0]) if fields == ("alpha",) else ours._theirs()))
+    @stand_in(type(ours._theirs(*example)))
     def convert(frozen: Any) -> Any:
         if _is_traced(frozen) or not all(hasattr(frozen, field) for field in fields):
             return frozen  # `adapt` has made it, or is making it, for a method that we lack.
@@ -174,4 +199,5 @@ def _with_frozen(ours: _Distribution, *fields: str) -> _Distribution:
 multivariate_normal = _with_frozen(_MultivariateNormal("multivariate_normal"), "mean", "cov")
 multivariate_t = _with_frozen(_MultivariateT("multivariate_t"), "loc", "shape", "df")
 matrix_normal = _with_frozen(_MatrixNormal("matrix_normal"), "mean", "rowcov", "colcov")
-dirichlet = _with_frozen(_Dirichlet("dirichlet"), "alpha")
+dirichlet = _with_frozen(_Dirichlet("dirichlet"), "alpha", example=([1, 1],))
+multinomial = _with_frozen(_Multinomial("multinomial"), "n", "p", example=(1, [0.5, 0.5]))

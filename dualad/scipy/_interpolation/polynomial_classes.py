@@ -11,11 +11,10 @@ import scipy.interpolate as theirs
 from dualad._numpy.composing import constant, has_numbers
 from dualad.errors import no_rule
 from dualad.scipy._arguments import arrays, require, sample, tables
-from dualad.scipy._classes import own, replaced, stored, twin_class
+from dualad.scipy._classes import own, replaced, stored, twin_class, twin_routine
 from dualad.scipy._interpolation import bsplines, piecewise
 from dualad.scipy._interpolation.knots import integral, require_periodic, require_rising, to_axis
 from dualad.scipy._solving import with_derivatives
-from dualad.scipy._twins import twin
 
 
 def _with_coefficients(spline: Any, kind: Any, c: Any, x: Any, extrapolate: Any, axis: int) -> None:
@@ -174,7 +173,7 @@ class Akima1DInterpolator(theirs.Akima1DInterpolator, CubicHermiteSpline):  # ty
         stored(self, c=piecewise.hermite(x, y, slopes), x=x)
 
 
-@twin(theirs.pchip_interpolate)
+@twin_routine(theirs.pchip_interpolate)
 def pchip_interpolate(xi: Any, yi: Any, x: Any, der: Any = 0, axis: int = 0) -> Any:
     spline = PchipInterpolator(xi, yi, axis)
     return [spline(x, order) for order in der] if np.ndim(der) else spline(x, der)

@@ -10,10 +10,9 @@ import scipy.interpolate as theirs
 from dualad._numpy.composing import constant, numbers_of
 from dualad.errors import no_rule
 from dualad.scipy._arguments import arrays, plain, sample, with_axes
-from dualad.scipy._classes import twin_class
+from dualad.scipy._classes import twin_class, twin_routine
 from dualad.scipy._interpolation.knots import to_axis
 from dualad.scipy._interpolation.table_classes import coordinates, interp1d
-from dualad.scipy._twins import twin
 
 
 @twin_class("xi", "yi")
@@ -66,7 +65,7 @@ class LinearNDInterpolator(theirs.LinearNDInterpolator):  # type: ignore[misc]
         return np.reshape(mean, found.shape + self.values_shape)
 
 
-@twin(theirs.griddata)
+@twin_routine(theirs.griddata)
 def griddata(
     points: Any,
     values: Any,

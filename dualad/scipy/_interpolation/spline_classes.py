@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.interpolate as theirs
 
-from dualad._adapt.twins import original
 from dualad._numpy.composing import has_numbers
 from dualad.errors import needs_numbers, no_rule
 from dualad.scipy._arguments import arrays, require, sample, tables
-from dualad.scipy._classes import own, replaced, stored, twin_class, twin_maker
+from dualad.scipy._classes import own, replaced, stored, twin_class, twin_routine
 from dualad.scipy._interpolation import bsplines
 from dualad.scipy._interpolation.knots import (
     clamped,
@@ -23,7 +21,6 @@ from dualad.scipy._interpolation.knots import (
     require_rising,
     to_axis,
 )
-from dualad.scipy._twins import any_values, twin
 
 
 def _integral(t: Any, c: Any, k: int, a: Any, b: Any, extrapolate: Any) -> Any:
@@ -87,7 +84,7 @@ def _require_numbers(routine: str, *knots: Any) -> None:
         raise needs_numbers(f"{routine} with traced points among given knots")
 
 
-@twin_maker(theirs.make_interp_spline)
+@twin_routine(theirs.make_interp_spline)
 def make_interp_spline(
     x: Any,
     y: Any,
@@ -135,7 +132,7 @@ def make_interp_spline(
     return stored(own(made), t=t, c=c)
 
 
-@twin_maker(theirs.make_lsq_spline)
+@twin_routine(theirs.make_lsq_spline)
 def make_lsq_spline(
     x: Any,
     y: Any,
@@ -183,7 +180,7 @@ def _curve(x: Any, y: Any, w: Any, k: int, inner: Any, low: Any, high: Any) -> t
     return t, bsplines.padded(t, c), k
 
 
-@twin(theirs.splrep)
+@twin_routine(theirs.splrep)
 def splrep(
     x: Any,
     y: Any,
@@ -217,24 +214,10 @@ def _parts(tck: Any) -> Any:
     return (tck.t, tck.c, tck.k) if isinstance(tck, theirs.BSpline) else tck
 
 
-def _reading(routine: Any) -> Callable[[Any], Callable[..., Any]]:
-    """As `twin`, for a routine whose argument may be a `BSpline` that hides traced values."""
-
-    def register(ours: Any) -> Any:
-        def either(*args: Any, **kwargs: Any) -> Any:
-            args, kwargs = tuple(map(original, args)), {k: original(x) for k, x in kwargs.items()}
-            fields = [_parts(x) for x in (*args, *kwargs.values())]
-            return (ours if any_values(fields) else routine)(*args, **kwargs)
-
-        return twin(routine, always=True)(functools.wraps(ours)(either))
-
-    return register
-
-
 _EXTENSIONS = {"extrapolate": 0, "zeros": 1, "raise": 2, "const": 3}
 
 
-@_reading(theirs.splev)
+@twin_routine(theirs.splev)
 def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     t, c, k = _parts(tck)
     if np.ndim(c[0]):  # a curve in space
@@ -249,7 +232,7 @@ def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     return np.where((x < low) | (x > high), 0.0, y) if ext == 1 else y
 
 
-@_reading(theirs.splint)
+@twin_routine(theirs.splint)
 def splint(a: Any, b: Any, tck: Any) -> Any:
     t, c, k = _parts(tck)
     if np.ndim(c[0]):
@@ -257,14 +240,14 @@ def splint(a: Any, b: Any, tck: Any) -> Any:
     return _integral(t, c, k, a, b, False)
 
 
-@_reading(theirs.splder)
+@twin_routine(theirs.splder)
 def splder(tck: Any, n: int = 1) -> Any:
     if isinstance(tck, theirs.BSpline):
         return BSpline.derivative(tck, n)
     return _derivative(*tck, n)  # type: ignore[call-arg]
 
 
-@_reading(theirs.splantider)
+@twin_routine(theirs.splantider)
 def splantider(tck: Any, n: int = 1) -> Any:
     return BSpline.antiderivative(tck, n) if isinstance(tck, theirs.BSpline) else splder(tck, -n)
 

@@ -12,7 +12,7 @@ from scipy.interpolate._fitpack2 import _DerivedBivariateSpline
 from dualad._numpy.composing import constant, has_numbers, numbers_of
 from dualad.errors import no_rule
 from dualad.scipy._arguments import arrays, nan_unless, plain, require, sample, tables, with_axes
-from dualad.scipy._classes import CLASSES, stored, twin_class
+from dualad.scipy._classes import CLASSES, stored, twin_class, twin_routine
 from dualad.scipy._interpolation import bsplines, piecewise
 from dualad.scipy._interpolation.knots import (
     clamped,
@@ -27,7 +27,7 @@ from dualad.scipy._interpolation.spline_classes import (
     require_no_smoothing,
     through,
 )
-from dualad.scipy._twins import any_values, twin
+from dualad.scipy._twins import any_values
 
 
 def _nearest(knots: Any, x: Any, side: str = "left") -> Any:
@@ -217,7 +217,7 @@ def _fit_of(table: Any, method: str) -> Any:
     return *_tensor_fit(table.grid, arrays(table.values)[0], degrees), degrees
 
 
-@twin(theirs.interpn)
+@twin_routine(theirs.interpn)
 def interpn(
     points: Any,
     values: Any,
@@ -272,7 +272,7 @@ def _on_surface(tck: Any, degrees: Any, x: Any, y: Any, orders: Any, grid: bool)
     return c
 
 
-@twin(theirs.bisplev)
+@twin_routine(theirs.bisplev)
 def bisplev(x: Any, y: Any, tck: Any, dx: int = 0, dy: int = 0) -> Any:
     found = _on_surface(tck, tuple(tck[3:]), x, y, (dx, dy), grid=True)
     return found if len(found) > 1 else found[0] if found.size > 1 else found[0, 0]

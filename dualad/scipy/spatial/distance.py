@@ -14,7 +14,8 @@ import scipy.special
 from dualad._numpy.composing import constant
 from dualad.errors import no_rule
 from dualad.scipy._arguments import arrays, require
-from dualad.scipy._twins import any_values, otherwise_from, twin
+from dualad.scipy._classes import twin_routine
+from dualad.scipy._twins import any_values, otherwise_from
 
 __all__ = """braycurtis canberra cdist chebyshev cityblock correlation cosine euclidean
     jensenshannon mahalanobis minkowski pdist seuclidean sqeuclidean squareform""".split()
@@ -123,14 +124,14 @@ def _of_vectors(name: str) -> Any:
         options = {key: _option(x) for key, x in kwargs.items()}
         return _METRICS[name](u, v, *map(_option, args), **options)
 
-    return twin(getattr(theirs, name))(distance)
+    return twin_routine(getattr(theirs, name))(distance)
 
 
 globals().update({name: _of_vectors(name) for name in _METRICS})
 _METRICS["jensenshannon"] = _jensenshannon
 
 
-@twin(theirs.jensenshannon)
+@twin_routine(theirs.jensenshannon)
 def jensenshannon(
     p: Any, q: Any, base: Any = None, *, axis: int = 0, keepdims: bool = False
 ) -> Any:
@@ -170,20 +171,20 @@ def _rows(*matrices: Any) -> list[Any]:
     return found
 
 
-@twin(theirs.cdist)
+@twin_routine(theirs.cdist)
 def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: Any = None, **kwargs: Any) -> Any:
     a, b = _rows(XA, XB)
     return _between(a[:, None], b, [a, b], metric, out, kwargs)
 
 
-@twin(theirs.pdist)
+@twin_routine(theirs.pdist)
 def pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **kwargs: Any) -> Any:
     (x,) = _rows(X)
     first, second = np.triu_indices(len(x), 1)
     return _between(x[first], x[second], [x], metric, out, kwargs)
 
 
-@twin(theirs.squareform)
+@twin_routine(theirs.squareform)
 def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     (x,) = arrays(X)
     if x.ndim not in {"tomatrix": [1], "tovector": [2]}.get(force.lower(), [1, 2]):
@@ -202,12 +203,12 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     return x[upper]
 
 
-@twin(scipy.spatial.minkowski_distance)
+@twin_routine(scipy.spatial.minkowski_distance)
 def minkowski_distance(x: Any, y: Any, p: Any = 2) -> Any:
     x, y = arrays(x, y)
     return _minkowski(x, y, p)
 
 
-@twin(scipy.spatial.distance_matrix)
+@twin_routine(scipy.spatial.distance_matrix)
 def distance_matrix(x: Any, y: Any, p: Any = 2, threshold: int = 1000000) -> Any:
     return cdist(x, y, "minkowski", p=p)
