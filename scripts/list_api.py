@@ -18,7 +18,7 @@ INTRODUCTION = """\
 
 <!-- Written by scripts/list_api.py. -->
 
-These names, and [the twins in `dualad.scipy`](existing-code.md#scipy), are the whole public API.
+These names, and [the twins in `dualad.scipy`](scipy.md), are the whole public API.
 The examples assume `import numpy as np` and `from dualad import *`.
 
 A transform that returns a function is also a decorator, for methods too, and can take its options

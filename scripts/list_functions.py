@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import operator
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -24,8 +25,8 @@ INTRODUCTION = """\
 
 Each function here has one rule, which serves every mode: forward, reverse, Taylor, and any nesting
 of them. So do Python's operators, indexing, assignment, the array methods of the same names, and
-arithmetic with `scipy.sparse` matrices. Another function of NumPy's raises `LostDerivativeError`
-for a traced array. A keyword that we do not implement raises that or a plain `TypeError`.
+arithmetic with `scipy.sparse` matrices. Any other function of NumPy's raises `LostDerivativeError`
+for a traced array. A keyword that dualad does not implement raises that or a plain `TypeError`.
 
 | Mode | Floats | Complex | Intervals | `mpf` | `batch`, `jit` |
 |---|---|---|---|---|---|
@@ -35,7 +36,7 @@ for a traced array. A keyword that we do not implement raises that or a plain `T
 | Sparse: `sparse_jacobian`, `sparse_hessian` | yes | yes | no | no | no |
 
 Complex numbers need a function that is analytic, or one of `abs`, `angle`, `conj`, `real` and
-`imag`. The other domains have these exceptions, which are the same in each mode:
+`imag`. Intervals, `mpf`s and `batch` have these exceptions, which are the same in each mode:
 
 | Functions | Intervals | `mpf` | `batch` |
 |---|---|---|---|
@@ -43,10 +44,12 @@ Complex numbers need a function that is analytic, or one of `abs`, `angle`, `con
 | The ufuncs that intervals take from Arb (below), and distributions made of them | with the `arb` extra | most | NumPy engine, unless listed for kernels |
 | The ufuncs that intervals refuse (below), and distributions made of them | no | most | NumPy engine, unless listed for kernels |
 | `eig`, `roots`, `logm`, `sqrtm` | no | no | point by point |
-| SciPy's root finders and integrators | no | no | [most in kernels](existing-code.md#solvers-in-kernels) |
+| SciPy's root finders and integrators | no | no | [most in kernels](scipy.md#solvers-in-kernels) |
 | `argsort`, `nonzero`, and other searches that read one point's numbers | no | most | point by point |
 
-`np.zeros`, `np.array` and their kin need `like=x`, or `adapt`."""
+`np.zeros`, `np.array` and their kin need `like=x`, or `adapt`.
+[The page on SciPy](scipy.md) says what its twins cover, and which of them run in kernels."""
+INNER_MODULES = "optimize.elementwise", "sparse.linalg", "spatial.distance", "spatial.transform"
 
 
 def _section(title: str, names: Iterable[str]) -> Iterator[str]:
@@ -86,12 +89,10 @@ def lines() -> Iterator[str]:
     yield from _section(
         "Of those two lists, in kernels at points", [name.strip("_") for name in lowered]
     )
-    for name in dualad.scipy.__all__:
-        yield from _section(f"dualad.scipy.{name}", getattr(dualad.scipy, name).__all__)
-    yield from _section(
-        "dualad.scipy.optimize.elementwise", dualad.scipy.optimize.elementwise.__all__
-    )
-    yield from _section("dualad.scipy.sparse.linalg", dualad.scipy.sparse.linalg.__all__)
+    for name in sorted([*dualad.scipy.__all__, *INNER_MODULES]):
+        module = operator.attrgetter(name)(dualad.scipy)
+        twins = [twin for twin in module.__all__ if f"{name}.{twin}" not in INNER_MODULES]
+        yield from _section(f"dualad.scipy.{name}", twins)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ LIMITS = {
         "Operations on all those paths": "_MOST_NODES",
         "Decisions on one path": "_MOST_DECISIONS",
         "Operations in a trace": "LONGEST_TRACE",
+        "Paths through a right-hand side that is traced": "_MOST_PATHS_IN_REGION",
     },
     "_compiler.capture.loops": {
         "Rounds of a `while_loop`, unless you give `max_rounds`": "MOST_ITERATIONS",
@@ -68,6 +69,25 @@ LIMITS = {
     "_domains.interval.arrays": {
         "Terms in a matrix product that is computed term by term": "_FEW_TERMS",
     },
+    "scipy._adjoints": {"Parameters and traced initial states of an ODE": "_FEW"},
+    "scipy._rates": {
+        "Decisions on one of those paths": "_MOST_DECISIONS",
+        "Operations in that right-hand side": "_MOST_NODES",
+    },
+    "scipy._switches": {"Switches in one integral, or one step of an ODE": "MOST_SWITCHES"},
+    "scipy._traced.integrate": {"States of a stiff ODE in a kernel": "MOST_STIFF_STATES"},
+    "scipy._traced.optimize": {"Unknowns of a root or a fixed point in a kernel": "MOST_UNKNOWNS"},
+    "scipy.sparse._direct": {
+        "Rows of a traced sparse matrix that a kernel solves with": "MOST_IN_KERNELS"
+    },
+    "scipy._implicit": {
+        "Rows of a plain sparse matrix that a kernel solves with": "_MOST_INVERTED"
+    },
+    "scipy._structured": {"Rows of `solve_banded` in a kernel": "_MOST_IN_KERNELS"},
+    "scipy._matrix_equations": {
+        "Unknowns of Sylvester's or Lyapunov's equation in a kernel": "_MOST_IN_KERNELS"
+    },
+    "scipy._traced.odes": {"Trial steps of a kernel's ODE solver between two times": "MOST_TRIALS"},
     "verified._running": {
         "Boxes in one round of a proof": "_MOST_AT_ONCE",
         "Boxes that a proof holds, unless you give `max_boxes`": "MOST_BOXES",
