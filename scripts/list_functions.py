@@ -76,7 +76,7 @@ def lines() -> Iterator[str]:
     yield from _section("Methods of ufuncs", UFUNC_METHODS)
     groups = defaultdict(set)
     for function in FUNCTIONS:
-        groups[function.__module__].add(function.__name__)
+        groups[function.__module__.replace("lib.scimath", "emath")].add(function.__name__)
     for title in sorted(groups):
         yield from _section(title, groups[title])
     yield from _section("scipy.special's ufuncs", [*special, "digamma", "jn", "zeta"])

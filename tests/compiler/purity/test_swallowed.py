@@ -48,7 +48,7 @@ LOSSES = [
     lambda x: math.log(math.exp(x[0])),
     lambda x: np.array([x[0], x[1]], float)[0],
     lambda x: np.asarray(x, float)[0],
-    lambda x: np.histogram(x)[1][0],
+    lambda x: np.sort_complex(x)[0].real,
     lambda x: ad.grad(lambda y: y * float(x[0]))(1.0),
     into_plain_array,
     row_into_plain_array,
