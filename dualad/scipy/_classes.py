@@ -145,7 +145,10 @@ def stored(target: Any, **fields: Any) -> Any:
 
 
 def replaced(target: Any, **fields: Any) -> Any:
-    return stored(own(copy.copy(target)), **fields)
+    made = own(copy.copy(target))
+    if hasattr(made, "_delegate_to"):  # Since 1.18, SciPy keeps the fields in a second object.
+        made._delegate_to = copy.copy(made._delegate_to)
+    return stored(made, **fields)
 
 
 def twin_routine(theirs: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

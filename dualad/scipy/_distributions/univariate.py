@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 import scipy.stats as theirs
-from scipy._lib import _util, array_api_extra
+from scipy._lib import _util
+from scipy.stats._continuous_distns import xpx as array_api_extra  # Its own module has moved.
 from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen
 
 from dualad._adapt.twins import original
