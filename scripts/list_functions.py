@@ -33,14 +33,14 @@ for a traced array. A keyword that dualad does not implement raises that or a pl
 | Forward: `Dual`, `jvp`, `mode="forward"` | yes | yes | yes | yes | yes |
 | Reverse: `Adjoint`, `vjp`, `mode="reverse"` | yes | yes | yes | yes | yes |
 | Taylor: `taylor`, `derivative` | yes | yes | yes | yes | yes |
-| Sparse: `sparse_jacobian`, `sparse_hessian` | yes | yes | no | no | no |
+| Sparse: `sparse_jacobian`, `sparse_hessian` | yes | yes | no | no | only `jit` |
 
 Complex numbers need a function that is analytic, or one of `abs`, `angle`, `conj`, `real` and
 `imag`. Intervals, `mpf`s and `batch` have these exceptions, which are the same in each mode:
 
 | Functions | Intervals | `mpf` | `batch` |
 |---|---|---|---|
-| `eigh`, `svd`, `pinv`, `lstsq` and what needs them; `expm`, `solve_banded`, `solve_sylvester` | only `eigvalsh` | no | NumPy engine |
+| `eigh`, `svd`, `pinv`, `lstsq` and what needs them; `expm`; a large `solve_banded` or `solve_sylvester` | only `eigvalsh` | no | NumPy engine |
 | The ufuncs that intervals take from Arb (below), and distributions made of them | with the `arb` extra | most | NumPy engine, unless listed for kernels |
 | The ufuncs that intervals refuse (below), and distributions made of them | no | most | NumPy engine, unless listed for kernels |
 | `eig`, `roots`, `logm`, `sqrtm` | no | no | point by point |

@@ -88,6 +88,10 @@ LIMITS = {
         "Unknowns of Sylvester's or Lyapunov's equation in a kernel": "_MOST_IN_KERNELS"
     },
     "scipy._traced.odes": {"Trial steps of a kernel's ODE solver between two times": "MOST_TRIALS"},
+    "_domains.interval.linalg": {
+        "Rows of an interval matrix that also gets Gaussian elimination": "_SMALL",
+        "The same, if its entries are wide": "_MEDIUM",
+    },
     "verified._running": {
         "Boxes in one round of a proof": "_MOST_AT_ONCE",
         "Boxes that a proof holds, unless you give `max_boxes`": "MOST_BOXES",
