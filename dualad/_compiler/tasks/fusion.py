@@ -117,8 +117,13 @@ class Fusion:
                 self._ask(var, {self._context(position): var.size}, position)
             return
         if not isinstance(primitive, Elementwise) and primitive not in _FUSED:
-            for var in args:
-                self._need(var, position)
+            carries = node.params.carries if isinstance(node.params, Loop) else 0
+            for k, var in enumerate(args):
+                if k < carries and var in self.producers and self.producers[var].primitive is VIEW:
+                    # The carry gets a buffer of its own, so what it views needs none.
+                    self._ask(var, {self._context(position): var.size}, position)
+                else:
+                    self._need(var, position)
             return
         var = node.result
         wanted, latest = self._wanted.pop(var, {}), self._latest[var]
