@@ -158,6 +158,9 @@ class TaskRunner:
 
     def _run(self, bases: Sequence[tuple[Any, int]]) -> None:
         code, position, spread = self._code, 0, None
+        if code.is_one_launch:
+            self._launch(position, code.workers, 1, is_spread=False)
+            return
         while position != code.end:
             if position not in code.for_host:
                 self._launch(position, code.workers, 1, is_spread=False).wait()
