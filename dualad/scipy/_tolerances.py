@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 MOST_SOLVES = 4
+#: A scale may be too large by this factor.
+_SLACK = 100
 #: A derivative that is about to grow at once by this factor gets a larger scale.
 _LEAP = 1e4
 _EPS = np.finfo(float).eps
@@ -33,7 +35,7 @@ def looseness(largest: Any, scales: Any, rtol: Any, atol: Any) -> tuple[Any, Any
     # An absolute tolerance does no harm while the relative one allows more.
     harmless = np.max(np.where(relative == sizes[:, None], rtol * largest / atol, 0.0), 1)
     is_derivative = np.arange(len(sizes)) > 0
-    return sizes, is_derivative & (sizes > 0) & (scales > np.fmax(100 * sizes, harmless))
+    return sizes, is_derivative & (sizes > 0) & (scales > np.fmax(_SLACK * sizes, harmless))
 
 
 class Tolerances:
@@ -52,12 +54,15 @@ class Tolerances:
 
     @np.errstate(all="ignore")
     def _guessed(self, inputs: Any, size: int) -> Any:
-        """The state often changes by the same share as a parameter does. That saves a solve."""
+        """The state often changes by the same share as a parameter does.
+
+        For a large parameter that saves a solve. The others start at 1, as they do in kernels.
+        """
         scales = np.ones(self._copies)
         if inputs.shape[1] > size:
             sizes = np.append(np.fmax(inputs[0, :size], np.max(self._least)), inputs[0, size:])
             relative = np.fmax.reduce(inputs[1:] / sizes, 1)
-            scales[1:] = np.where((relative > 0) & (relative < 1), relative, 1.0)
+            scales[1:] = np.where((relative > 0) & (_SLACK * relative < 1), relative, 1.0)
         return scales
 
     def _begin(self) -> None:
