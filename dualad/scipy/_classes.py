@@ -16,6 +16,7 @@ import numpy as np
 
 from dualad._adapt.calls import USER
 from dualad._adapt.mirrors import MIRRORS, resolved_in
+from dualad._adapt.settling import touch
 from dualad._adapt.twins import original
 from dualad._array.array import wrap_writable
 from dualad._array.convert import holds_values
@@ -136,9 +137,22 @@ def _as_it_is(x: Any, **_: Any) -> Any:
     return x
 
 
+class _Unconverted:
+    """NumPy's namespace, with an `asarray` that leaves traced values whole."""
+
+    asarray = staticmethod(_as_it_is)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+
 def stored(target: Any, **fields: Any) -> Any:
+    holder = target
+    if hasattr(target, "_delegate_to"):  # Since 1.18, SciPy keeps the fields in a second object.
+        holder, target._xp = target._delegate_to, _Unconverted()
+        touch(holder)
     for name, value in fields.items():
-        setattr(target, f"_{name}" if _is_hidden(target, name) else name, value)
+        setattr(holder, f"_{name}" if _is_hidden(holder, name) else name, value)
     if hasattr(target, "_asarray"):
         target._asarray = _as_it_is
     return target
@@ -146,7 +160,7 @@ def stored(target: Any, **fields: Any) -> Any:
 
 def replaced(target: Any, **fields: Any) -> Any:
     made = own(copy.copy(target))
-    if hasattr(made, "_delegate_to"):  # Since 1.18, SciPy keeps the fields in a second object.
+    if hasattr(made, "_delegate_to"):
         made._delegate_to = copy.copy(made._delegate_to)
     return stored(made, **fields)
 

@@ -36,6 +36,7 @@ def test_metrics(name):
     check(call)
 
 
+@pytest.mark.filterwarnings("ignore:.* as of SciPy 1.18.0:DeprecationWarning")
 def test_other_distances():
     def call(m, x):
         d = m.distance
