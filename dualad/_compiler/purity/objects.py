@@ -96,10 +96,15 @@ def visit(survey: Survey, item: Any) -> None:
 
 
 def _transformed(survey: Survey, item: Any) -> None:
-    """Its options never change, but the user may have given it attributes, as to a function."""
-    fields = [] if isinstance(item, Transformed) else [x.name for x in dataclasses.fields(item)]
+    """Its options never change, but the user may have given it attributes, as to a function.
+
+    A field that equality leaves out is a cache of ours, which never changes a result.
+    """
+    own = () if isinstance(item, Transformed) else dataclasses.fields(item)
+    fields = {x.name: x.compare for x in own}
     survey.identity(type(item) if fields else item)
-    survey.reach(*(getattr(item, name) for name in fields or ["_function"]))
+    options = [name for name, is_compared in fields.items() if is_compared]
+    survey.reach(*(getattr(item, name) for name in options or ["_function"]))
     ours = ("__", "_method", "_origin") if fields else "_"
     if any(not name.startswith(ours) and name not in fields for name in vars(item)):
         survey.open(item, Exposure.PROTOCOL)

@@ -209,6 +209,14 @@ def test_sparse_matrices(kernel_jit):
     close(arrow(x).toarray(), np.vstack([np.c_[x[1:], x[0] * np.eye(69)], 2 * x]))
 
 
+def test_the_patterns_that_a_sparse_transform_remembers_are_no_state(kernel_jit):
+    x, eager = np.linspace(0.1, 1, 70), ad.sparse_hessian(chain)
+    fast = kernel_jit(eager)
+    before = fast.explain(x, np.eye(70))._schedule
+    eager(x[:5], np.eye(5))
+    assert fast.explain(x, np.eye(70))._schedule is before is not None
+
+
 def arena(jit, f, x):
     """The bytes that the gradient's buffers take."""
     schedule = jit(ad.grad(f)).explain(x)._schedule
