@@ -29,6 +29,7 @@ from dualad._adapt.rewriting import OF_NUMPY, Hooks
 from dualad._adapt.settling import touch
 from dualad._adapt.twins import STAND_INS, TWINS, Constant
 from dualad._array.array import Array, Scalar
+from dualad._array.cell import Borrowed
 from dualad._array.convert import holds_values
 from dualad._array.lookups import is_traced_part
 from dualad._array.protocol import ARITHMETIC, COMPARISONS
@@ -348,7 +349,7 @@ class _Index(_Hook):
             x = resolved(x) if MIRRORS else x
             parts = key if type(key) is tuple else () if len(operands) > 2 else (key,)
             if type(x) is np.ndarray and type(key) is not int and any(map(is_traced_part, parts)):
-                x = Array(x)
+                x = Array(x, Borrowed(x))
         elif issubclass(kind, Value):
             x = Scalar(x)
         elif _has_operators(kind):

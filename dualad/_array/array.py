@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from dualad._array import ragged
 from dualad._array.callers import refuse_shuffle
 from dualad._array.cell import Cell, Window
 from dualad._array.convert import as_array, as_operands
@@ -258,6 +259,8 @@ class Array(Handle, ArrayLike):
             return self._alias(index, index.shape) if shape else self._view(index)
         if (traced := self._places(parts)) is not None:
             return self._at_places(*traced, any(part is ... for part in parts))
+        if (view := ragged.sliced(self, key)) is not None:
+            return view
         parts = constant_key(key)
         if not any(isinstance(part, np.ndarray | bool | np.bool_) for part in parts):
             return self._view(operator.itemgetter(parts))
@@ -289,7 +292,10 @@ class Array(Handle, ArrayLike):
         return view if is_writable else view._view(read_only)
 
     def __setitem__(self, key: Any, item: Any) -> None:
-        value, parts = self._admit(item), key if type(key) is tuple else (key,)
+        parts = key if type(key) is tuple else (key,)
+        if type(key) is not int and slice in map(type, parts) and ragged.store(self, key, item):
+            return
+        value = self._admit(item)
         position = self._position(parts)
         if position is not None and not shape_of(value):
             self._cell.write_element(position, value)

@@ -17,7 +17,7 @@ from dualad._array.views import Shadow, new_shadow, overwritten
 from dualad._core.values import Number, common_domain, defensive_copy, promote, shape_of
 from dualad._rules.indexing import GATHER, UPDATE, writes_in_place
 from dualad._rules.structure import concatenate, element, flat, reshape, stack, take
-from dualad.errors import TraceError, explain, lost
+from dualad.errors import TraceError, explain, lost, needs_numbers
 
 Positions: TypeAlias = np.ndarray[Any, Any]
 
@@ -158,6 +158,13 @@ class Cell:
             unmerged, self._unmerged = self._unmerged, {}
             self._patches.add(np.array(list(unmerged)), stack(list(unmerged.values())))
         return self._patches
+
+
+class Borrowed(Cell):
+    """A plain array that is read at a traced index. A write would never reach that array."""
+
+    def _begin_write(self) -> None:
+        raise needs_numbers("A write through a view of a plain array at a traced index")
 
 
 class Window(Cell):

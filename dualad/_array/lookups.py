@@ -63,18 +63,20 @@ def _normalised(index: Any, length: int) -> Number:
 
 
 def is_traced_part(part: Any) -> bool:
-    """Whether this part of a key is a traced index, or a slice that starts at one."""
-    return is_traced_index(part.start if type(part) is slice else part)
+    """Whether this part of a key is a traced index, or a slice with one as an end."""
+    if type(part) is slice:
+        return is_traced_index(part.start) or is_traced_index(part.stop)
+    return is_traced_index(part)
 
 
-def _axis_of(key: tuple[Any, ...], k: int, ndim: int) -> int:
+def axis_of(key: tuple[Any, ...], k: int, ndim: int) -> int:
     is_late = any(i is ... for i in key[:k])
     return -_axes_taken(key[k:]) % ndim if is_late else _axes_taken(key[:k])
 
 
 def _window_places(key: tuple[Any, ...], every: Table, steps: Shape, k: int) -> Places | None:
     """For a slice such as `i : i + 3`, whose ends are known to lie within the axis."""
-    start, stop, axis = unwrap(key[k].start), unwrap(key[k].stop), _axis_of(key, k, every.ndim)
+    start, stop, axis = unwrap(key[k].start), unwrap(key[k].stop), axis_of(key, k, every.ndim)
     if not (isinstance(start, Traced) and is_traced_index(stop)) or start.shape or stop.shape:
         return None
     assert isinstance(stop, Traced)
@@ -111,7 +113,7 @@ def traced_places(key: tuple[Any, ...], every: Table, steps: Shape) -> Places | 
     start: Any = None
     for k, index in enumerate(key):
         if _is_index(index):
-            axis = _axis_of(key, k, every.ndim)
+            axis = axis_of(key, k, every.ndim)
             offset = _normalised(index, every.shape[axis])
             offset = offset if steps[axis] == 1 else m.multiply(offset, steps[axis])
             start = offset if start is None else m.add(start, offset)

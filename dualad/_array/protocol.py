@@ -76,6 +76,12 @@ class NumberType(type):
         return super().__instancecheck__(instance)
 
 
+class Overriding:
+    """An operand that does operators and NumPy's functions itself, on whichever side it stands."""
+
+    __slots__ = ()
+
+
 class ArrayLike:
     __slots__ = ()
     # Equality reads values, so a hash would let a cache return another point's derivative.
@@ -178,6 +184,8 @@ class ArrayLike:
     def __array_function__(
         self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        if args and isinstance(args[-1], Overriding):
+            return NotImplemented
         try:
             if function in _MAKERS:
                 return call(function, args, {**kwargs, "like": self})
@@ -277,7 +285,8 @@ def _has_foreign(items: Any, protocol: str) -> bool:
 
 
 def _declines(other: Any) -> bool:
-    return other is None or isinstance(other, str) or getattr(other, "__array_ufunc__", 0) is None
+    is_other = other is None or isinstance(other, str | Overriding)
+    return is_other or getattr(other, "__array_ufunc__", 0) is None
 
 
 def _written(target: Any, result: Any) -> Any:

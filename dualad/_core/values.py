@@ -141,6 +141,11 @@ class Traced(Value):
         """Whether its graph is a whole program, which `jit` runs, and not the row of a batch."""
         raise NotImplementedError
 
+    @property
+    def _is_loop_index(self) -> bool:
+        """Whether it is a whole number that a loop of a whole program varies."""
+        raise NotImplementedError
+
     def _by_host(self, name: str, function: Callable[..., Any], args: Sequence[Number]) -> Number:
         """In a whole program: a call of `function` on the plain numbers of `args`, as they come.
 

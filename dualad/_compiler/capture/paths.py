@@ -142,7 +142,7 @@ class Paths(Control):
         return len(self._taken)
 
     @property
-    def is_region(self) -> bool:
+    def is_region(self) -> bool:  # type: ignore[override]
         return self._sample is None
 
     @property

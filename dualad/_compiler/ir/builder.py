@@ -25,6 +25,8 @@ class Control:
 
     #: Whether the graph is a whole program at one point
     is_at_one_point = False
+    #: Whether it is the body of a loop, for whose values there is no sample
+    is_region = False
 
     def decide(self, test: Traced) -> bool:
         """The truth of a scalar on the path that is being traced."""

@@ -160,6 +160,12 @@ class Tracer(Traced, ArrayLike):
     def _is_at_one_point(self) -> bool:
         return self._builder.control.is_at_one_point and not self._builder.intervals
 
+    @property
+    def _is_loop_index(self) -> bool:
+        builder = self._builder
+        is_unknown = builder.control.is_region and builder.value_of(self._var) is None
+        return is_unknown and self._is_at_one_point and not self.shape and self.dtype == INT64
+
     def _by_host(self, name: str, function: Callable[..., Any], args: Sequence[Number]) -> Number:
         builder = self._builder
         operands = [variable(builder, x) for x in args]
