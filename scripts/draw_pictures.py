@@ -6,7 +6,6 @@ All figures are read from the tables of docs/benchmarks.md, so run this after ch
 from __future__ import annotations
 
 import re
-import sys
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -108,14 +107,10 @@ def rounded(x: float) -> str:
 
 
 def measured() -> dict[str, dict[str, list[float]]]:
-    found: dict[str, dict[str, list[float]]] = {group: {} for group in GROUPS}
-    for group, comparisons in GROUPS.items():
-        for comparison in comparisons:
-            try:
-                found[group][f"{comparison.task}: {comparison.peer}"] = ratios(comparison)
-            except LookupError as error:
-                print(f"Left out of the picture: {error}", file=sys.stderr)
-    return found
+    return {
+        group: {f"{c.task}: {c.peer}": ratios(c) for c in comparisons}
+        for group, comparisons in GROUPS.items()
+    }
 
 
 def description(groups: dict[str, dict[str, list[float]]]) -> str:

@@ -40,9 +40,6 @@ def test_each_example_prints_what_the_page_shows(path):
     page = path.read_text("utf-8")
     if "ad.devices()[0]" in page and not ad.devices():
         pytest.skip("no OpenCL device works")
-    if path.name == "existing-code.md":  # Its examples assert, and do not print.
-        EXAMPLES["with_outputs"](page)
-        return
     assert EXAMPLES["with_outputs"](page) == page
     assert "```text\n```" not in page
 
