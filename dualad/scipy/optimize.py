@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -45,7 +46,8 @@ __all__ = [
     "newton_krylov", "nnls", "ridder", "root", "root_scalar", "toms748",
 ]  # fmt: skip
 __getattr__, __dir__ = otherwise_from(theirs, __all__)
-elementwise = _elementwise
+# It can be imported by this name too, as `os.path` can.
+elementwise = sys.modules[f"{__name__}.elementwise"] = _elementwise
 
 _ROOT_SCALAR = inspect.signature(theirs.root_scalar)
 

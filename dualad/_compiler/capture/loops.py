@@ -38,8 +38,7 @@ def never_ends(where: str = "") -> DualadError:
     return DualadError(
         explain(
             f"A loop reached its limit on rounds{where}.",
-            f"Check its condition. If it does end, pass while_loop a larger `max_rounds` than the "
-            f"usual {MOST_ITERATIONS:,}.",
+            "Check its condition. If it does end, use while_loop with a larger `max_rounds`.",
         )
     )
 
