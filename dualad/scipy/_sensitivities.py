@@ -212,7 +212,10 @@ class Problem:
             result = function(*arguments(t, y))
             if steps or holds_values(result):
                 raise NeedsSensitivities
-            return np.array(result).ravel()
+            rates = np.array(result).ravel()
+            if t == self.start and np.any(rates != rates):
+                raise NeedsSensitivities  # SciPy alone would never return: see `starts_undefined`.
+            return rates
 
         inputs = floats_of(self.y0, self.solver)[None]
         with recording(None), watching(steps.append):
