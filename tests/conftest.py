@@ -1,8 +1,8 @@
 """Fixtures that run a test in each mode, and on each engine.
 
 By default the kernel tests use one working device, and mostly the CPU's shape of kernel.
-`DUALAD_TEST_DEVICES=intel,pocl` asks for the full matrix instead: each named device in both shapes,
-and the tests marked `exhaustive` too. A missing device is then a failure.
+`DUALAD_TEST_DEVICES=intel,pocl` asks for each named device in both shapes instead, and for the tests
+marked `exhaustive` too. A missing device is then a failure.
 """
 
 import itertools
@@ -33,14 +33,18 @@ def pytest_unconfigure():
 def _is_kept(item, cases):
     """By default, leave out a test marked `exhaustive`, or with `every=k` keep each k-th case.
 
-    In the full matrix, the kernels after the first take turns with a table of whole programs.
+    With named devices, the first kernel runs all of a table's cases, and the others take turns.
     """
     name = item.nodeid.partition("[")[0]
     if EXHAUSTIVE:
         params = getattr(getattr(item, "callspec", None), "params", {})
-        turn = KERNELS.index(params["kernel_jit"]) if "kernel_jit" in params else 0
-        is_shared = turn and len(params) > 1 and not item.get_closest_marker("oclgrind")
-        return not is_shared or next(cases[name, turn]) % (len(KERNELS) - 1) == turn - 1
+        kernel = next(
+            (params[x] for x in ("batch", "kernel_batch", "kernel_jit") if x in params), 0
+        )
+        if kernel not in KERNELS[1:] or len(params) == 1 or item.get_closest_marker("oclgrind"):
+            return True
+        turn = next(cases[name, kernel]) + len(name)
+        return kernel == KERNELS[1 + turn % (len(KERNELS) - 1)]
     marker = item.get_closest_marker("exhaustive")
     every = marker.kwargs.get("every") if marker else 1
     return every and next(cases[name]) % every == 0

@@ -17,7 +17,8 @@ from dualad._autodiff.transforms.dense import FEW, Parts, by_columns, by_rows, s
 from dualad._autodiff.transforms.passes import Outcome, Problem, flatten_call, reverse
 from dualad._core.pytrees import LEAF
 from dualad._core.tracebacks import hide_our_frames
-from dualad._core.values import Number, Value, dtype_of, shape_of
+from dualad._core.values import Number, Traced, Value, dtype_of, shape_of
+from dualad._rules.integers import cast_to
 
 Argnums: TypeAlias = int | Sequence[int]
 ModeName: TypeAlias = Literal["auto", "forward", "reverse"]
@@ -37,9 +38,11 @@ def require_scalar(outcome: Outcome) -> None:
 
 def _like_input(block: Number, x: Number) -> Number:
     """Give a derivative its input's precision, which float64 constants would otherwise raise."""
-    if isinstance(block, Value) or dtype_of(x) != np.float32 or dtype_of(block).kind != "f":
+    if dtype_of(x) != np.float32 or dtype_of(block).kind != "f":
         return block
-    return np.asarray(block, np.float32)
+    if isinstance(block, Traced) and not block._encloses:
+        return cast_to(np.dtype(np.float32))(block)
+    return block if isinstance(block, Value) else np.asarray(block, np.float32)
 
 
 def _to_output_without_copy(jacobian: Number) -> Any:

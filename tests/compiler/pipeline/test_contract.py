@@ -141,10 +141,16 @@ def test_a_long_float32_sum_is_as_accurate_as_numpys(batch):
     np.testing.assert_allclose(batch(np.sum)(rows), math.fsum(rows[0].tolist()), rtol=1e-6)
 
 
+def test_a_derivative_has_the_precision_of_its_input(mode):
+    slope, x = ad.grad(lambda x: np.sum(x**2 * np.arange(3.0)), mode=mode), np.ones(3, np.float32)
+    for found in slope(x), ad.jit(slope)(x), ad.batch(slope)(x[None])[0]:
+        np.testing.assert_array_equal(found, np.float32([0, 2, 4]), strict=True)
+
+
 def test_a_fallback_leaves_the_callers_array_alone():
     def f(x):
         x[0] = 5.0
-        return x[np.argsort(x)][0]
+        return np.unique(x)[0]
 
     points = X.copy()
     with pytest.warns(ad.DualadWarning, match="itself"):

@@ -56,4 +56,5 @@ def test_a_loop_that_was_unrolled_is_named():
 def test_jit_explains_itself():
     assert ad.jit(lambda x: x[0] * x[1]).explain(X[0]).engine == "interpreter"
     assert ad.jit(spectrum).explain(X[0]).engine == "numpy"
-    assert "argsort" in ad.jit(smallest).explain(X[0]).reason
+    plan = ad.jit(lambda x: np.unique(x)[0]).explain(X[0])
+    assert (plan.engine, "unique" in plan.reason) == ("python", True)

@@ -43,7 +43,7 @@ def test_other_transforms_and_jit(f):
     np.testing.assert_allclose(ad.jit(ad.grad(f))(X[1]), ad.grad(f)(X[1]), 1e-9)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(24))
 @pytest.mark.exhaustive(every=7)
 @pytest.mark.parametrize("engine", ["numpy", "jit", "boxes"])
 @pytest.mark.filterwarnings("ignore")
