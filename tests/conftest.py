@@ -1,8 +1,8 @@
 """Fixtures that run a test in each mode, and on each engine.
 
 By default the kernel tests use one working device, and mostly the CPU's shape of kernel.
-`DUALAD_TEST_DEVICES=intel,pocl` asks for each named device in both shapes instead, and for the tests
-marked `exhaustive` too. A missing device is then a failure.
+`DUALAD_TEST_DEVICES=intel,pocl` asks for each named device in both shapes instead, and for the
+tests marked `exhaustive` too. A missing device is then a failure.
 """
 
 import itertools
