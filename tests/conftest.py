@@ -24,6 +24,7 @@ settings.load_profile("quick")
 _cache = tempfile.TemporaryDirectory(prefix="dualad-tests-")  # not the user's own
 os.environ.setdefault("DUALAD_CACHE_DIR", _cache.name)
 os.environ.setdefault("DUALAD_TRACEBACK", "full")
+_ENGINE_FIXTURES = "batch", "kernel_batch", "kernel_jit", "some_batch", "device"
 
 
 def pytest_unconfigure():
@@ -38,13 +39,14 @@ def _is_kept(item, cases):
     name = item.nodeid.partition("[")[0]
     if EXHAUSTIVE:
         params = getattr(getattr(item, "callspec", None), "params", {})
-        kernel = next(
-            (params[x] for x in ("batch", "kernel_batch", "kernel_jit") if x in params), 0
-        )
-        if kernel not in KERNELS[1:] or len(params) == 1 or item.get_closest_marker("oclgrind"):
+        engine = next((params[x] for x in _ENGINE_FIXTURES if x in params), None)
+        turns = KERNELS[1:]
+        if len(params) < 2 or item.get_closest_marker("oclgrind"):
             return True
-        turn = next(cases[name, kernel]) + len(name)
-        return kernel == KERNELS[1 + turn % (len(KERNELS) - 1)]
+        if engine not in turns + DEVICES[1:]:
+            return True
+        turn = next(cases[name, engine]) + len(name)
+        return turns[turn % len(turns)] in (engine, f"{engine}/cpu")
     marker = item.get_closest_marker("exhaustive")
     every = marker.kwargs.get("every") if marker else 1
     return every and next(cases[name]) % every == 0
