@@ -347,7 +347,8 @@ class _Index(_Hook):
             return operands[::-1]
         if kind is np.ndarray:
             x = resolved(x) if MIRRORS else x
-            parts = key if type(key) is tuple else () if len(operands) > 2 else (key,)
+            key = slice(*operands[1:]) if len(operands) > 2 else key
+            parts = key if type(key) is tuple else (key,)
             if type(x) is np.ndarray and type(key) is not int and any(map(is_traced_part, parts)):
                 x = Array(x, Borrowed(x))
         elif issubclass(kind, Value):

@@ -199,7 +199,16 @@ def as_condition(x: Any) -> Number:
 
 
 @implements(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+    casting: str = "same_kind",
+) -> Any:
+    """`casting` only decides what NumPy would refuse, so it changes no result."""
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise ValueError("np.clip got a bound twice")
     lo, hi = (min if a_min is None else a_min), (max if a_max is None else a_max)
