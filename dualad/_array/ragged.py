@@ -35,7 +35,7 @@ Extents = tuple[Extent | None, ...]
 
 
 def _varies(end: Any) -> bool:
-    return isinstance(end, Traced) and is_traced_index(end) and end._is_loop_index
+    return isinstance(end, Traced) and end._is_loop_index
 
 
 def _padded(part: slice, size: int) -> tuple[slice, Extent] | None:
@@ -124,30 +124,29 @@ class Ragged(Handle, Overriding):
     def _broadcast(self, operands: Sequence[Any]) -> tuple[list[Any], Extents]:
         """The operands with the same padding, as the first has it, and a result's extents."""
         axes: dict[int, tuple[Extent, int]] = {}
-        pairs = [self._parts(x) for x in operands]
-        for padded, extents in pairs:
-            sizes = zip(extents[::-1], shape_of(padded)[::-1], strict=True)
+        arrays = list(map(self._operand, operands))
+        for own in arrays:
+            sizes = zip(own._extents[::-1], shape_of(own._padded)[::-1], strict=True)
             axes = {k: (extent, size) for k, (extent, size) in enumerate(sizes) if extent} | axes
         aligned = []
-        for padded, extents in pairs:
-            own = Ragged(padded, extents)
+        for own in arrays:
             for back, (extent, size) in axes.items():
-                if (axis := len(extents) - 1 - back) >= 0 and extents[axis]:
+                if (axis := own.ndim - 1 - back) >= 0 and own._extents[axis]:
                     own = own._like(axis, extent, size)
-                elif axis >= 0 and padded.shape[axis] != 1:
+                elif axis >= 0 and own._padded.shape[axis] != 1:
                     self._refuse()
             aligned.append(own._padded)
-        backwards = reversed(range(max(len(extents) for _, extents in pairs)))
+        backwards = reversed(range(max(x.ndim for x in arrays)))
         return aligned, tuple(axes[k][0] if k in axes else None for k in backwards)
 
-    def _parts(self, x: Any) -> tuple[Any, Extents]:
+    def _operand(self, x: Any) -> Ragged:
+        """An ordinary number or array is one with no padding."""
         if type(x) is Ragged:
-            return x._padded, x._extents
-        if type(x) not in (bool, int, float, np.ndarray) and not isinstance(
-            x, ArrayLike | np.number
-        ):
+            return x
+        is_plain = type(x) in (bool, int, float, np.ndarray)
+        if not (is_plain or isinstance(x, ArrayLike | np.number)):
             self._refuse()
-        return x, (None,) * len(shape_of(x))
+        return Ragged(x, (None,) * len(shape_of(x)))
 
     def _store(self, item: Any) -> Ragged:
         (old, new), extents = self._broadcast([self, item])
@@ -166,17 +165,17 @@ class Ragged(Handle, Overriding):
         return Ragged(result, extents)
 
     def _product(self, left: Any, right: Any) -> Any:
-        a, b = (Ragged(*self._parts(x)) for x in (left, right))
+        a, b = self._operand(left), self._operand(right)
         if not {a.ndim, b.ndim} <= {1, 2}:
             self._refuse()
-        if a._extents[-1] or b._extents[0]:
-            b = (b if b._extents[0] else self._refuse())._like(
-                0, a._extents[-1], a._padded.shape[-1]
-            )
+        if b._extents[0]:
+            b = b._like(0, a._extents[-1], a._padded.shape[-1])
+        elif a._extents[-1]:
+            self._refuse()
         return _made(a._zeroed([a.ndim - 1]) @ b._zeroed([0]), a._extents[:-1] + b._extents[1:])
 
     def _outer(self, left: Any, right: Any) -> Any:
-        a, b = (Ragged(*self._parts(x)) for x in (left, right))
+        a, b = self._operand(left), self._operand(right)
         if not a.ndim == b.ndim == 1:
             self._refuse()
         return Ragged(np.outer(a._padded, b._padded), a._extents + b._extents)
